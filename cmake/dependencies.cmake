@@ -1,0 +1,70 @@
+# MPI, hwloc and OpenMP are linked. Vendors' libraries are opened at run time, so the build needs
+# only their headers, and leaves out a part whose header is missing.
+
+find_package(MPI REQUIRED COMPONENTS C)
+find_package(OpenMP REQUIRED COMPONENTS C)
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(HWLOC REQUIRED IMPORTED_TARGET hwloc>=2.1)
+
+# Adds a line to what the configuration prints at its end.
+function(summarize part outcome)
+    set_property(GLOBAL APPEND_STRING PROPERTY instep_summary "\n     ${part}: ${outcome}")
+endfunction()
+
+function(print_summary)
+    get_property(summary GLOBAL PROPERTY instep_summary)
+    message(STATUS "instep ${PROJECT_VERSION}, ${CMAKE_BUILD_TYPE}${summary}")
+endfunction()
+
+# The headers of all the parts that were found, and INSTEP_HAS_<PART> as 0 or 1 for each.
+add_library(instep_vendors INTERFACE)
+
+# vendor_part(PART header [NEEDS other_part] [arguments of find_path...])
+# Sets INSTEP_HAS_<PART>. -DINSTEP_WITH_<PART>=OFF leaves the part out.
+function(vendor_part part header)
+    cmake_parse_arguments(PARSE_ARGV 2 arg "" NEEDS "")
+    option(INSTEP_WITH_${part} "Use ${part} if its header is found" ON)
+    find_path(INSTEP_${part}_INCLUDE_DIR ${header} ${arg_UNPARSED_ARGUMENTS})
+    set(found 0)
+    if(NOT INSTEP_WITH_${part})
+        summarize(${part} "left out, as INSTEP_WITH_${part} is off")
+    elseif(arg_NEEDS AND NOT INSTEP_HAS_${arg_NEEDS})
+        summarize(${part} "left out with ${arg_NEEDS}")
+    elseif(NOT INSTEP_${part}_INCLUDE_DIR)
+        summarize(${part} "left out, as ${header} was not found")
+    else()
+        summarize(${part} "built, with ${INSTEP_${part}_INCLUDE_DIR}/${header}")
+        target_include_directories(instep_vendors SYSTEM INTERFACE ${INSTEP_${part}_INCLUDE_DIR})
+        set(found 1)
+    endif()
+    target_compile_definitions(instep_vendors INTERFACE INSTEP_HAS_${part}=${found})
+    set(INSTEP_HAS_${part} ${found} PARENT_SCOPE)
+endfunction()
+
+find_program(INSTEP_NVCC nvcc)
+get_filename_component(nvcc_folder "${INSTEP_NVCC}" DIRECTORY)
+set(in_cuda_toolkit
+    HINTS ${CUDAToolkit_ROOT} ENV CUDA_HOME ENV CUDA_PATH ${nvcc_folder}/..
+    PATHS /usr/local/cuda /opt/cuda
+    PATH_SUFFIXES include)
+
+vendor_part(CUDA nvrtc.h ${in_cuda_toolkit})
+vendor_part(NCCL nccl.h NEEDS CUDA HINTS ENV NCCL_ROOT ENV NCCL_HOME ${in_cuda_toolkit})
+vendor_part(CUBLAS cublas_v2.h NEEDS CUDA ${in_cuda_toolkit})
+vendor_part(OPENCL CL/cl.h ${in_cuda_toolkit})
+vendor_part(CLBLAST clblast_c.h NEEDS OPENCL)
+vendor_part(OPENBLAS openblas_config.h PATH_SUFFIXES openblas)
+target_compile_definitions(instep_vendors INTERFACE CL_TARGET_OPENCL_VERSION=120)
+
+# INSTEP_<PART>_FOLDER: where to look for a library that is not on the loader's path.
+foreach(part CUDA NCCL CUBLAS CLBLAST)
+    get_filename_component(prefix "${INSTEP_${part}_INCLUDE_DIR}" DIRECTORY)
+    set(folder ${prefix}/lib)
+    foreach(candidate lib/${CMAKE_LIBRARY_ARCHITECTURE} lib64)
+        if(IS_DIRECTORY ${prefix}/${candidate})
+            set(folder ${prefix}/${candidate})
+        endif()
+    endforeach()
+    target_compile_definitions(instep_vendors INTERFACE INSTEP_${part}_FOLDER="${folder}")
+endforeach()

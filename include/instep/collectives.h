@@ -1,0 +1,49 @@
+// Collectives over a world's transport. Every call here is collective, with the same sizes, type,
+// operation and root on every rank. Over NCCL they are queued; over MPI they block.
+#ifndef INSTEP_COLLECTIVES_H
+#define INSTEP_COLLECTIVES_H
+
+#include <instep/world.h>
+
+// Reductions take fp32, fp64, int32 and int64; the mean takes the first two. A sum in bf16 would
+// round at every rank, so it is refused. The minimum and the maximum may lose a NaN.
+typedef enum instep_reduction {
+    INSTEP_REDUCTION_DEFAULT = 0, // The sum, unless the field says otherwise.
+    INSTEP_SUM = 1,
+    INSTEP_MEAN = 2,
+    INSTEP_MIN = 3,
+    INSTEP_MAX = 4,
+} instep_reduction;
+
+// `source` and `target` have the same size. They are the same range, or do not overlap.
+INSTEP_API instep_status instep_all_reduce(instep_world *world, instep_dtype dtype,
+                                           instep_reduction reduction, instep_memory source,
+                                           instep_memory target);
+
+// `source` holds one part a rank, and rank r gets the reduction of every part r. `target` is this
+// rank's part of `source`, or does not overlap it.
+INSTEP_API instep_status instep_reduce_scatter(instep_world *world, instep_dtype dtype,
+                                               instep_reduction reduction, instep_memory source,
+                                               instep_memory target);
+
+// `target` holds one part a rank, and part r is rank r's `source`. `source` is this rank's part of
+// `target`, or does not overlap it.
+INSTEP_API instep_status instep_all_gather(instep_world *world, instep_memory source,
+                                           instep_memory target);
+
+// Both hold one part a rank, and do not overlap. Part t of rank s goes to part s of rank t.
+INSTEP_API instep_status instep_all_to_all(instep_world *world, instep_memory source,
+                                           instep_memory target);
+
+INSTEP_API instep_status instep_broadcast(instep_world *world, int32_t root, instep_memory memory);
+
+// For a few numbers on the host, such as a loss: reduces them in place. It waits for the other
+// ranks, but not for the device.
+INSTEP_API instep_status instep_all_reduce_host(instep_world *world, instep_reduction reduction,
+                                                int64_t count, double *values);
+
+// Gathers `bytes` from each rank's host into `target`, in rank order. It waits likewise.
+INSTEP_API instep_status instep_all_gather_host(instep_world *world, int64_t bytes,
+                                                const void *source, void *target);
+
+#endif

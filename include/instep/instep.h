@@ -1,0 +1,29 @@
+// instep: the optimizer of a distributed training job.
+//
+// This header brings in everything that needs no vendor's types. <instep/mpi.h>, <instep/cuda.h>
+// and <instep/opencl.h> have the rest.
+//
+// Unless a call says otherwise:
+// - It returns a status, and instep_error_message() then names the cause. A refused call leaves its
+//   object as it was. After a device, transport or time-out error, only the calls that free,
+//   destroy or abort work.
+// - It queues its work on the device's stream and returns. A call marked "Blocks" waits for that
+//   stream. A call marked "Collective" is made by every rank, in the same order.
+// - It keeps no pointer to its arguments. Inputs come before outputs.
+// - A world and all that is made from it may be used from any thread, but from one at a time.
+//
+// A struct that starts with `size` may grow in later versions. Set `size` to the struct's sizeof,
+// and leave a field zero to get its default.
+#ifndef INSTEP_INSTEP_H
+#define INSTEP_INSTEP_H
+
+#include <instep/collectives.h>
+#include <instep/device.h>
+#include <instep/ops.h>
+#include <instep/optimizer.h>
+#include <instep/status.h>
+#include <instep/tensor.h>
+#include <instep/topology.h>
+#include <instep/world.h>
+
+#endif

@@ -1,0 +1,15 @@
+// For programs that run MPI themselves.
+#ifndef INSTEP_MPI_H
+#define INSTEP_MPI_H
+
+#include <instep/world.h>
+
+#include <mpi.h>
+
+// Like instep_world_create(), over the ranks of `communicator`. instep works on a duplicate, and
+// never finalizes an MPI that it did not start. Collective over `communicator`.
+INSTEP_API instep_status instep_world_create_mpi(MPI_Comm communicator,
+                                                 const instep_world_options *options,
+                                                 instep_world **world);
+
+#endif

@@ -1,0 +1,203 @@
+// The optimizer. The caller computes gradients; it reduces them across the ranks, updates this
+// rank's shard of the state, and gives every rank the new weights.
+//
+//   set-up:     create; add groups and parameters; commit
+//   each step:  for each parameter, last one first: write its gradient, report it ready; step
+#ifndef INSTEP_OPTIMIZER_H
+#define INSTEP_OPTIMIZER_H
+
+#include <instep/collectives.h>
+
+typedef struct instep_optimizer instep_optimizer;
+
+// Groups and parameters are numbered from 0, in the order added. Where a call says so, this
+// stands for all of them.
+enum { INSTEP_ALL = -1 };
+
+// What is sharded. The stage changes the memory and the traffic, not the update.
+typedef enum instep_stage {
+    INSTEP_STAGE_DEFAULT = 0, // Stage 1.
+    INSTEP_STAGE_0 = -1,      // Nothing.
+    INSTEP_STAGE_1 = 1,       // The optimizer's state.
+    INSTEP_STAGE_2 = 2,       // The gradients too.
+} instep_stage;
+
+typedef struct instep_optimizer_options {
+    uint64_t size;
+    instep_stage stage;
+    // INSTEP_MEAN (the default) or INSTEP_SUM, over all micro-batches of all ranks.
+    instep_reduction reduction;
+    // The most micro-batches that a rank puts in one step. Default: 1.
+    int64_t micro_batches;
+    // A bucket takes whole tensors until it has this many bytes of gradient. Default: 32 MiB.
+    int64_t bucket_bytes;
+} instep_optimizer_options;
+
+typedef struct instep_parameter {
+    uint64_t size;
+    const char *name; // Unique and not empty.
+    int32_t group;
+    int32_t dims; // 0 for a scalar. A dimension may be 0.
+    int64_t shape[INSTEP_MAX_DIMS];
+    // fp32 or bf16. A bf16 weight has an exact fp32 master: itself and a 16-bit remainder.
+    instep_dtype dtype;
+    instep_dtype gradient_dtype; // fp32 or bf16. Default: `dtype`.
+
+    // The caller's memory, which is updated in place and must outlive the optimizer. With a null
+    // handle the library holds the weights, and they start as `initial`: host values of type
+    // `dtype`, which must last until the commit. If that is null too, they start as zeros.
+    instep_memory weights;
+    const void *initial;
+
+    // The caller's memory for the gradient. With a null handle the library holds the gradient,
+    // unless `binds_gradient` says that instep_optimizer_bind_gradient() will supply it.
+    instep_memory gradient;
+    int32_t binds_gradient;
+
+    int32_t frozen; // Never updated. It has no gradient and no state.
+
+    // Makes this another name for an earlier parameter, as does giving the same `weights` again.
+    // The two share one number, one gradient (the caller sums their uses) and one update. They
+    // must agree in size, types, group and `frozen`.
+    const char *tied_to;
+} instep_parameter;
+
+typedef struct instep_step_statistics {
+    uint64_t size;
+    int64_t steps;          // Applied.
+    int64_t skipped_steps;  // Not applied, because a gradient was not finite.
+    int64_t skips_in_a_row; // 0 if the last step was applied.
+    // The last step's global norm, before clipping. -1 if that step neither clipped nor checked.
+    double gradient_norm;
+    double clip_factor;
+} instep_step_statistics;
+
+// The device memory that the optimizer holds on this rank, in bytes.
+typedef struct instep_footprint {
+    uint64_t size;
+    int64_t state;           // Moments and remainders.
+    int64_t weights;         // Those that the library holds.
+    int64_t gradients;       // What lasts until the step.
+    int64_t bucket_space;    // What buckets pass through.
+    int64_t tables;          // What the kernels find their work by.
+    int64_t total;           // Of the five above.
+    int64_t unsharded_state; // What `state` would be on one rank.
+} instep_footprint;
+
+// ---- Set-up
+
+// `options` may be null. The world must outlive the optimizer.
+INSTEP_API instep_status instep_optimizer_create(instep_world *world,
+                                                 const instep_optimizer_options *options,
+                                                 instep_optimizer **optimizer);
+
+// Blocks. A null optimizer is ignored.
+INSTEP_API void instep_optimizer_destroy(instep_optimizer *optimizer);
+
+// Adds a group that follows `rule`. The names, defaults and results are those of torch.optim:
+//   "sgd"    lr, momentum, dampening, weight_decay, nesterov, maximize
+//   "adam"   lr, beta1, beta2, eps, weight_decay, amsgrad, decoupled_weight_decay, maximize
+//   "adamw"  the same, with decoupled decay of 0.01
+// `group` gets its number, and may be null.
+INSTEP_API instep_status instep_optimizer_add_group(instep_optimizer *optimizer, const char *rule,
+                                                    int32_t *group);
+
+// Add parameters in the order of the forward pass. `number` may be null.
+INSTEP_API instep_status instep_optimizer_add_parameter(instep_optimizer *optimizer,
+                                                        const instep_parameter *parameter,
+                                                        int32_t *number);
+
+// Sets a hyperparameter of a group, or of INSTEP_ALL, from the next step on. A flag is 0 or 1.
+// Every rank must set the same values. These belong to the whole optimizer, and take INSTEP_ALL:
+//   max_grad_norm   Clips the global norm to this. Default: infinity, which is no clipping.
+//   skip_nonfinite  Skips a step whose gradients hold an infinity or a NaN. Default: 1.
+//   max_skips       This many skips in a row are an error. Default: 100. May be infinity.
+//   divisor         Divides the reduced gradient, as by a count of tokens. Default: 1.
+// A value that needs more state, such as momentum where there was none, needs another commit.
+INSTEP_API instep_status instep_optimizer_set(instep_optimizer *optimizer, int32_t group,
+                                              const char *name, double value);
+
+INSTEP_API instep_status instep_optimizer_get(const instep_optimizer *optimizer, int32_t group,
+                                              const char *name, double *value);
+
+// Checks that the ranks have made the same set-up, allocates, builds the kernels, and gives every
+// rank the weights of rank 0. Repeat it between steps after adding more: what was committed keeps
+// its memory and state. Collective; if it fails on one rank, it fails on all. Blocks.
+INSTEP_API instep_status instep_optimizer_commit(instep_optimizer *optimizer);
+
+// ---- Weights
+
+// A view that lasts as long as the optimizer.
+INSTEP_API instep_status instep_optimizer_view_weights(const instep_optimizer *optimizer,
+                                                       int32_t parameter, instep_tensor *view);
+
+// Call this after writing to weights. Rank 0's become the masters on every rank, and the
+// remainders are cleared. The rest of the state stays. Collective.
+INSTEP_API instep_status instep_optimizer_weights_changed(instep_optimizer *optimizer);
+
+// ---- Gradients
+
+// Where to write this micro-batch's gradient. The library's memory holds nothing in particular, so
+// write all of it; the view lasts until the gradient is reported, or the micro-batch ends.
+INSTEP_API instep_status instep_optimizer_view_gradient(instep_optimizer *optimizer,
+                                                        int32_t parameter, instep_tensor *view);
+
+// Moves a gradient that the caller holds to other memory, before it is reported.
+INSTEP_API instep_status instep_optimizer_bind_gradient(instep_optimizer *optimizer,
+                                                        int32_t parameter, instep_memory gradient);
+
+// Reports a gradient, once a micro-batch. With a null `buffer` it is in the parameter's own
+// gradient memory; if that is the caller's, it must stay unchanged until the micro-batch ends.
+// Otherwise it is copied from `buffer`, which later work on the stream may reuse. INSTEP_ALL
+// reports every gradient not yet reported, and takes no buffer. A frozen parameter is ignored.
+//
+// At stage 2 a bucket is reduced as soon as it and all later buckets are reported. So reporting
+// last parameter first holds the least memory, and other collective calls must wait for the end
+// of the micro-batch, unless all ranks have reported the same parameters.
+INSTEP_API instep_status instep_optimizer_gradient_ready(instep_optimizer *optimizer,
+                                                         int32_t parameter,
+                                                         const instep_memory *buffer);
+
+// Says that this rank has no gradient for the parameter in this micro-batch. Not reporting it means
+// the same, but at stage 2 holds back its bucket and all earlier ones until the micro-batch ends.
+INSTEP_API instep_status instep_optimizer_gradient_absent(instep_optimizer *optimizer,
+                                                          int32_t parameter);
+
+// ---- Steps
+
+// Ends a micro-batch that is not the step's last. Gradients add up in fp32. Collective at stage 2;
+// below it, ranks may have different numbers of micro-batches.
+INSTEP_API instep_status instep_optimizer_accumulate(instep_optimizer *optimizer);
+
+// Ends the last micro-batch, and updates every parameter that has a gradient on some rank. The
+// others keep their weights, state and step counts. Collective.
+//
+// The device decides whether to skip, and the host hears of it INSTEP_STEPS_IN_FLIGHT steps later.
+// That step is queued as usual, and then returns, on every rank, INSTEP_ERROR_NOT_FINITE for too
+// many skips, or INSTEP_ERROR_MISMATCH for a step that was left out because the ranks had set
+// different hyperparameters. The host never runs further ahead of the device than that.
+INSTEP_API instep_status instep_optimizer_step(instep_optimizer *optimizer);
+
+enum { INSTEP_STEPS_IN_FLIGHT = 4 };
+
+// ---- Looking inside
+
+// Blocks.
+INSTEP_API instep_status instep_optimizer_get_statistics(instep_optimizer *optimizer,
+                                                         instep_step_statistics *statistics);
+
+INSTEP_API instep_status instep_optimizer_get_footprint(const instep_optimizer *optimizer,
+                                                        instep_footprint *footprint);
+
+// How many steps have updated this parameter. Blocks.
+INSTEP_API instep_status instep_optimizer_get_step_count(instep_optimizer *optimizer,
+                                                         int32_t parameter, int64_t *steps);
+
+// Gathers all `count` elements of one of a parameter's arrays onto every rank's host: "master" for
+// the fp32 weights, or state by PyTorch's name ("momentum_buffer", "exp_avg", "exp_avg_sq",
+// "max_exp_avg_sq"). Collective. Blocks.
+INSTEP_API instep_status instep_optimizer_read_state(instep_optimizer *optimizer, int32_t parameter,
+                                                     const char *name, int64_t count,
+                                                     float *values);
+
+#endif

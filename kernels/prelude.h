@@ -1,0 +1,29 @@
+// The words that let one text compile as CUDA, as OpenCL and, for plain functions, as the host's C.
+//
+// Everywhere:
+//   u8 u16 u32 u64 i16 i32 i64   integers
+//   FUNCTION                     starts a function, which is always inlined
+//   GLOBAL                       marks a pointer to device memory
+//   float_bits, bits_float       reinterpret
+//   square_root, atomic_add_u64  correctly rounded; relaxed
+// In kernels:
+//   KERNEL name(MEMORY(a), MEMORY(b), some_struct parameters)
+//   VIEW(type, a)                the memory `a` as a pointer
+//   THREADS, THREAD_INDEX, GROUP_INDEX, SHARED, BARRIER()
+//   SUM_32_LANES(value, scratch) adds over each 32 threads by halving, for the first of them.
+//                                The whole group must call it; `scratch` is SHARED float[THREADS].
+//
+// No compiler may fuse a multiply and an add, or approximate a division or a root: that is what
+// makes the backends agree to the bit.
+#ifndef PRELUDE_H
+#define PRELUDE_H
+
+#if defined(__CUDACC_RTC__)
+#include "prelude/cuda.h"
+#elif defined(__OPENCL_VERSION__)
+#include "prelude/opencl.h"
+#else
+#include "prelude/host.h"
+#endif
+
+#endif

@@ -1,0 +1,32 @@
+#include <math.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+
+typedef uint8_t u8;
+typedef uint16_t u16;
+typedef uint32_t u32;
+typedef uint64_t u64;
+typedef int16_t i16;
+typedef int32_t i32;
+typedef int64_t i64;
+
+#define FUNCTION static inline __attribute__((always_inline))
+#define GLOBAL
+
+#define square_root(value) _Generic((value), float : sqrtf, default : sqrt)(value)
+#define atomic_add_u64(target, value) __atomic_fetch_add(target, value, __ATOMIC_RELAXED)
+
+FUNCTION u32 float_bits(float value)
+{
+    u32 bits = 0;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+FUNCTION float bits_float(u32 bits)
+{
+    float value = 0;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}

@@ -1,0 +1,44 @@
+#pragma OPENCL FP_CONTRACT OFF
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable
+
+typedef uchar u8;
+typedef ushort u16;
+typedef uint u32;
+typedef ulong u64;
+typedef short i16;
+typedef int i32;
+typedef long i64;
+
+#define FUNCTION static inline __attribute__((always_inline))
+#define GLOBAL __global
+#define KERNEL __kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) void
+// A cl_mem cannot point into the middle of a buffer, so the offset travels beside it.
+#define MEMORY(name) __global char *name##_base, i64 name##_offset
+#define VIEW(type, name) ((__global type *)(name##_base + name##_offset))
+#define THREAD_INDEX ((u32)get_local_id(0))
+#define GROUP_INDEX ((i64)get_group_id(0))
+#define SHARED __local
+#define BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
+
+#define float_bits as_uint
+#define bits_float as_float
+#define square_root sqrt
+#define atomic_add_u64 atom_add
+
+#define SUM_32_LANES sum_32_lanes
+
+// OpenCL 1.2 has no shuffles. One thread adds all 32, in the order that shuffles would.
+FUNCTION float sum_32_lanes(float value, __local float *scratch)
+{
+    scratch[THREAD_INDEX] = value;
+    BARRIER();
+    if (THREAD_INDEX % 32 != 0) {
+        return 0;
+    }
+    const float16 sum16 = vload16(0, scratch + THREAD_INDEX) + vload16(1, scratch + THREAD_INDEX);
+    const float8 sum8 = sum16.lo + sum16.hi;
+    const float4 sum4 = sum8.lo + sum8.hi;
+    const float2 sum2 = sum4.lo + sum4.hi;
+    return sum2.lo + sum2.hi;
+}

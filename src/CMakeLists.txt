@@ -1,0 +1,41 @@
+# What the library's own code compiles with. Tests of its insides use it too.
+add_library(instep_internal INTERFACE)
+target_include_directories(instep_internal INTERFACE
+    ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/kernels)
+target_link_libraries(instep_internal INTERFACE
+    instep_vendors MPI::MPI_C PkgConfig::HWLOC OpenMP::OpenMP_C Threads::Threads ${CMAKE_DL_LIBS} m)
+# A fused multiply-add would round differently from the GPU. The other two let loops with a square
+# root or a condition be vectorised, and change no result.
+target_compile_options(instep_internal INTERFACE
+    -ffp-contract=off -fno-math-errno -fno-trapping-math)
+
+add_library(instep_objects OBJECT)
+target_link_libraries(instep_objects PUBLIC instep_internal)
+set_target_properties(instep_objects PROPERTIES
+    POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden)
+
+set(kernel_root ${PROJECT_SOURCE_DIR}/kernels)
+file(GLOB_RECURSE kernel_files CONFIGURE_DEPENDS RELATIVE ${kernel_root}
+    ${kernel_root}/*.h ${kernel_root}/*.cl)
+list(JOIN kernel_files "|" kernel_list)
+list(TRANSFORM kernel_files PREPEND ${kernel_root}/)
+add_custom_command(OUTPUT embedded_files.c
+    COMMAND ${CMAKE_COMMAND} -DROOT=${kernel_root} -DFILES=${kernel_list} -DOUTPUT=embedded_files.c
+        -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
+    DEPENDS ${kernel_files} ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
+    VERBATIM)
+target_sources(instep_objects PRIVATE embedded_files.c)
+
+add_subdirectory(base)
+add_subdirectory(single)
+add_subdirectory(collective)
+add_subdirectory(shard)
+
+set(version_script ${PROJECT_SOURCE_DIR}/cmake/instep.map)
+add_library(instep SHARED)
+add_library(instep::instep ALIAS instep)
+target_link_libraries(instep PRIVATE instep_objects)
+target_include_directories(instep INTERFACE ${PROJECT_SOURCE_DIR}/include)
+target_link_options(instep PRIVATE LINKER:--version-script=${version_script})
+set_target_properties(instep PROPERTIES
+    VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS ${version_script})

@@ -1,0 +1,2 @@
+target_sources(instep_objects PRIVATE
+    array.c environment.c library.c log.c signals.c sized.c status.c text.c)

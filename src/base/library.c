@@ -1,0 +1,56 @@
+#include "base/library.h"
+
+#include <dlfcn.h>
+#include <limits.h>
+#include <pthread.h>
+#include <string.h>
+
+static instep_status open_file(shared_library *library, void **handle)
+{
+    // The copy that the program uses comes first: PyTorch brings its own NCCL and cuBLAS.
+    *handle = dlopen(library->file, RTLD_NOW | RTLD_NOLOAD);
+    library->was_in_process = *handle != NULL;
+    if (!*handle) {
+        *handle = dlopen(library->file, RTLD_NOW);
+    }
+    if (*handle) {
+        return INSTEP_OK;
+    }
+    set_error_message("%s", dlerror());
+    if (library->folder) {
+        char path[PATH_MAX];
+        FORMAT_TEXT(path, "%s/%s", library->folder, library->file);
+        *handle = dlopen(path, RTLD_NOW);
+    }
+    return *handle ? INSTEP_OK : INSTEP_ERROR_UNAVAILABLE;
+}
+
+static instep_status load(shared_library *library)
+{
+    void *handle = NULL;
+    TRY(open_file(library, &handle));
+    for (const library_symbol *symbol = library->symbols; symbol->name; symbol++) {
+        void *function = dlsym(handle, symbol->name);
+        if (!function) {
+            return FAIL(INSTEP_ERROR_UNAVAILABLE, "%s is too old: it lacks %s", library->file,
+                        symbol->name);
+        }
+        memcpy(symbol->pointer_address, &function, sizeof function);
+    }
+    return library->start(library);
+}
+
+instep_status library_load(shared_library *library)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&lock);
+    if (!library->tried) {
+        library->tried = true;
+        if (load(library) != INSTEP_OK) {
+            set_error_message("%s is unavailable: %s", library->name, instep_error_message());
+            failure_keep(&library->outcome, INSTEP_ERROR_UNAVAILABLE);
+        }
+    }
+    pthread_mutex_unlock(&lock);
+    return failure_raise(&library->outcome);
+}

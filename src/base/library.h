@@ -1,0 +1,37 @@
+// Vendors' libraries, opened at run time so that one build runs with and without them.
+//
+//   #define FUNCTIONS(X) X(fooInit) X(fooRun)
+//   static struct { FUNCTIONS(LIBRARY_POINTER) } foo;
+//   #define SYMBOL(name) LIBRARY_SYMBOL(foo, name)
+//   static const library_symbol symbols[] = {FUNCTIONS(SYMBOL){0}};
+#pragma once
+
+#include "base/status.h"
+#include "base/text.h"
+
+// Both expand `name` first, so they follow a header that maps fooRun to fooRun_v2.
+#define LIBRARY_POINTER(name) __typeof__(name) *(name);
+#define LIBRARY_SYMBOL(table, name) {STRING(name), (void *)&(table).name},
+
+typedef struct library_symbol {
+    const char *name;
+    void *pointer_address;
+} library_symbol;
+
+typedef struct shared_library {
+    const char *name;
+    const char *file;              // Its soname.
+    const char *folder;            // Where the build found it, tried last. May be null.
+    const library_symbol *symbols; // Ends with a null name.
+    // Runs once, after loading. Fills in `version`, or fails if the library is of no use.
+    instep_status (*start)(struct shared_library *library);
+
+    bool tried;
+    bool was_in_process; // The program had loaded it already.
+    char version[128];
+    failure outcome;
+} shared_library;
+
+// Loads and starts the library on the first call, from any thread. Every call gives that outcome:
+// success, or INSTEP_ERROR_UNAVAILABLE with the reason. Libraries are never unloaded.
+instep_status library_load(shared_library *library);

@@ -1,0 +1,15 @@
+// Public structs that start with their size, exchanged with older and newer programs.
+#pragma once
+
+#include "base/status.h"
+
+#include <stddef.h>
+
+// Copies the caller's struct into ours. Fields that it lacks, or all if it is null, become zero.
+#define SIZED_READ(type, theirs, ours) sized_read(#type, theirs, ours, sizeof(type))
+
+// Copies as much of ours as the caller's struct has room for.
+#define SIZED_WRITE(type, ours, theirs) sized_write(#type, ours, sizeof(type), theirs)
+
+instep_status sized_read(const char *type, const void *theirs, void *ours, size_t our_size);
+instep_status sized_write(const char *type, const void *ours, size_t our_size, void *theirs);

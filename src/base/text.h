@@ -1,0 +1,23 @@
+// Building strings.
+#pragma once
+
+#include "base/status.h"
+
+#include <stddef.h>
+
+#define STRING_AS_WRITTEN(tokens) #tokens
+#define STRING(tokens) STRING_AS_WRITTEN(tokens)
+
+// Like snprintf, for where cutting a long result short is fine.
+PRINTF_LIKE(3) void format_text(char *target, size_t capacity, const char *format, ...);
+
+// The same, after what `target` holds already.
+PRINTF_LIKE(3) void append_text(char *target, size_t capacity, const char *format, ...);
+
+#define FORMAT_TEXT(array, ...) format_text(array, sizeof(array), __VA_ARGS__)
+#define COPY_TEXT(array, source) FORMAT_TEXT(array, "%s", source)
+#define APPEND_TEXT(array, ...) append_text(array, sizeof(array), __VA_ARGS__)
+#define APPEND_TO_LIST(array, item) APPEND_TEXT(array, "%s%s", (array)[0] ? ", " : "", item)
+
+// Whether `typed` is `word`, in any letter case and with any spaces around it.
+bool is_word(const char *typed, const char *word);

@@ -1,0 +1,27 @@
+// The world, as the rest of the library sees it.
+#pragma once
+
+#include "single/runtime/device.h"
+
+#include <instep/world.h>
+
+#include <mpi.h>
+
+struct instep_world {
+    instep_world_options options; // With the environment read in, and the defaults.
+    instep_world_info info;
+
+    // Start-up, agreement and the host's collectives. MPI_COMM_NULL in single-GPU mode.
+    MPI_Comm control;
+    MPI_Comm node; // The ranks on this host.
+    bool lost;     // MPI failed or timed out: no more calls to it, but for MPI_Abort.
+
+    instep_device *device;
+    bool shares_gpu; // Some ranks of this host have the same one.
+
+    const struct transport *transport;
+    void *link; // The transport's own.
+};
+
+// Fails if `world` is null, or has failed before.
+instep_status world_check(const instep_world *world);

@@ -1,0 +1,3 @@
+target_sources(instep_objects PRIVATE memory.c)
+
+add_subdirectory(ops)

@@ -1,0 +1,126 @@
+// What a kind of device must provide: memory, ordering, and building and launching code. It knows
+// nothing of optimizers. Everything else is written once, above it, and calls runtime/device.h.
+#pragma once
+
+#include "base/status.h"
+
+#include <instep/device.h>
+
+#include <stddef.h>
+
+enum { MAX_DEVICES = 64, MAX_KERNEL_MEMORIES = 12 };
+
+typedef struct device_list {
+    int count;
+    int in_use; // The device that the caller is working on already, or -1.
+    instep_device_info devices[MAX_DEVICES];
+} device_list;
+
+// Host memory that the device can copy to and from while the host goes on.
+typedef struct pinned_memory {
+    void *data;
+    void *handle;
+} pinned_memory;
+
+// The CPU has no compiler at run time. It runs a kernel's twin in C, built for each of these.
+typedef enum cpu_isa { ISA_BASELINE, ISA_AVX2, ISA_AVX512, ISA_COUNT } cpu_isa;
+
+typedef struct host_launch {
+    void *memory[MAX_KERNEL_MEMORIES];
+    const void *parameters;
+    cpu_isa isa;
+} host_launch;
+
+// Does the work of groups `first` to `end` - 1. Threads call it at once, on different groups.
+typedef void host_function(const host_launch *launch, int64_t first, int64_t end);
+
+typedef struct kernel_code {
+    const char *entry;
+    const char *text; // Whole, with no #include left.
+    int threads;      // In a group.
+    host_function *const *host;
+} kernel_code;
+
+// A kernel takes its memories in order, then one struct by value.
+typedef struct kernel_arguments {
+    const instep_memory *memories;
+    int memory_count;
+    const void *parameters;
+    size_t parameter_bytes;
+} kernel_arguments;
+
+// Work is queued on device->stream. Sizes are never zero.
+typedef struct backend {
+    instep_backend id;
+    // Whether handles are addresses, so that one launch can reach any number of allocations.
+    bool flat_addresses;
+
+    // `stream` is the caller's, or null. `open` finds device->info filled in from the list, and
+    // cleans up after itself if it fails.
+    instep_status (*list)(void *stream, device_list *list);
+    instep_status (*open)(instep_device *device, void *stream);
+    void (*close)(instep_device *device);
+
+    // Around every call below: makes the device current, and then puts back what was. May be null.
+    void (*enter)(instep_device *device);
+    void (*leave)(instep_device *device);
+
+    instep_status (*allocate)(instep_device *device, int64_t bytes, void **handle);
+    void (*release)(instep_device *device, void *handle);
+    instep_status (*pin)(instep_device *device, int64_t bytes, pinned_memory *pinned);
+    void (*unpin)(instep_device *device, pinned_memory pinned);
+
+    instep_status (*upload)(instep_device *device, const void *source, instep_memory target);
+    instep_status (*download)(instep_device *device, instep_memory source, void *target);
+    instep_status (*copy)(instep_device *device, instep_memory source, instep_memory target);
+    instep_status (*fill)(instep_device *device, uint8_t value, instep_memory target);
+
+    // An event marks a place in the stream. It starts as null, and may stay null if work is done
+    // when its call returns. `reach` blocks if `reached` is null.
+    instep_status (*record)(instep_device *device, void **event);
+    instep_status (*reach)(instep_device *device, void *event, bool *reached);
+    void (*forget)(instep_device *device, void *event);
+
+    instep_status (*build)(instep_device *device, const kernel_code *code, void **built);
+    void (*discard)(instep_device *device, void *built);
+    instep_status (*launch)(instep_device *device, const kernel_code *code, void *built,
+                            int64_t groups, const kernel_arguments *arguments);
+} backend;
+
+// Keeps a wait for the device from hanging on another rank: called over and over, with the time
+// waited so far, until the device is done or it fails.
+typedef instep_status device_watch(void *context, double seconds_waited);
+
+// Something that lives as long as the device, such as a cuBLAS handle.
+typedef struct device_attachment {
+    const void *key;
+    void *value;
+    void (*destroy)(void *value);
+    struct device_attachment *next;
+} device_attachment;
+
+struct instep_device {
+    const backend *backend;
+    instep_device_info info;
+    void *native; // The backend's own.
+    void *stream; // A CUstream or a cl_command_queue.
+
+    // The rest is the runtime's.
+    instep_device_statistics statistics;
+    failure failure;
+    bool poisons_memory;
+    void *allocations; // A search tree of instep_memory, by handle.
+    struct kernel *kernels;
+    device_attachment *attachments;
+    void *last_event;
+    device_watch *watch;
+    void *watch_context;
+};
+
+// Finds the backend and lists its devices. There is at least one, or the message says why not.
+// For INSTEP_BACKEND_AUTO it takes the best that works.
+instep_status backend_find(instep_backend id, void *stream, const backend **found,
+                           device_list *list);
+
+// Reads INSTEP_BACKEND, if `*id` is still INSTEP_BACKEND_AUTO.
+instep_status backend_from_environment(instep_backend *id);

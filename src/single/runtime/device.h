@@ -1,0 +1,69 @@
+// The device as the rest of the library uses it: the backend's functions, with accounting, deadlines
+// and lasting failure. Unlike the public calls, these trust their arguments. Empty ranges are fine.
+#pragma once
+
+#include "single/backend/backend.h"
+#include "single/memory.h"
+
+instep_status device_open(const backend *backend, const instep_device_info *info, void *stream,
+                          instep_device **device);
+void device_close(instep_device *device);
+
+// Fails if `device` is null or has failed before. Every public call starts with it.
+instep_status device_check(const instep_device *device);
+
+// Unless `status` is INSTEP_OK, makes it and this thread's message the device's lasting failure.
+instep_status device_fail(instep_device *device, instep_status status);
+
+// Around a call to a vendor's library that needs the device to be current.
+void device_enter(instep_device *device);
+void device_leave(instep_device *device);
+
+// The value attached under `key`, which is the address of any static object; or null.
+void *device_attached(const instep_device *device, const void *key);
+
+// `destroy` runs with the device current: when the device closes, or at once if this fails.
+instep_status device_attach(instep_device *device, const void *key, void *value,
+                            void (*destroy)(void *value));
+
+// ---- Memory
+
+// Checks a caller's range. `what` names it in the message.
+instep_status device_check_memory(const instep_device *device, const char *what,
+                                  instep_memory memory, int64_t alignment);
+
+// Checks a caller's tensor: its type, its shape, and that its memory is aligned and large enough.
+instep_status device_check_tensor(const instep_device *device, const char *what,
+                                  const instep_tensor *tensor, int64_t *count);
+
+// The same range, with its handle folded into the offset where handles are addresses. Two such
+// ranges can be compared, and one launch can reach both if their handles are equal.
+instep_memory device_flatten(const instep_device *device, instep_memory memory);
+
+bool device_same_memory(const instep_device *device, instep_memory a, instep_memory b);
+bool device_overlap(const instep_device *device, instep_memory a, instep_memory b);
+
+instep_status device_allocate(instep_device *device, int64_t bytes, instep_memory *memory);
+instep_status device_pin(instep_device *device, int64_t bytes, pinned_memory *pinned);
+
+// These two wait for queued work first, and keep this thread's error message.
+void device_release(instep_device *device, instep_memory memory);
+void device_unpin(instep_device *device, pinned_memory pinned);
+
+// Queued: the host side must be pinned, and left alone until a later event is reached.
+instep_status device_upload(instep_device *device, const void *source, instep_memory target);
+instep_status device_download(instep_device *device, instep_memory source, void *target);
+
+// Blocking, for any host memory.
+instep_status device_write(instep_device *device, const void *source, instep_memory target);
+instep_status device_read(instep_device *device, instep_memory source, void *target);
+
+instep_status device_copy(instep_device *device, instep_memory source, instep_memory target);
+instep_status device_fill(instep_device *device, uint8_t value, instep_memory target);
+
+// ---- Ordering. An event starts as null, and counts as reached until it is recorded.
+
+instep_status device_record(instep_device *device, void **event);
+instep_status device_wait(instep_device *device, void *event);
+void device_forget(instep_device *device, void *event);
+instep_status device_synchronize(instep_device *device);

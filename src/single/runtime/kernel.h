@@ -1,0 +1,36 @@
+// Building and launching the code under kernels/.
+#pragma once
+
+#include "single/runtime/device.h"
+
+typedef struct kernel kernel;
+
+typedef struct kernel_request {
+    const char *file;   // Under kernels/. CUDA and OpenCL both compile it.
+    const char *entry;  // The KERNEL in it.
+    int threads;        // In a group. The text sees it as THREADS.
+    char defines[128];  // As in "SOURCE=BF16 ROWS=4".
+    const char *insert; // The file that "#include INSERT" stands for. May be null.
+    host_function *const *host; // The CPU's twin: see host_kernel.h.
+} kernel_request;
+
+// Builds the kernel, unless the device has it already. It lasts as long as the device.
+instep_status kernel_get(instep_device *device, const kernel_request *request,
+                         const kernel **result);
+
+// Queues `groups` groups of threads; none is fine.
+instep_status kernel_launch(instep_device *device, const kernel *launched, int64_t groups,
+                            const kernel_arguments *arguments);
+
+// For an array of memories and a struct.
+#define KERNEL_ARGUMENTS(memories, parameters)                                                     \
+    (&(kernel_arguments){memories, (int)(sizeof(memories) / sizeof(instep_memory)),                \
+                         &(parameters), sizeof(parameters)})
+
+// How `defines` names a type: "FP32", "BF16" and so on. See kernels/types.h.
+const char *kernel_type_name(instep_dtype dtype);
+
+// The text that the device's compiler gets. Free it.
+instep_status kernel_text(const kernel_request *request, char **text);
+
+void kernel_discard_all(instep_device *device);
