@@ -1,0 +1,71 @@
+pkg_check_modules(CMOCKA IMPORTED_TARGET cmocka)
+if(NOT CMOCKA_FOUND)
+    summarize(tests "left out, as cmocka was not found")
+    return()
+endif()
+
+set(INSTEP_TEST_RANKS 1 2 3 4 7)
+# Ranks that share one GPU take turns on it, which is slow; NCCL needs sockets between them too.
+set(INSTEP_TEST_NCCL_RANKS 2 3 4)
+
+set(mpirun ${MPIEXEC_EXECUTABLE})
+set(test_environment
+    CMOCKA_TEST_ABORT=1 # A rank that failed must not leave the others waiting.
+    INSTEP_POISON=1 INSTEP_TIMEOUT=120 INSTEP_SHARE_GPU=1
+    OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_ess_singleton_isolated=1
+    OMPI_MCA_rmaps_base_oversubscribe=1 OMPI_MCA_hwloc_base_binding_policy=none
+    OMPI_MCA_mpi_yield_when_idle=1 OMP_WAIT_POLICY=passive
+    NCCL_SOCKET_IFNAME=lo NCCL_IB_DISABLE=1)
+
+add_library(test_harness STATIC support/harness.c)
+target_include_directories(test_harness PUBLIC . ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(test_harness PUBLIC PkgConfig::CMOCKA MPI::MPI_C m)
+
+# test_program(name [INTERNAL] sources...)
+# An INTERNAL one links the library's objects and may include its private headers.
+function(test_program name)
+    cmake_parse_arguments(PARSE_ARGV 1 arg INTERNAL "" "")
+    add_executable(test_${name} ${arg_UNPARSED_ARGUMENTS})
+    target_link_libraries(test_${name} PRIVATE
+        test_harness $<IF:$<BOOL:${arg_INTERNAL}>,instep_objects,instep::instep>)
+    set_target_properties(test_${name} PROPERTIES
+        RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+endfunction()
+
+# test_run(name COMMAND ... [RANKS n] [ENVIRONMENT ...] [LABELS ...]). Exit status 77 is a skip.
+function(test_run name)
+    cmake_parse_arguments(PARSE_ARGV 1 arg "" RANKS "COMMAND;ENVIRONMENT;LABELS")
+    if(arg_RANKS GREATER 1)
+        list(PREPEND arg_COMMAND ${mpirun} -n ${arg_RANKS})
+    endif()
+    add_test(NAME ${name} COMMAND ${arg_COMMAND})
+    set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600
+        ENVIRONMENT "${test_environment};${arg_ENVIRONMENT}" LABELS "${arg_LABELS}")
+endfunction()
+
+# test_on_backends(name RANKS n... [BACKENDS ...])
+# Runs test_<name> as <name>.<backend>.<ranks>, over MPI; and as <name>.nccl.<ranks>.
+function(test_on_backends name)
+    cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "RANKS;BACKENDS")
+    if(NOT arg_BACKENDS)
+        set(arg_BACKENDS cpu opencl cuda)
+    endif()
+    foreach(backend IN LISTS arg_BACKENDS)
+        foreach(ranks IN LISTS arg_RANKS)
+            set(run COMMAND $<TARGET_FILE:test_${name}> RANKS ${ranks} LABELS ${backend}
+                ENVIRONMENT INSTEP_BACKEND=${backend})
+            if(ranks EQUAL 1)
+                test_run(${name}.${backend}.1 ${run})
+            else()
+                test_run(${name}.${backend}.${ranks} ${run} INSTEP_TRANSPORT=mpi)
+            endif()
+            if(backend STREQUAL cuda AND ranks IN_LIST INSTEP_TEST_NCCL_RANKS)
+                test_run(${name}.nccl.${ranks} ${run} INSTEP_TRANSPORT=nccl)
+            endif()
+        endforeach()
+    endforeach()
+endfunction()
+
+foreach(folder unit placement collective optimizer ops programs)
+    add_subdirectory(${folder})
+endforeach()

@@ -1,0 +1,33 @@
+// The CUDA driver, opened at run time.
+#pragma once
+
+#include "base/library.h"
+
+#include <cuda.h>
+
+// clang-format off
+#define CUDA_FUNCTIONS(X)                                                                          \
+    X(cuInit) X(cuDriverGetVersion) X(cuGetErrorString)                                            \
+    X(cuDeviceGetCount) X(cuDeviceGet) X(cuDeviceGetName) X(cuDeviceGetUuid)                       \
+    X(cuDeviceGetAttribute) X(cuDeviceTotalMem)                                                    \
+    X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxRelease)                                       \
+    X(cuCtxGetDevice) X(cuCtxPushCurrent) X(cuCtxPopCurrent)                                       \
+    X(cuMemAlloc) X(cuMemFree) X(cuMemGetInfo) X(cuMemHostAlloc) X(cuMemFreeHost)                  \
+    X(cuPointerGetAttribute)                                                                       \
+    X(cuMemcpyHtoDAsync) X(cuMemcpyDtoHAsync) X(cuMemcpyDtoDAsync) X(cuMemsetD8Async)              \
+    X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuEventQuery) X(cuEventSynchronize)      \
+    X(cuStreamWaitEvent) X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction)              \
+    X(cuLaunchKernel)
+// clang-format on
+
+typedef struct cuda_functions {
+    CUDA_FUNCTIONS(LIBRARY_POINTER)
+} cuda_functions;
+
+extern cuda_functions cuda;
+extern shared_library cuda_library;
+
+// TRY(CUDA(cuMemAlloc, &pointer, bytes));
+#define CUDA(function, ...) cuda_check(#function, cuda.function(__VA_ARGS__))
+
+instep_status cuda_check(const char *function, CUresult result);

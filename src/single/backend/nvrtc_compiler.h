@@ -1,0 +1,10 @@
+// NVRTC, opened at run time. It needs no GPU.
+#pragma once
+
+#include "base/library.h"
+
+extern shared_library nvrtc_library;
+
+// Compiles for a GPU of `architecture`, as in 90 for sm_90. `name` appears in errors, with the
+// compiler's log. The image is for cuModuleLoadData; free it.
+instep_status nvrtc_compile(const char *name, const char *text, int architecture, void **image);

@@ -1,0 +1,32 @@
+// The OpenCL loader, opened at run time.
+#pragma once
+
+#include "base/library.h"
+
+#include <CL/cl.h>
+
+// clang-format off
+#define OPENCL_FUNCTIONS(X)                                                                        \
+    X(clGetPlatformIDs) X(clGetPlatformInfo) X(clGetDeviceIDs) X(clGetDeviceInfo)                  \
+    X(clCreateContext) X(clRetainContext) X(clReleaseContext)                                      \
+    X(clCreateCommandQueue) X(clGetCommandQueueInfo) X(clRetainCommandQueue)                       \
+    X(clReleaseCommandQueue) X(clFlush) X(clFinish)                                                \
+    X(clCreateBuffer) X(clReleaseMemObject) X(clGetMemObjectInfo)                                  \
+    X(clEnqueueMapBuffer) X(clEnqueueUnmapMemObject) X(clEnqueueMigrateMemObjects)                 \
+    X(clEnqueueWriteBuffer) X(clEnqueueReadBuffer) X(clEnqueueCopyBuffer) X(clEnqueueFillBuffer)   \
+    X(clEnqueueMarkerWithWaitList) X(clGetEventInfo) X(clWaitForEvents) X(clReleaseEvent)          \
+    X(clCreateProgramWithSource) X(clBuildProgram) X(clGetProgramBuildInfo) X(clReleaseProgram)    \
+    X(clCreateKernel) X(clReleaseKernel) X(clSetKernelArg) X(clEnqueueNDRangeKernel)
+// clang-format on
+
+typedef struct opencl_functions {
+    OPENCL_FUNCTIONS(LIBRARY_POINTER)
+} opencl_functions;
+
+extern opencl_functions opencl;
+extern shared_library opencl_library;
+
+// TRY(OPENCL(clFlush, queue));
+#define OPENCL(function, ...) opencl_check(#function, opencl.function(__VA_ARGS__))
+
+instep_status opencl_check(const char *function, cl_int result);
