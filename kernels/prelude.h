@@ -6,6 +6,7 @@
 //   GLOBAL                       marks a pointer to device memory
 //   float_bits, bits_float       reinterpret
 //   square_root, atomic_add_u64  correctly rounded; relaxed
+//   exponential, logarithm       of a float; their last bits differ between backends
 // In kernels:
 //   KERNEL name(MEMORY(a), MEMORY(b), some_struct parameters)
 //   VIEW(type, a)                the memory `a` as a pointer

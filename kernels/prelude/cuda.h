@@ -19,6 +19,8 @@ typedef long long i64;
 #define float_bits __float_as_uint
 #define bits_float __uint_as_float
 #define square_root sqrt
+#define exponential expf
+#define logarithm logf
 #define atomic_add_u64 atomicAdd
 
 #define SUM_32_LANES(value, scratch) ((void)(scratch), sum_32_lanes(value))

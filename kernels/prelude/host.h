@@ -15,6 +15,8 @@ typedef int64_t i64;
 #define GLOBAL
 
 #define square_root(value) _Generic((value), float : sqrtf, default : sqrt)(value)
+#define exponential expf
+#define logarithm logf
 #define atomic_add_u64(target, value) __atomic_fetch_add(target, value, __ATOMIC_RELAXED)
 
 FUNCTION u32 float_bits(float value)

@@ -24,6 +24,8 @@ typedef long i64;
 #define float_bits as_uint
 #define bits_float as_float
 #define square_root sqrt
+#define exponential exp
+#define logarithm log
 #define atomic_add_u64 atom_add
 
 #define SUM_32_LANES sum_32_lanes

@@ -1,0 +1,29 @@
+// Where kernels note an index out of range, for the host to find when it next looks.
+#ifndef OPS_INDEX_FAULT_H
+#define OPS_INDEX_FAULT_H
+
+#include "prelude.h"
+
+typedef struct index_fault {
+    u64 count;
+    // Of the one that was counted first.
+    i64 position;
+    i64 index;
+    i64 limit;
+} index_fault;
+
+FUNCTION bool is_in_range(i64 index, i64 limit)
+{
+    return index >= 0 && index < limit;
+}
+
+FUNCTION void note_fault(GLOBAL index_fault *fault, i64 position, i64 index, i64 limit)
+{
+    if (atomic_add_u64(&fault->count, (u64)1) == 0) {
+        fault->position = position;
+        fault->index = index;
+        fault->limit = limit;
+    }
+}
+
+#endif

@@ -1,0 +1,99 @@
+#include "single/ops/blas.h"
+
+#if INSTEP_HAS_CLBLAST
+
+#include "base/signals.h"
+
+#include <clblast_c.h>
+#include <limits.h>
+
+#define FUNCTIONS(X) X(CLBlastSgemm) X(CLBlastClearCache)
+
+static struct {
+    FUNCTIONS(LIBRARY_POINTER)
+} clblast;
+
+#define SYMBOL(name) LIBRARY_SYMBOL(clblast, name)
+static const library_symbol symbols[] = {FUNCTIONS(SYMBOL){0}};
+
+// CLBlast cannot be asked for its version.
+static instep_status start(shared_library *library)
+{
+    FORMAT_TEXT(library->version, "built for %d.%d", CLBLAST_VERSION_MAJOR, CLBLAST_VERSION_MINOR);
+    return INSTEP_OK;
+}
+
+shared_library clblast_library = {
+    .name = "CLBlast",
+    .file = "libclblast.so." STRING(CLBLAST_VERSION_MAJOR),
+    .folder = INSTEP_CLBLAST_FOLDER,
+    .symbols = symbols,
+    .start = start,
+};
+
+// CLBlast's cached programs would keep the context alive after the device closes.
+static void clear_cache(void *unused)
+{
+    (void)unused;
+    if (!clblast_library.was_in_process) {
+        clblast.CLBlastClearCache();
+    }
+}
+
+static CLBlastTranspose operation_on(blas_matrix matrix)
+{
+    return matrix.transposed ? CLBlastTransposeYes : CLBlastTransposeNo;
+}
+
+static size_t first_element(blas_matrix matrix)
+{
+    return (size_t)matrix.memory.offset / sizeof(float);
+}
+
+// CLBlast's kernels index with int, from the start of the buffer.
+static bool is_within_reach(blas_matrix matrix)
+{
+    return (size_t)(matrix.memory.offset + matrix.memory.bytes) / sizeof(float) <= INT_MAX;
+}
+
+static instep_status multiply(cl_command_queue queue, const blas_product *product)
+{
+    const blas_matrix a = product->a;
+    const blas_matrix b = product->b;
+    const blas_matrix c = product->c;
+    if (!is_within_reach(a) || !is_within_reach(b) || !is_within_reach(c)) {
+        return FAIL(INSTEP_ERROR_UNSUPPORTED,
+                    "instep_gemm: on opencl a matrix must lie in the first 8 GiB of its buffer");
+    }
+    const CLBlastStatusCode result = clblast.CLBlastSgemm(
+        CLBlastLayoutRowMajor, operation_on(a), operation_on(b), product->m, product->n, product->k,
+        product->alpha, a.memory.handle, first_element(a), a.stride, b.memory.handle,
+        first_element(b), b.stride, product->beta, c.memory.handle, first_element(c), c.stride,
+        &queue, NULL);
+    if (result == CLBlastSuccess) {
+        return INSTEP_OK;
+    }
+    return FAIL(result == CLBlastTempBufferAllocFailure ? INSTEP_ERROR_MEMORY : INSTEP_ERROR_DEVICE,
+                "CLBlastSgemm failed with CLBlastStatusCode %d", result);
+}
+
+instep_status clblast_multiply(instep_device *device, const blas_product *product)
+{
+    if (device_attached(device, &clblast_library)) {
+        return multiply(device->stream, product);
+    }
+    TRY(device_attach(device, &clblast_library, &clblast_library, clear_cache));
+
+    // The first product on a device runs the driver's compiler.
+    signal_handlers handlers;
+    signals_save(&handlers);
+    const instep_status status = multiply(device->stream, product);
+    signals_restore(&handlers);
+    return status;
+}
+
+#else
+
+shared_library clblast_library = BLAS_LEFT_OUT("CLBlast");
+
+#endif

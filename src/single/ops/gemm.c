@@ -1,0 +1,94 @@
+#include "single/ops/blas.h"
+#include "single/ops/elementwise.h"
+
+#include <instep/ops.h>
+
+#include <limits.h>
+
+typedef struct blas {
+    shared_library *library;
+    instep_status (*multiply)(instep_device *device, const blas_product *product);
+} blas;
+
+// A library that the build left out never loads, so its function is never missed.
+static const blas blas_of_backend[] = {
+    [INSTEP_BACKEND_CUDA].library = &cublas_library,
+    [INSTEP_BACKEND_OPENCL].library = &clblast_library,
+    [INSTEP_BACKEND_CPU].library = &openblas_library,
+#if INSTEP_HAS_CUBLAS
+    [INSTEP_BACKEND_CUDA].multiply = cublas_multiply,
+#endif
+#if INSTEP_HAS_CLBLAST
+    [INSTEP_BACKEND_OPENCL].multiply = clblast_multiply,
+#endif
+#if INSTEP_HAS_OPENBLAS
+    [INSTEP_BACKEND_CPU].multiply = openblas_multiply,
+#endif
+};
+
+static instep_status to_matrix(const operand *checked, bool transposed, blas_matrix *matrix)
+{
+    if (checked->dims != 2) {
+        return FAIL(INSTEP_ERROR_ARGUMENT, "instep_gemm: `%s` is %s, which is not a matrix",
+                    checked->name, operand_shape(checked).text);
+    }
+    if (checked->shape[0] > INT_MAX || checked->shape[1] > INT_MAX) {
+        return FAIL(INSTEP_ERROR_UNSUPPORTED, "instep_gemm: `%s` is %s; no side may exceed %d",
+                    checked->name, operand_shape(checked).text, INT_MAX);
+    }
+    *matrix = (blas_matrix){checked->memory, (int)checked->shape[1], transposed};
+    return INSTEP_OK;
+}
+
+// Fills in all but alpha and beta.
+static instep_status to_product(instep_transpose transpose, const operand *a, const operand *b,
+                                const operand *c, blas_product *product)
+{
+    if ((unsigned)transpose > INSTEP_TRANSPOSE_BOTH) {
+        return FAIL(INSTEP_ERROR_ARGUMENT, "instep_gemm: %d is not an instep_transpose", transpose);
+    }
+    const bool flips_a = transpose & INSTEP_TRANSPOSE_A;
+    const bool flips_b = transpose & INSTEP_TRANSPOSE_B;
+    TRY(to_matrix(a, flips_a, &product->a));
+    TRY(to_matrix(b, flips_b, &product->b));
+    TRY(to_matrix(c, false, &product->c));
+    product->m = (int)a->shape[flips_a];
+    product->k = (int)a->shape[!flips_a];
+    product->n = (int)b->shape[!flips_b];
+    if (b->shape[flips_b] != product->k || c->shape[0] != product->m || c->shape[1] != product->n) {
+        return FAIL(INSTEP_ERROR_ARGUMENT, "instep_gemm: `a` %s%s times `b` %s%s is not `c` %s",
+                    operand_shape(a).text, flips_a ? " transposed" : "", operand_shape(b).text,
+                    flips_b ? " transposed" : "", operand_shape(c).text);
+    }
+    TRY(require_apart(c, a));
+    return require_apart(c, b);
+}
+
+static instep_status multiply(instep_device *device, const blas_product *product)
+{
+    const blas *vendor = &blas_of_backend[device->info.backend];
+    TRY(library_load(vendor->library));
+    device_enter(device);
+    return device_leave_with(device, vendor->multiply(device, product));
+}
+
+instep_status instep_gemm(instep_device *device, instep_transpose transpose, double alpha,
+                          const instep_tensor *a, const instep_tensor *b, double beta,
+                          const instep_tensor *c)
+{
+    operand left;
+    operand right;
+    operand result;
+    TRY(READ_OPERAND(device, a, TAKES_FP32, &left));
+    TRY(READ_OPERAND(device, b, TAKES_FP32, &right));
+    TRY(READ_OPERAND(device, c, TAKES_FP32, &result));
+    blas_product product = {.alpha = (float)alpha, .beta = (float)beta};
+    TRY(to_product(transpose, &left, &right, &result, &product));
+
+    // Where there is nothing to multiply the libraries differ: CLBlast refuses an empty side.
+    if (result.count == 0 || product.k == 0 || product.alpha == 0) {
+        return product.beta == 0 ? device_fill(device, 0, result.memory)
+                                 : elementwise_scale(device, &result, product.beta);
+    }
+    return multiply(device, &product);
+}

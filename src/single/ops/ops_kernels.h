@@ -1,0 +1,23 @@
+// Every kernel that the operations can build.
+#pragma once
+
+#include "single/runtime/kernel.h"
+
+typedef enum ops_kernel {
+    OPS_TO_BF16,
+    OPS_FROM_BF16,
+    OPS_SCALE,
+    OPS_RELU,
+    OPS_RELU_BACKWARD,
+    OPS_BIAS_ADD,
+    OPS_COLUMN_SUMS,
+    OPS_CROSS_ENTROPY,
+    OPS_ARGMAX,
+} ops_kernel;
+
+int ops_kernel_count(void);
+kernel_request ops_kernel_request(int index);
+
+// Builds the kernel if this is its first use, and queues it. With no groups it does neither.
+instep_status ops_launch(instep_device *device, ops_kernel which, int64_t groups,
+                         const kernel_arguments *arguments);
