@@ -6,6 +6,7 @@ find_package(OpenMP REQUIRED COMPONENTS C)
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(HWLOC REQUIRED IMPORTED_TARGET hwloc>=2.1)
+pkg_check_modules(JANSSON IMPORTED_TARGET jansson) # For the programs; the library does without.
 
 # Adds a line to what the configuration prints at its end.
 function(summarize part outcome)

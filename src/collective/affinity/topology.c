@@ -19,7 +19,7 @@ static instep_status find_devices(const char *xml_file, machine *host, device_li
 {
     if (!xml_file) {
         instep_backend id = INSTEP_BACKEND_AUTO;
-        const backend *found = NULL;
+        const backend_table *found = NULL;
         TRY(backend_from_environment(&id));
         TRY(backend_find(id, NULL, &found, devices));
         return machine_open(NULL, count_gpus(devices) > 0, host);

@@ -1,0 +1,87 @@
+// The list of the libraries that instep links or can load.
+#include <instep/world.h>
+
+#include "base/arithmetic.h"
+#include "base/library.h"
+#include "base/sized.h"
+#include "collective/transport.h"
+#include "single/ops/blas.h"
+#if INSTEP_HAS_CUDA
+#include "single/backend/cuda_driver.h"
+#include "single/backend/nvrtc_compiler.h"
+#endif
+#if INSTEP_HAS_OPENCL
+#include "single/backend/opencl_loader.h"
+#endif
+
+#include <hwloc.h>
+#include <mpi.h>
+#include <string.h>
+
+static void describe_mpi(instep_library_info *info)
+{
+    // One of the few calls that work before MPI starts. What follows the version is a whole page.
+    char version[MPI_MAX_LIBRARY_VERSION_STRING] = "";
+    int length = 0;
+    MPI_Get_library_version(version, &length);
+    for (char *tab = strchr(version, '\t'); tab; tab = strchr(tab, '\t')) {
+        *tab = ' ';
+    }
+    FORMAT_TEXT(info->detail, "%.*s", (int)strcspn(version, ",\n"), version);
+}
+
+static void describe_hwloc(instep_library_info *info)
+{
+    const unsigned interface = hwloc_get_api_version();
+    FORMAT_TEXT(info->detail, "%s at build time, interface %u.%u at run time", HWLOC_VERSION,
+                interface >> 16, interface >> 8 & 0xff);
+}
+
+// IF_BUILT(CUDA, cuda_library) is the library's address, or null if the build left the part out.
+#define IF_BUILT(part, library) ADDRESS_IF(INSTEP_HAS_##part, library)
+#define ADDRESS_IF(flag, library) ADDRESS_IF_DIGIT(flag, library)
+#define ADDRESS_IF_DIGIT(digit, library) ADDRESS_IF_##digit(library)
+#define ADDRESS_IF_0(library) NULL
+#define ADDRESS_IF_1(library) &(library)
+
+static const struct {
+    const char *name;
+    void (*describe_linked)(instep_library_info *info);
+    shared_library *loaded;
+} libraries[] = {
+    {"MPI", describe_mpi, NULL},
+    {"hwloc", describe_hwloc, NULL},
+    {"CUDA driver", NULL, IF_BUILT(CUDA, cuda_library)},
+    {"NVRTC", NULL, IF_BUILT(CUDA, nvrtc_library)},
+    {"NCCL", NULL, IF_BUILT(NCCL, nccl_library)},
+    {"cuBLAS", NULL, &cublas_library},
+    {"OpenCL", NULL, IF_BUILT(OPENCL, opencl_library)},
+    {"CLBlast", NULL, &clblast_library},
+    {"OpenBLAS", NULL, &openblas_library},
+};
+
+int32_t instep_library_count(void)
+{
+    return COUNT_OF(libraries);
+}
+
+instep_status instep_library_get_info(int32_t index, instep_library_info *info)
+{
+    if (index < 0 || index >= COUNT_OF(libraries)) {
+        return FAIL(INSTEP_ERROR_ARGUMENT, "there is no library %d; they are numbered 0 to %d",
+                    index, COUNT_OF(libraries) - 1);
+    }
+    instep_library_info ours = {0};
+    COPY_TEXT(ours.name, libraries[index].name);
+    shared_library *loaded = libraries[index].loaded;
+    if (libraries[index].describe_linked) {
+        ours.available = true;
+        libraries[index].describe_linked(&ours);
+    } else if (loaded) {
+        ours.available = library_load(loaded) == INSTEP_OK;
+        COPY_TEXT(ours.detail, ours.available ? loaded->version : instep_error_message());
+    } else {
+        FORMAT_TEXT(ours.detail, "%s is unavailable: this build left it out", ours.name);
+    }
+    return SIZED_WRITE(instep_library_info, &ours, info);
+}

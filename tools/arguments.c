@@ -1,0 +1,130 @@
+#include "command.h"
+
+#include <instep/status.h>
+
+#include <ctype.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+void complain(const command *chosen, const char *format, ...)
+{
+    char line[1024];
+    va_list values;
+    va_start(values, format);
+    vsnprintf(line, sizeof line, format, values);
+    va_end(values);
+    fprintf(stderr, "instep: %s\nSee `instep %s%s--help`.\n", line, chosen ? chosen->name : "",
+            chosen ? " " : "");
+}
+
+int library_failed(void)
+{
+    fprintf(stderr, "instep: %s\n", instep_error_message());
+    return EXIT_FAILURE;
+}
+
+static int count_options(const command *chosen)
+{
+    int count = 0;
+    while (count < MAX_OPTIONS && chosen->options[count].name) {
+        count++;
+    }
+    return count;
+}
+
+// The position of the option that the first `length` characters of `word` name, or -1.
+static int find_option(const command *chosen, const char *word, size_t length)
+{
+    for (int i = 0; i < count_options(chosen); i++) {
+        const char *name = chosen->options[i].name;
+        if (strlen(name) == length && strncmp(name, word, length) == 0) {
+            return i;
+        }
+    }
+    return -1;
+}
+
+// Reads the option that `words` starts with. Returns how many words it took, or 0 if it is wrong.
+static int read_option(char *const *words, arguments *given)
+{
+    const command *chosen = given->command;
+    const size_t length = strcspn(words[0], "=");
+    const int position = find_option(chosen, words[0], length);
+    if (position < 0) {
+        complain(chosen, "%s does not take \"%s\"", chosen->name, words[0]);
+        return 0;
+    }
+    const bool is_joined = words[0][length] == '=';
+    const char *value = is_joined ? words[0] + length + 1 : words[1];
+    if (!value || !value[0] || (!is_joined && strncmp(value, "--", 2) == 0)) {
+        const option *wanted = &chosen->options[position];
+        complain(chosen, "%s needs a value: %s %s", wanted->name, wanted->name,
+                 wanted->placeholder);
+        return 0;
+    }
+    given->values[position] = value;
+    return is_joined ? 1 : 2;
+}
+
+bool read_arguments(const command *chosen, char *const *words, arguments *given)
+{
+    *given = (arguments){.command = chosen};
+    while (*words) {
+        int taken = 1;
+        if (strcmp(*words, "--json") == 0) {
+            given->json = true;
+        } else if (strcmp(*words, "--help") == 0 || strcmp(*words, "-h") == 0) {
+            given->help = true;
+        } else if (strcmp(*words, "--version") == 0) {
+            given->version = true;
+        } else {
+            taken = read_option(words, given);
+        }
+        if (taken == 0) {
+            return false;
+        }
+        words += taken;
+    }
+    return true;
+}
+
+bool read_integer(const arguments *given, int position, int least, int most, int *value)
+{
+    const char *text = given->values[position];
+    if (!text) {
+        return true;
+    }
+    char *end = NULL;
+    const long number = strtol(text, &end, 10);
+    const bool has_digits = end != text;
+    while (isspace((unsigned char)*end)) {
+        end++;
+    }
+    if (!has_digits || *end || number < least || number > most) {
+        complain(given->command, "%s is \"%s\"; it accepts a whole number from %d to %d",
+                 given->command->options[position].name, text, least, most);
+        return false;
+    }
+    *value = (int)number;
+    return true;
+}
+
+static void print_option(option shown)
+{
+    char usage[64];
+    snprintf(usage, sizeof usage, "%s %s", shown.name, shown.placeholder);
+    printf("  %-12s %s\n", usage, shown.help);
+}
+
+void print_help(const command *chosen)
+{
+    printf("Usage: instep %s [options]\n\n%s\n\nOptions:\n", chosen->name, chosen->description);
+    for (int i = 0; i < count_options(chosen); i++) {
+        print_option(chosen->options[i]);
+    }
+    print_option((option){"--json", "", "Print one JSON object, on one line."});
+    print_option((option){"--help", "", "Print this help."});
+    print_option((option){"--version", "", "Print instep's version."});
+}

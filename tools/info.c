@@ -1,0 +1,201 @@
+// `instep info`: where the ranks of a job are, and what instep can use.
+#include "command.h"
+#include "report.h"
+
+#include <instep/instep.h>
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const instep_backend backends[] = {INSTEP_BACKEND_CUDA, INSTEP_BACKEND_OPENCL,
+                                          INSTEP_BACKEND_CPU};
+
+// What each rank tells rank 0.
+typedef struct rank_facts {
+    instep_world_info world;
+    instep_device_info device;
+} rank_facts;
+
+// ---- Building the report
+
+static json_t *describe_device(const instep_device_info *device)
+{
+    return json_pack("{si so sb so so si sI}", "index", device->index, "name",
+                     text_or_null(device->name), "is_gpu", device->is_gpu, "uuid",
+                     text_or_null(device->uuid), "pci_address", text_or_null(device->pci_address),
+                     "compute_units", device->compute_units, "memory_bytes",
+                     (json_int_t)device->memory_bytes);
+}
+
+static json_t *describe_rank(const rank_facts *facts)
+{
+    const instep_world_info *world = &facts->world;
+    return json_pack("{si so si so so so sb}", "rank", world->rank, "host",
+                     text_or_null(world->host), "local_rank", world->local_rank, "device",
+                     describe_device(&facts->device), "numa", number_or_null(world->numa_node),
+                     "cpus", text_or_null(world->cpus), "bound", world->bound);
+}
+
+// Collective.
+static instep_status add_job(instep_world *world, json_t *report)
+{
+    rank_facts own = {.world.size = sizeof own.world, .device.size = sizeof own.device};
+    if (instep_world_get_info(world, &own.world) != INSTEP_OK ||
+        instep_device_get_info(instep_world_device(world), &own.device) != INSTEP_OK) {
+        instep_world_abort(world, library_failed());
+    }
+    rank_facts *all = allocate_or_exit(own.world.ranks * sizeof *all);
+    const instep_status status = instep_all_gather_host(world, sizeof own, &own, all);
+    json_t *ranks = json_array();
+    for (int rank = 0; status == INSTEP_OK && own.world.rank == 0 && rank < own.world.ranks;
+         rank++) {
+        json_array_append_new(ranks, describe_rank(&all[rank]));
+    }
+    free(all);
+    json_object_set_new(report, "backend", json_string(instep_backend_name(own.world.backend)));
+    json_object_set_new(report, "transport",
+                        json_string(instep_transport_name(own.world.transport)));
+    json_object_set_new(report, "ranks", ranks);
+    return status;
+}
+
+static json_t *describe_backend(instep_backend backend)
+{
+    json_t *devices = json_array();
+    int32_t count = 0;
+    instep_status status = instep_backend_count_devices(backend, &count);
+    for (int index = 0; status == INSTEP_OK && index < count; index++) {
+        instep_device_info device = {.size = sizeof device};
+        status = instep_backend_get_device(backend, index, &device);
+        if (status == INSTEP_OK) {
+            json_array_append_new(devices, describe_device(&device));
+        }
+    }
+    json_t *reason = text_or_null(status == INSTEP_OK ? "" : instep_error_message());
+    return json_pack("{ss sb so so}", "name", instep_backend_name(backend), "available",
+                     status == INSTEP_OK, "reason", reason, "devices", devices);
+}
+
+static json_t *describe_library(int index)
+{
+    instep_library_info library = {.size = sizeof library};
+    const bool is_known = instep_library_get_info(index, &library) == INSTEP_OK;
+    json_t *detail = text_or_null(is_known ? library.detail : instep_error_message());
+    return json_pack("{ss sb so}", "name", library.name, "available", library.available != 0,
+                     "detail", detail);
+}
+
+static void add_installation(json_t *report)
+{
+    json_t *described = json_array();
+    for (size_t i = 0; i < sizeof backends / sizeof backends[0]; i++) {
+        json_array_append_new(described, describe_backend(backends[i]));
+    }
+    json_object_set_new(report, "backends", described);
+
+    json_t *libraries = json_array();
+    for (int index = 0; index < instep_library_count(); index++) {
+        json_array_append_new(libraries, describe_library(index));
+    }
+    json_object_set_new(report, "libraries", libraries);
+}
+
+// ---- Printing it for people
+
+static void print_ranks(const json_t *report)
+{
+    static const column columns[] = {
+        {"Rank", "rank"},       {"Host", "host"}, {"Device", "index"},
+        {"PCI", "pci_address"}, {"NUMA", "numa"}, {"CPUs", "cpus"},
+        {"Bound", "bound"},     {"Name", "name"}, {NULL, NULL},
+    };
+    json_t *ranks = json_object_get(report, "ranks");
+    for (size_t i = 0; i < json_array_size(ranks); i++) {
+        json_t *rank = json_array_get(ranks, i);
+        json_object_update(rank, json_object_get(rank, "device"));
+    }
+    printf("Ranks: %zu, backend: %s, transport: %s\n\n", json_array_size(ranks),
+           text_at(report, "backend"), text_at(report, "transport"));
+    print_table(ranks, columns);
+}
+
+static void print_backend(const json_t *backend)
+{
+    const char *name = text_at(backend, "name");
+    const json_t *devices = json_object_get(backend, "devices");
+    for (size_t i = 0; i < json_array_size(devices); i++) {
+        const json_t *device = json_array_get(devices, i);
+        const char *uuid = text_at(device, "uuid");
+        printf("%-7s %zu: %s, %.1f GiB%s%s\n", name, i, text_at(device, "name"),
+               json_number_value(json_object_get(device, "memory_bytes")) / (1 << 30),
+               uuid[0] ? ", " : "", uuid);
+    }
+    if (json_is_false(json_object_get(backend, "available"))) {
+        printf("%-7s none: %s\n", name, text_at(backend, "reason"));
+    }
+}
+
+static void print_tables(const json_t *report)
+{
+    static const column library_columns[] = {{"Library", "name"},
+                                             {"Usable", "available"},
+                                             {"Version, or why not", "detail"},
+                                             {NULL, NULL}};
+    printf("instep %s\n", text_at(report, "version"));
+    if (!json_object_get(report, "error")) {
+        print_ranks(report);
+    }
+    puts("\nBackend Devices that rank 0 sees");
+    const json_t *described = json_object_get(report, "backends");
+    for (size_t i = 0; i < json_array_size(described); i++) {
+        print_backend(json_array_get(described, i));
+    }
+    puts("");
+    print_table(json_object_get(report, "libraries"), library_columns);
+}
+
+// ---- The command
+
+// Without a world, only the launcher knows.
+static bool is_first_process(void)
+{
+    static const char *const names[] = {"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK",
+                                        "SLURM_PROCID", NULL};
+    for (const char *const *name = names; *name; name++) {
+        const char *rank = getenv(*name);
+        if (rank && rank[0]) {
+            return strcmp(rank, "0") == 0;
+        }
+    }
+    return true;
+}
+
+// If there can be no world, the rest of the report is what explains why.
+static int run(const arguments *given)
+{
+    json_t *report = json_pack("{ss}", "version", instep_version());
+    instep_world *world = NULL;
+    int exit_status = EXIT_SUCCESS;
+    if (instep_world_create(NULL, &world) != INSTEP_OK || add_job(world, report) != INSTEP_OK) {
+        json_object_set_new(report, "error", text_or_null(instep_error_message()));
+        exit_status = library_failed();
+    }
+    if (world ? instep_world_rank(world) == 0 : is_first_process()) {
+        add_installation(report);
+        (given->json ? print_json : print_tables)(report);
+    }
+    json_decref(report);
+    instep_world_destroy(world);
+    return exit_status;
+}
+
+const command info_command = {
+    .name = "info",
+    .summary = "Show a job's ranks, devices, CPUs and transport, and the libraries found.",
+    .description =
+        "Starts as a job would, and shows each rank's host, device and CPUs, the transport, every\n"
+        "backend's devices or why it has none, and the libraries' versions. Run it alone, or with\n"
+        "the job's own launch line: `mpirun -n 4 instep info`.",
+    .run = run,
+};
