@@ -1,0 +1,154 @@
+# What the scripts share: installing, building and launching. Source it. Everything here prints on
+# stderr, so that stdout is left to the program that a script runs.
+#
+#   INSTEP_INSTALL=0      installs nothing
+#   INSTEP_BUILD_DIR      replaces build/
+#   INSTEP_CMAKE_OPTIONS  more arguments for cmake, separated by spaces
+#   INSTEP_DATA           a folder that holds Fashion-MNIST
+# shellcheck shell=bash
+
+root=$(CDPATH='' cd -- "$(dirname -- "${BASH_SOURCE[0]}")/.." && pwd)
+build=$(realpath --canonicalize-missing -- "${INSTEP_BUILD_DIR:-$root/build}")
+data=${INSTEP_DATA:-/usr/share/datasets/fashion-mnist}
+cores=$(nproc)
+
+say() {
+    printf '==> %s\n' "$*" >&2
+}
+
+die() {
+    printf '%s: %s\n' "${0##*/}" "$*" >&2
+    exit 1
+}
+
+# is_on VARIABLE DEFAULT
+is_on() {
+    local value=${!1:-}
+    value=${value//[[:space:]]/}
+    value=${value:-$2}
+    case ${value,,} in
+    1 | true | yes | on) return 0 ;;
+    0 | false | no | off) return 1 ;;
+    *) die "$1 is \"${!1}\"; it accepts 1, true, yes, on, 0, false, no, off" ;;
+    esac
+}
+
+# ---- Installing
+
+missing=()
+
+# need PACKAGE TEST...: the Debian package is missing unless it is installed or TEST succeeds. The
+# test finds what came another way, as a cluster's own MPI does.
+need() {
+    local package=$1
+    shift
+    if [[ $(dpkg-query --show --showformat='${db:Status-Status}' "$package" 2>&1) != installed* ]] &&
+        ! "$@" >/dev/null 2>&1; then
+        missing+=("$package")
+    fi
+}
+
+has_program() {
+    type -P "$@"
+}
+
+has_library() {
+    pkg-config --exists "$1"
+}
+
+has_mpi_headers() {
+    mpicc -E -x c - <<<'#include <mpi.h>'
+}
+
+need_for_building() {
+    need build-essential has_program cc c++ make
+    need cmake has_program cmake ctest
+    need pkg-config has_program pkg-config
+    need openmpi-bin has_program mpirun
+    need libopenmpi-dev has_mpi_headers
+    need libhwloc-dev has_library hwloc
+    need libjansson-dev has_library jansson
+    need zlib1g-dev has_library zlib
+    need libopenblas-dev has_library openblas
+    need ocl-icd-opencl-dev has_library OpenCL
+    need libclblast-dev has_library clblast
+}
+
+need_data() {
+    if [[ -z ${INSTEP_DATA:-} ]]; then
+        need dataset-fashion-mnist test -d "$data"
+    fi
+}
+
+need_for_testing() {
+    need_for_building
+    need_data
+    need libcmocka-dev has_library cmocka
+    need pocl-opencl-icd grep -rqi pocl /etc/OpenCL/vendors
+}
+
+install_missing() {
+    if ! is_on INSTEP_INSTALL 1 || ((${#missing[@]} == 0)); then
+        return
+    fi
+    local otherwise="To go on with what is there, set INSTEP_INSTALL=0."
+    if ! has_program apt-get >/dev/null; then
+        die "there is no apt-get here. Install what Debian calls ${missing[*]}. $otherwise"
+    fi
+    local apt=(env DEBIAN_FRONTEND=noninteractive apt-get --quiet --yes)
+    if ((EUID != 0)); then
+        has_program sudo >/dev/null ||
+            die "you are not root and there is no sudo. Ask for" \
+                "\`apt-get install ${missing[*]}\`. $otherwise"
+        apt=(sudo "${apt[@]}")
+    fi
+    say "Installing with ${apt[0]/#env/apt-get}: ${missing[*]}"
+    # One unreachable source fails the update, and may not matter.
+    "${apt[@]}" update >&2 || say "The package lists were not all updated"
+    "${apt[@]}" install --no-install-recommends "${missing[@]}" >&2 ||
+        die "could not install ${missing[*]}. $otherwise"
+    missing=()
+}
+
+# ---- Building
+
+configure() {
+    has_program cmake >/dev/null || die "cmake is not on the PATH"
+    local options
+    read -ra options <<<"${INSTEP_CMAKE_OPTIONS:-}"
+    cmake -S "$root" -B "$build" "${options[@]}" >&2
+}
+
+# build_targets TARGET...
+build_targets() {
+    say "Building in $build"
+    configure
+    cmake --build "$build" --parallel "$cores" --target "$@" >&2
+}
+
+# ---- Launching
+
+has_nvidia_gpu() {
+    [[ -e /dev/nvidiactl ]] || nvidia-smi --list-gpus >/dev/null 2>&1
+}
+
+# Containers often have NVIDIA's OpenCL driver without the file that tells the loader of it.
+register_nvidia_opencl() {
+    local registered=/etc/OpenCL/vendors
+    if [[ -n ${OCL_ICD_VENDORS:-} ]] || ! has_nvidia_gpu || grep -rqs nvidia "$registered"; then
+        return
+    fi
+    export OCL_ICD_VENDORS=$build/opencl-vendors/
+    mkdir -p "$OCL_ICD_VENDORS"
+    if [[ -d $registered ]]; then
+        cp --recursive --dereference "$registered/." "$OCL_ICD_VENDORS"
+    fi
+    echo libnvidia-opencl.so.1 >"${OCL_ICD_VENDORS}nvidia.icd"
+}
+
+# Lets Open MPI 4 and 5 run as root, and run more ranks than there are cores.
+prepare_launch() {
+    export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+    export OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
+    register_nvidia_opencl
+}
