@@ -6,6 +6,9 @@
 
 #include <instep/collectives.h>
 
+// The size of world->scratch.
+enum { CONTROL_SCRATCH_BYTES = 1 << 20 };
+
 // Gives every rank the failure of the lowest rank that failed, with its message; or INSTEP_OK.
 // Call it after any local work that can fail, before the next exchange.
 instep_status control_agree(instep_world *world, instep_status status);

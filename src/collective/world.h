@@ -7,6 +7,8 @@
 
 #include <mpi.h>
 
+enum { MAX_RANKS = 1 << 20 };
+
 struct instep_world {
     instep_world_options options; // With the environment read in, and the defaults.
     instep_world_info info;
@@ -15,6 +17,7 @@ struct instep_world {
     MPI_Comm control;
     MPI_Comm node; // The ranks on this host.
     bool lost;     // MPI failed or timed out: no more calls to it, but for MPI_Abort.
+    char *scratch; // What control messages pass through. It outlives a time-out.
 
     instep_device *device;
     bool shares_gpu; // Some ranks of this host have the same one.

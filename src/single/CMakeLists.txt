@@ -1,3 +1,15 @@
-target_sources(instep_objects PRIVATE memory.c)
+target_sources(instep_objects PRIVATE
+    memory.c
+    backend/backend.c backend/cpu.c
+    runtime/device.c runtime/device_memory.c runtime/divide.c runtime/interop.c runtime/kernel.c
+    runtime/kernel_text.c)
+if(INSTEP_HAS_CUDA)
+    target_sources(instep_objects PRIVATE
+        backend/cuda.c backend/cuda_driver.c backend/nvrtc_compiler.c)
+endif()
+if(INSTEP_HAS_OPENCL)
+    target_sources(instep_objects PRIVATE
+        backend/opencl.c backend/opencl_devices.c backend/opencl_loader.c)
+endif()
 
 add_subdirectory(ops)

@@ -23,6 +23,11 @@ static inline uintptr_t memory_address(instep_memory memory)
     return (uintptr_t)memory.handle + (uintptr_t)memory.offset;
 }
 
+static inline void *memory_pointer(instep_memory memory)
+{
+    return (void *)memory_address(memory); // NOLINT(performance-no-int-to-ptr)
+}
+
 static inline instep_dtype dtype_or(instep_dtype dtype, instep_dtype fallback)
 {
     return dtype == INSTEP_DTYPE_DEFAULT ? fallback : dtype;

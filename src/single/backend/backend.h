@@ -13,7 +13,8 @@ enum { MAX_DEVICES = 64, MAX_KERNEL_MEMORIES = 12 };
 typedef struct device_list {
     int count;
     int in_use; // The device that the caller is working on already, or -1.
-    instep_device_info devices[MAX_DEVICES];
+    instep_device_info devices[MAX_DEVICES]; // GPUs first.
+    char passed_over[1024];                  // Why "auto" took no better backend.
 } device_list;
 
 // Host memory that the device can copy to and from while the host goes on.
@@ -50,7 +51,7 @@ typedef struct kernel_arguments {
 } kernel_arguments;
 
 // Work is queued on device->stream. Sizes are never zero.
-typedef struct backend {
+typedef struct backend_table {
     instep_backend id;
     // Whether handles are addresses, so that one launch can reach any number of allocations.
     bool flat_addresses;
@@ -69,23 +70,28 @@ typedef struct backend {
     void (*release)(instep_device *device, void *handle);
     instep_status (*pin)(instep_device *device, int64_t bytes, pinned_memory *pinned);
     void (*unpin)(instep_device *device, pinned_memory pinned);
+    // Null if the driver knows the caller's range as this device's, or else what is wrong with it.
+    // May be null.
+    const char *(*vet)(const instep_device *device, instep_memory memory);
 
     instep_status (*upload)(instep_device *device, const void *source, instep_memory target);
     instep_status (*download)(instep_device *device, instep_memory source, void *target);
     instep_status (*copy)(instep_device *device, instep_memory source, instep_memory target);
     instep_status (*fill)(instep_device *device, uint8_t value, instep_memory target);
 
-    // An event marks a place in the stream. It starts as null, and may stay null if work is done
-    // when its call returns. `reach` blocks if `reached` is null.
+    // An event marks a place in the stream. It starts as null. `reach` blocks if `reached` is null.
+    // A backend whose work is done when its call returns leaves these out.
     instep_status (*record)(instep_device *device, void **event);
     instep_status (*reach)(instep_device *device, void *event, bool *reached);
     void (*forget)(instep_device *device, void *event);
 
+    // `discard` also clears up after a `build` that failed. A backend that runs the host's twins
+    // leaves both out.
     instep_status (*build)(instep_device *device, const kernel_code *code, void **built);
     void (*discard)(instep_device *device, void *built);
     instep_status (*launch)(instep_device *device, const kernel_code *code, void *built,
                             int64_t groups, const kernel_arguments *arguments);
-} backend;
+} backend_table;
 
 // Keeps a wait for the device from hanging on another rank: called over and over, with the time
 // waited so far, until the device is done or it fails.
@@ -100,7 +106,7 @@ typedef struct device_attachment {
 } device_attachment;
 
 struct instep_device {
-    const backend *backend;
+    const backend_table *backend;
     instep_device_info info;
     void *native; // The backend's own.
     void *stream; // A CUstream or a cl_command_queue.
@@ -117,10 +123,17 @@ struct instep_device {
     void *watch_context;
 };
 
+extern const backend_table cpu_backend;
+extern const backend_table cuda_backend;
+extern const backend_table opencl_backend;
+
 // Finds the backend and lists its devices. There is at least one, or the message says why not.
 // For INSTEP_BACKEND_AUTO it takes the best that works.
-instep_status backend_find(instep_backend id, void *stream, const backend **found,
+instep_status backend_find(instep_backend id, void *stream, const backend_table **found,
                            device_list *list);
 
 // Reads INSTEP_BACKEND, if `*id` is still INSTEP_BACKEND_AUTO.
 instep_status backend_from_environment(instep_backend *id);
+
+// Writes a UUID as NVIDIA's tools do, so that it is the same through CUDA and OpenCL.
+void backend_format_uuid(const unsigned char bytes[16], instep_device_info *info);

@@ -8,7 +8,7 @@
 // clang-format off
 #define CUDA_FUNCTIONS(X)                                                                          \
     X(cuInit) X(cuDriverGetVersion) X(cuGetErrorString)                                            \
-    X(cuDeviceGetCount) X(cuDeviceGet) X(cuDeviceGetName) X(cuDeviceGetUuid)                       \
+    X(cuDeviceGetCount) X(cuDeviceGet) X(cuDeviceGetName) X(cuDeviceGetUuid_v2)                    \
     X(cuDeviceGetAttribute) X(cuDeviceTotalMem)                                                    \
     X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxRelease)                                       \
     X(cuCtxGetDevice) X(cuCtxPushCurrent) X(cuCtxPopCurrent)                                       \

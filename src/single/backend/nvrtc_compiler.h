@@ -8,3 +8,6 @@ extern shared_library nvrtc_library;
 // Compiles for a GPU of `architecture`, as in 90 for sm_90. `name` appears in errors, with the
 // compiler's log. The image is for cuModuleLoadData; free it.
 instep_status nvrtc_compile(const char *name, const char *text, int architecture, void **image);
+
+// The newest architecture that NVRTC knows and such a GPU runs. Fails if the GPU is too old.
+instep_status nvrtc_target(int architecture, int *target);

@@ -23,8 +23,17 @@ typedef struct opencl_functions {
     OPENCL_FUNCTIONS(LIBRARY_POINTER)
 } opencl_functions;
 
-extern opencl_functions opencl;
+enum { MAX_PLATFORMS = 16 };
+
+typedef struct opencl_platforms {
+    cl_uint count;
+    cl_platform_id ids[MAX_PLATFORMS];
+} opencl_platforms;
+
+// Loading the first fills in the other two.
 extern shared_library opencl_library;
+extern opencl_functions opencl;
+extern opencl_platforms opencl_installed;
 
 // TRY(OPENCL(clFlush, queue));
 #define OPENCL(function, ...) opencl_check(#function, opencl.function(__VA_ARGS__))

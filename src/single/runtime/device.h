@@ -1,12 +1,13 @@
-// The device as the rest of the library uses it: the backend's functions, with accounting, deadlines
-// and lasting failure. Unlike the public calls, these trust their arguments. Empty ranges are fine.
+// The device as the rest of the library uses it: the backend's functions, with accounting,
+// deadlines and lasting failure. Unlike the public calls, these trust their arguments. Empty ranges
+// are fine.
 #pragma once
 
 #include "single/backend/backend.h"
 #include "single/memory.h"
 
-instep_status device_open(const backend *backend, const instep_device_info *info, void *stream,
-                          instep_device **device);
+instep_status device_open(const backend_table *backend, const instep_device_info *info,
+                          void *stream, instep_device **device);
 void device_close(instep_device *device);
 
 // Fails if `device` is null or has failed before. Every public call starts with it.
@@ -18,6 +19,13 @@ instep_status device_fail(instep_device *device, instep_status status);
 // Around a call to a vendor's library that needs the device to be current.
 void device_enter(instep_device *device);
 void device_leave(instep_device *device);
+
+// Leaves, and makes `status` lasting if it is a failure of the device.
+instep_status device_leave_with(instep_device *device, instep_status status);
+
+// Calls one of the backend's functions.
+#define DEVICE_CALL(device, slot, ...)                                                             \
+    (device_enter(device), device_leave_with(device, (device)->backend->slot(device, __VA_ARGS__)))
 
 // The value attached under `key`, which is the address of any static object; or null.
 void *device_attached(const instep_device *device, const void *key);
@@ -32,7 +40,9 @@ instep_status device_attach(instep_device *device, const void *key, void *value,
 instep_status device_check_memory(const instep_device *device, const char *what,
                                   instep_memory memory, int64_t alignment);
 
-// Checks a caller's tensor: its type, its shape, and that its memory is aligned and large enough.
+// These also check the type, and that the range is large enough.
+instep_status device_check_array(const instep_device *device, const char *what,
+                                 instep_memory memory, instep_dtype dtype, int64_t count);
 instep_status device_check_tensor(const instep_device *device, const char *what,
                                   const instep_tensor *tensor, int64_t *count);
 
@@ -46,8 +56,9 @@ bool device_overlap(const instep_device *device, instep_memory a, instep_memory 
 instep_status device_allocate(instep_device *device, int64_t bytes, instep_memory *memory);
 instep_status device_pin(instep_device *device, int64_t bytes, pinned_memory *pinned);
 
-// These two wait for queued work first, and keep this thread's error message.
+// These settle the device first, and give up on one that is stuck.
 void device_release(instep_device *device, instep_memory memory);
+void device_release_all(instep_device *device);
 void device_unpin(instep_device *device, pinned_memory pinned);
 
 // Queued: the host side must be pinned, and left alone until a later event is reached.
@@ -67,3 +78,7 @@ instep_status device_record(instep_device *device, void **event);
 instep_status device_wait(instep_device *device, void *event);
 void device_forget(instep_device *device, void *event);
 instep_status device_synchronize(instep_device *device);
+
+// Waits until nothing queued can touch memory any more; false if the device is stuck. For clearing
+// up, so it keeps this thread's error message.
+bool device_settle(instep_device *device);

@@ -6,11 +6,11 @@
 typedef struct kernel kernel;
 
 typedef struct kernel_request {
-    const char *file;   // Under kernels/. CUDA and OpenCL both compile it.
-    const char *entry;  // The KERNEL in it.
-    int threads;        // In a group. The text sees it as THREADS.
-    char defines[128];  // As in "SOURCE=BF16 ROWS=4".
-    const char *insert; // The file that "#include INSERT" stands for. May be null.
+    const char *file;           // Under kernels/. CUDA and OpenCL both compile it.
+    const char *entry;          // The KERNEL in it.
+    int threads;                // In a group. The text sees it as THREADS.
+    char defines[128];          // As in "SOURCE=BF16 ROWS=4".
+    const char *insert;         // The file that "#include INSERT" stands for. May be null.
     host_function *const *host; // The CPU's twin: see host_kernel.h.
 } kernel_request;
 
@@ -24,8 +24,8 @@ instep_status kernel_launch(instep_device *device, const kernel *launched, int64
 
 // For an array of memories and a struct.
 #define KERNEL_ARGUMENTS(memories, parameters)                                                     \
-    (&(kernel_arguments){memories, (int)(sizeof(memories) / sizeof(instep_memory)),                \
-                         &(parameters), sizeof(parameters)})
+    (&(kernel_arguments){memories, (int)(sizeof(memories) / sizeof(instep_memory)), &(parameters), \
+                         sizeof(parameters)})
 
 // How `defines` names a type: "FP32", "BF16" and so on. See kernels/types.h.
 const char *kernel_type_name(instep_dtype dtype);

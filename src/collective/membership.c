@@ -1,0 +1,143 @@
+#include "collective/membership.h"
+
+#include "base/array.h"
+#include "base/log.h"
+#include "base/signals.h"
+#include "collective/control.h"
+#include "collective/launcher.h"
+#include "collective/mpi_calls.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+
+static atomic_bool we_started_mpi;
+static atomic_int joined_worlds;
+
+bool mpi_is_running(void)
+{
+    int started = 0;
+    int ended = 0;
+    MPI_Initialized(&started);
+    MPI_Finalized(&ended);
+    return started && !ended;
+}
+
+static instep_status start_mpi(void)
+{
+    int ended = 0;
+    MPI_Finalized(&ended);
+    if (ended) {
+        return FAIL(INSTEP_ERROR_ORDER, "MPI has ended, and cannot start again in this process; to "
+                                        "make worlds one after another, call MPI_Init yourself");
+    }
+    // Without a launcher, Open MPI would start a daemon, and fail on a host that has no ssh.
+    const char *isolated = "OMPI_MCA_ess_singleton_isolated";
+    const bool isolate = !launcher_detect().variable && !getenv(isolated);
+    if (isolate) {
+        setenv(isolated, "1", false);
+    }
+    int provided = 0;
+    const int result = MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &provided);
+    if (isolate) {
+        unsetenv(isolated);
+    }
+    if (result != MPI_SUCCESS) {
+        return FAIL(INSTEP_ERROR_TRANSPORT, "MPI_Init_thread failed with error %d", result);
+    }
+    we_started_mpi = true;
+    return INSTEP_OK;
+}
+
+static instep_status check_communicator(MPI_Comm communicator)
+{
+    if (!mpi_is_running()) {
+        return FAIL(INSTEP_ERROR_ORDER, "a communicator was given, but MPI is not running");
+    }
+    int joins_two_groups = 0;
+    if (communicator != MPI_COMM_NULL) {
+        MPI_Comm_test_inter(communicator, &joins_two_groups);
+    }
+    if (communicator == MPI_COMM_NULL || joins_two_groups) {
+        return FAIL(INSTEP_ERROR_ARGUMENT, "the communicator is %s",
+                    joins_two_groups ? "an inter-communicator" : "MPI_COMM_NULL");
+    }
+    return INSTEP_OK;
+}
+
+instep_status membership_join(instep_world *world, const MPI_Comm *communicator)
+{
+    if (communicator) {
+        TRY(check_communicator(*communicator));
+    } else if (!mpi_is_running()) {
+        // MPI probes the machine with hwloc, whose OpenCL plug-in loads PoCL.
+        signal_handlers handlers;
+        signals_save(&handlers);
+        const instep_status status = start_mpi();
+        signals_restore(&handlers);
+        TRY(status);
+    }
+    MPI_Comm original = communicator ? *communicator : MPI_COMM_WORLD;
+    instep_world_info *info = &world->info;
+    TRY(MPI_CALL(world, MPI_Comm_rank, original, &info->rank));
+    TRY(MPI_CALL(world, MPI_Comm_size, original, &info->ranks));
+    if (info->ranks > MAX_RANKS) {
+        return FAIL(INSTEP_ERROR_UNSUPPORTED, "a world has at most %d ranks, not %d", MAX_RANKS,
+                    info->ranks);
+    }
+    TRY(NEW_ARRAY(world->scratch, CONTROL_SCRATCH_BYTES));
+    TRY(mpi_duplicate(world, original, &world->control));
+    joined_worlds++;
+    // This has no non-blocking form, but the duplicate has just shown that every rank is here.
+    TRY(MPI_CALL(world, MPI_Comm_split_type, world->control, MPI_COMM_TYPE_SHARED, info->rank,
+                 MPI_INFO_NULL, &world->node));
+    TRY(MPI_CALL(world, MPI_Comm_rank, world->node, &info->local_rank));
+    return MPI_CALL(world, MPI_Comm_size, world->node, &info->local_ranks);
+}
+
+instep_status membership_check_launch(instep_world *world)
+{
+    const launcher found = launcher_detect();
+    if (found.tasks == 1) {
+        return INSTEP_OK;
+    }
+    if (world->options.single_gpu == INSTEP_ON) {
+        if (found.task == 0) {
+            log_line(LOG_WARN,
+                     "single-GPU mode (INSTEP_SINGLE_GPU) is on, so each of the launcher's %d "
+                     "processes trains alone",
+                     found.tasks);
+        }
+        return INSTEP_OK;
+    }
+    int ranks = 0;
+    TRY(MPI_CALL(world, MPI_Comm_size, MPI_COMM_WORLD, &ranks));
+    if (ranks == 1) {
+        return FAIL(INSTEP_ERROR_MISMATCH,
+                    "%s is %d, but MPI sees a world of 1, so every process would train alone; %s, "
+                    "or set INSTEP_SINGLE_GPU=1 if that is what you want",
+                    found.variable, found.tasks, found.advice);
+    }
+    return INSTEP_OK;
+}
+
+void membership_leave(instep_world *world, bool may_finalize)
+{
+    const bool joined = world->control != MPI_COMM_NULL;
+    const bool finalize = joined && --joined_worlds == 0 && we_started_mpi && may_finalize;
+    const bool usable = joined && !world->lost && mpi_is_running();
+    // MPI_Finalize would wait for a stopped rank for ever.
+    if (usable && finalize && control_agree(world, INSTEP_OK) != INSTEP_OK) {
+        log_line(LOG_WARN, "MPI was not finalized: %s", instep_error_message());
+    }
+    if (world->lost) {
+        return;
+    }
+    free(world->scratch);
+    if (usable) {
+        MPI_Comm_free(&world->node);
+        MPI_Comm_free(&world->control);
+    }
+    if (usable && finalize) {
+        MPI_Finalize();
+    }
+}

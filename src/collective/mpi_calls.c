@@ -1,0 +1,92 @@
+#include "collective/mpi_calls.h"
+
+#include "base/clock.h"
+
+instep_status world_lose(instep_world *world, instep_status status)
+{
+    if (status != INSTEP_OK) {
+        world->lost = true;
+        if (world->device) {
+            device_fail(world->device, status);
+        }
+    }
+    return status;
+}
+
+instep_status world_check_deadline(instep_world *world, const char *operation,
+                                   double seconds_waited)
+{
+    if (seconds_waited <= world->options.timeout_seconds) {
+        return INSTEP_OK;
+    }
+    return world_lose(
+        world, FAIL(INSTEP_ERROR_TIMEOUT,
+                    "rank %d on %s waited %g s for the other ranks in %s: one has stopped, "
+                    "or is in another call (INSTEP_TIMEOUT sets the limit)",
+                    world->info.rank, world->info.host, world->options.timeout_seconds, operation));
+}
+
+instep_status mpi_check(instep_world *world, const char *function, int result)
+{
+    if (result == MPI_SUCCESS) {
+        return INSTEP_OK;
+    }
+    char reason[MPI_MAX_ERROR_STRING] = "";
+    int length = 0;
+    MPI_Error_string(result, reason, &length);
+    return world_lose(world, FAIL(INSTEP_ERROR_TRANSPORT, "%s failed on rank %d (%s): %s", function,
+                                  world->info.rank, world->info.host, reason));
+}
+
+instep_status mpi_wait(instep_world *world, const char *operation, MPI_Request *request)
+{
+    const double start = clock_seconds();
+    for (;;) {
+        int done = 0;
+        TRY(MPI_CALL(world, MPI_Test, request, &done, MPI_STATUS_IGNORE));
+        if (done) {
+            return INSTEP_OK;
+        }
+        const double waited = clock_seconds() - start;
+        TRY(world_check_deadline(world, operation, waited));
+        clock_pause(waited);
+    }
+}
+
+instep_status mpi_duplicate(instep_world *world, MPI_Comm original, MPI_Comm *copy)
+{
+    MPI_Comm *pending = (MPI_Comm *)world->scratch;
+    MPI_Request request = MPI_REQUEST_NULL;
+    TRY(MPI_CALL(world, MPI_Comm_idup, original, pending, &request));
+    TRY(mpi_wait(world, "start-up", &request));
+    *copy = *pending;
+    return MPI_CALL(world, MPI_Comm_set_errhandler, *copy, MPI_ERRORS_RETURN);
+}
+
+MPI_Datatype mpi_type(instep_dtype dtype)
+{
+    switch (dtype) {
+    case INSTEP_FP32:
+        return MPI_FLOAT;
+    case INSTEP_FP64:
+        return MPI_DOUBLE;
+    case INSTEP_INT32:
+        return MPI_INT32_T;
+    case INSTEP_INT64:
+        return MPI_INT64_T;
+    default:
+        return MPI_BYTE;
+    }
+}
+
+MPI_Op mpi_operation(instep_reduction reduction)
+{
+    switch (reduction) {
+    case INSTEP_MIN:
+        return MPI_MIN;
+    case INSTEP_MAX:
+        return MPI_MAX;
+    default:
+        return MPI_SUM;
+    }
+}

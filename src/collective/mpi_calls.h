@@ -1,0 +1,28 @@
+// What every use of MPI shares: checking a result, and waiting under the deadline.
+#pragma once
+
+#include "collective/world.h"
+
+#include <instep/collectives.h>
+
+// TRY(MPI_CALL(world, MPI_Comm_rank, communicator, &rank)); A failure loses the world.
+#define MPI_CALL(world, function, ...) mpi_check(world, #function, function(__VA_ARGS__))
+
+instep_status mpi_check(instep_world *world, const char *function, int result);
+
+// A collective cannot be cancelled. So if this fails, the request's buffers must never be freed.
+instep_status mpi_wait(instep_world *world, const char *operation, MPI_Request *request);
+
+// Under the deadline. The copy returns its errors, whatever the original does with them.
+instep_status mpi_duplicate(instep_world *world, MPI_Comm original, MPI_Comm *copy);
+
+// Loses the world if the wait has passed the deadline.
+instep_status world_check_deadline(instep_world *world, const char *operation,
+                                   double seconds_waited);
+
+// Unless `status` is INSTEP_OK, marks the world and its device as failed for good.
+instep_status world_lose(instep_world *world, instep_status status);
+
+// Bytes, for a type that MPI cannot reduce.
+MPI_Datatype mpi_type(instep_dtype dtype);
+MPI_Op mpi_operation(instep_reduction reduction);

@@ -1,0 +1,242 @@
+// Collectives over NCCL, queued on the device's stream. The communicator is non-blocking, as only
+// then can a wait on it have a deadline, and an abort be safe.
+#include "base/clock.h"
+#include "collective/control.h"
+#include "collective/mpi_calls.h"
+#include "collective/transport.h"
+
+#include <nccl.h>
+#include <pthread.h>
+#include <stdlib.h>
+
+enum { ABORT_SECONDS = 5 };
+
+// clang-format off
+#define FUNCTIONS(X)                                                                               \
+    X(ncclGetVersion) X(ncclGetErrorString) X(ncclGetLastError) X(ncclGetUniqueId)                 \
+    X(ncclCommInitRankConfig) X(ncclCommGetAsyncError)                                             \
+    X(ncclCommFinalize) X(ncclCommDestroy) X(ncclCommAbort)                                        \
+    X(ncclAllReduce) X(ncclReduceScatter) X(ncclAllGather) X(ncclBroadcast)                        \
+    X(ncclGroupStart) X(ncclGroupEnd) X(ncclSend) X(ncclRecv)
+// clang-format on
+
+static struct {
+    FUNCTIONS(LIBRARY_POINTER)
+} nccl;
+
+static instep_status start(shared_library *library)
+{
+    int version = 0;
+    nccl.ncclGetVersion(&version);
+    FORMAT_TEXT(library->version, "%d.%d.%d", version / 10000, version / 100 % 100, version % 100);
+    return INSTEP_OK;
+}
+
+#define SYMBOL(name) LIBRARY_SYMBOL(nccl, name)
+static const library_symbol symbols[] = {FUNCTIONS(SYMBOL){0}};
+
+shared_library nccl_library = {
+    .name = "NCCL",
+    .file = "libnccl.so.2",
+    .folder = INSTEP_NCCL_FOLDER,
+    .symbols = symbols,
+    .start = start,
+};
+
+// ---- Waiting
+
+static instep_status check(instep_world *world, const char *operation, ncclResult_t result)
+{
+    if (result == ncclSuccess || result == ncclInProgress) {
+        return INSTEP_OK;
+    }
+    return FAIL(INSTEP_ERROR_TRANSPORT, "NCCL failed in %s on rank %d (%s): %s. %s", operation,
+                world->info.rank, world->info.host, nccl.ncclGetErrorString(result),
+                nccl.ncclGetLastError(NULL));
+}
+
+// One turn of any wait on NCCL. A dead peer may raise no error at all, hence the deadline.
+static instep_status poll_once(instep_world *world, const char *operation, double seconds_waited,
+                               ncclResult_t *state)
+{
+    TRY(check(world, operation, nccl.ncclCommGetAsyncError(world->link, state)));
+    TRY(check(world, operation, *state));
+    // The rank that this one waits for may itself be waiting for MPI to make progress here.
+    int arrived = 0;
+    TRY(MPI_CALL(world, MPI_Iprobe, MPI_ANY_SOURCE, MPI_ANY_TAG, world->control, &arrived,
+                 MPI_STATUS_IGNORE));
+    return world_check_deadline(world, operation, seconds_waited);
+}
+
+static instep_status watch_stream(void *context, double seconds_waited)
+{
+    ncclResult_t state = ncclSuccess;
+    return world_lose(context,
+                      poll_once(context, "a queued NCCL collective", seconds_waited, &state));
+}
+
+// After ncclInProgress the work is not on the stream yet, and nothing may be queued behind it.
+static instep_status finish_call(instep_world *world, const char *operation, ncclResult_t result)
+{
+    TRY(check(world, operation, result));
+    const double start_time = clock_seconds();
+    while (result == ncclInProgress) {
+        const double waited = clock_seconds() - start_time;
+        clock_pause(waited);
+        TRY(poll_once(world, operation, waited, &result));
+    }
+    return INSTEP_OK;
+}
+
+// ---- Collectives
+
+static ncclDataType_t type_of(instep_dtype dtype)
+{
+    static const ncclDataType_t types[] = {
+        [INSTEP_FP32] = ncclFloat32, [INSTEP_FP64] = ncclFloat64, [INSTEP_INT32] = ncclInt32,
+        [INSTEP_INT64] = ncclInt64,  [INSTEP_UINT8] = ncclUint8,
+    };
+    return types[dtype];
+}
+
+static ncclRedOp_t operation_of(instep_reduction reduction)
+{
+    static const ncclRedOp_t operations[] = {
+        [INSTEP_REDUCTION_DEFAULT] = ncclSum,
+        [INSTEP_SUM] = ncclSum,
+        [INSTEP_MIN] = ncclMin,
+        [INSTEP_MAX] = ncclMax,
+    };
+    return operations[reduction];
+}
+
+static ncclResult_t queue_all_to_all(instep_world *world, const exchange *job)
+{
+    const char *source = memory_pointer(job->source);
+    char *target = memory_pointer(job->target);
+    const size_t bytes = (size_t)job->part_bytes;
+    // A failure inside a group comes back from its end.
+    nccl.ncclGroupStart();
+    for (int peer = 0; peer < world->info.ranks; peer++) {
+        nccl.ncclSend(source + peer * job->source_stride, bytes, ncclUint8, peer, world->link,
+                      world->device->stream);
+        nccl.ncclRecv(target + peer * job->part_bytes, bytes, ncclUint8, peer, world->link,
+                      world->device->stream);
+    }
+    return nccl.ncclGroupEnd();
+}
+
+static ncclResult_t queue(instep_world *world, const exchange *job)
+{
+    const void *source = memory_pointer(job->source);
+    void *target = memory_pointer(job->target);
+    const size_t count = (size_t)(job->part_bytes / instep_dtype_size(job->dtype));
+    const ncclDataType_t type = type_of(job->dtype);
+    const ncclRedOp_t operation = operation_of(job->reduction);
+    cudaStream_t stream = world->device->stream;
+    switch (job->kind) {
+    case ALL_REDUCE:
+        return nccl.ncclAllReduce(source, target, count, type, operation, world->link, stream);
+    case REDUCE_SCATTER:
+        return nccl.ncclReduceScatter(source, target, count, type, operation, world->link, stream);
+    case ALL_GATHER:
+        return nccl.ncclAllGather(source, target, count, type, world->link, stream);
+    case BROADCAST:
+        return nccl.ncclBroadcast(source, target, count, type, job->root, world->link, stream);
+    default:
+        return queue_all_to_all(world, job);
+    }
+}
+
+static instep_status nccl_run(instep_world *world, const exchange *job)
+{
+    world->device->statistics.launches++;
+    device_enter(world->device);
+    return device_leave_with(
+        world->device, finish_call(world, exchange_shapes[job->kind].name, queue(world, job)));
+}
+
+// ---- Start and end
+
+static instep_status connect_ranks(instep_world *world)
+{
+    const char *operation = "NCCL's start-up";
+    ncclUniqueId id = {0};
+    const ncclResult_t made = world->info.rank == 0 ? nccl.ncclGetUniqueId(&id) : ncclSuccess;
+    TRY(control_agree(world, check(world, operation, made)));
+    TRY(control_broadcast(world, operation, 0, sizeof id, &id));
+
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.blocking = 0;
+    ncclComm_t communicator = NULL;
+    const ncclResult_t result = nccl.ncclCommInitRankConfig(&communicator, world->info.ranks, id,
+                                                            world->info.rank, &config);
+    world->link = communicator;
+    return finish_call(world, operation, result);
+}
+
+// Peers connect at the first collective. A bad network should fail here, and not in the first step.
+static instep_status try_a_collective(instep_world *world)
+{
+    instep_memory word = {0};
+    TRY(device_allocate(world->device, sizeof(int32_t), &word));
+    TRY(device_fill(world->device, 0, word));
+    TRY(transport_all_reduce(world, INSTEP_INT32, INSTEP_SUM, word, word));
+    TRY(device_synchronize(world->device));
+    device_release(world->device, word);
+    return INSTEP_OK;
+}
+
+static instep_status nccl_open(instep_world *world)
+{
+    // NCCL refuses two ranks on one GPU, unless it takes them for different hosts.
+    if (world->shares_gpu) {
+        char identity[sizeof world->info.host + 32];
+        FORMAT_TEXT(identity, "%s-rank-%d", world->info.host, world->info.rank);
+        setenv("NCCL_HOSTID", identity, false);
+    }
+    device_enter(world->device);
+    const instep_status status = device_leave_with(world->device, connect_ranks(world));
+    TRY(device_fail(world->device, control_agree(world, status)));
+    world->device->watch = watch_stream;
+    world->device->watch_context = world;
+    return try_a_collective(world);
+}
+
+static void *abort_communicator(void *communicator)
+{
+    nccl.ncclCommAbort(communicator);
+    return NULL;
+}
+
+// An abort can itself block, so it runs on a thread that can be left behind.
+static void abort_in_bounded_time(ncclComm_t communicator)
+{
+    pthread_t thread;
+    if (pthread_create(&thread, NULL, abort_communicator, communicator) != 0) {
+        return;
+    }
+    struct timespec deadline;
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_sec += ABORT_SECONDS;
+    if (pthread_timedjoin_np(thread, NULL, &deadline) != 0) {
+        pthread_detach(thread);
+    }
+}
+
+static void nccl_close(instep_world *world)
+{
+    instep_device *device = world->device;
+    device_enter(device);
+    if (device->failure.status == INSTEP_OK && device_settle(device) &&
+        finish_call(world, "NCCL's shutdown", nccl.ncclCommFinalize(world->link)) == INSTEP_OK) {
+        nccl.ncclCommDestroy(world->link);
+        device->watch = NULL;
+    } else {
+        device_fail(device, INSTEP_ERROR_TRANSPORT);
+        abort_in_bounded_time(world->link);
+    }
+    device_leave(device);
+}
+
+const transport nccl_transport = {INSTEP_TRANSPORT_NCCL, nccl_open, nccl_close, nccl_run};

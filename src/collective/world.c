@@ -1,0 +1,224 @@
+// Making and ending a world. Each stage of start-up ends with the ranks agreeing on its outcome, so
+// that none goes on to wait for a rank that has given up.
+#include "collective/world.h"
+
+#include "base/array.h"
+#include "base/environment.h"
+#include "base/log.h"
+#include "base/sized.h"
+#include "collective/affinity/placement.h"
+#include "collective/control.h"
+#include "collective/launcher.h"
+#include "collective/membership.h"
+#include "collective/transport.h"
+#include "collective/world_options.h"
+
+#include <instep/mpi.h>
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+// Drivers and NCCL take a while to start, however short the deadline for a step is.
+static const double start_up_seconds = 300;
+
+// What must be the same on every rank.
+typedef struct common_choices {
+    instep_backend backend;
+    instep_transport transport;
+    int64_t message_bytes;
+} common_choices;
+
+static instep_status compare_choices(const common_choices *mine, const common_choices *first,
+                                     const char *passed_over)
+{
+    if (mine->backend != first->backend) {
+        return FAIL(INSTEP_ERROR_MISMATCH, "its backend is %s, but other ranks have %s%s%s",
+                    instep_backend_name(mine->backend), instep_backend_name(first->backend),
+                    passed_over[0] ? ": " : "", passed_over);
+    }
+    if (mine->transport != first->transport) {
+        return FAIL(INSTEP_ERROR_MISMATCH, "it asks for the transport %s, but rank 0 for %s",
+                    instep_transport_name(mine->transport),
+                    instep_transport_name(first->transport));
+    }
+    if (mine->message_bytes != first->message_bytes) {
+        return FAIL(INSTEP_ERROR_MISMATCH,
+                    "its message size is %" PRId64 " bytes, but rank 0's is %" PRId64,
+                    mine->message_bytes, first->message_bytes);
+    }
+    return INSTEP_OK;
+}
+
+// One broken driver must be an error, and not one slow rank on the CPU.
+static instep_status agree_on_choices(instep_world *world, const device_list *visible)
+{
+    const common_choices mine = {world->info.backend, world->options.transport,
+                                 world->options.message_bytes};
+    common_choices first = mine;
+    TRY(control_broadcast(world, "start-up", 0, sizeof first, &first));
+    // Measured against the best backend, so that the rank that speaks is one that knows the cause.
+    double best = mine.backend;
+    TRY(control_all_reduce(world, "start-up", INSTEP_MIN, 1, &best));
+    first.backend = (instep_backend)best;
+    return control_agree(world, compare_choices(&mine, &first, visible->passed_over));
+}
+
+static instep_status find_wanted_device(const instep_world *world, const device_list *visible,
+                                        int *wanted)
+{
+    *wanted = visible->in_use;
+    if (world->options.device && !world->options.opencl_queue) {
+        return find_named_device(visible, world->options.device, wanted);
+    }
+    // Processes that train alone cannot talk, but should not all take the same GPU.
+    const launcher found = launcher_detect();
+    if (*wanted < 0 && world->options.single_gpu == INSTEP_ON && found.tasks > 1) {
+        *wanted = found.local_task % visible->count;
+    }
+    return INSTEP_OK;
+}
+
+static instep_status open_device(instep_world *world)
+{
+    const instep_world_options *options = &world->options;
+    const backend_table *backend = NULL;
+    device_list visible;
+    TRY(control_agree(world,
+                      backend_find(options->backend, options->opencl_queue, &backend, &visible)));
+    world->info.backend = backend->id;
+    TRY(agree_on_choices(world, &visible));
+    if (visible.passed_over[0] && world->info.rank == 0) {
+        log_line(LOG_INFO, "%s", visible.passed_over);
+    }
+
+    int wanted = -1;
+    int chosen = 0;
+    int cores = 1;
+    TRY(control_agree(world, find_wanted_device(world, &visible, &wanted)));
+    TRY(control_agree(world, placement_choose(world, &visible, wanted, &chosen, &cores)));
+    instep_device_info info = visible.devices[chosen];
+    if (backend->id == INSTEP_BACKEND_CPU && options->threads > 0) {
+        info.compute_units = options->threads;
+    } else if (backend->id == INSTEP_BACKEND_CPU && !environment_text("OMP_NUM_THREADS")) {
+        info.compute_units = cores;
+    }
+    return control_agree(world, device_open(backend, &info, options->opencl_queue, &world->device));
+}
+
+static instep_status start(instep_world *world, const instep_world_options *given,
+                           const MPI_Comm *communicator)
+{
+    instep_world_options options;
+    TRY(world_options_read(given, &options));
+    failure of_options;
+    failure_keep(&of_options, world_options_complete(&options));
+    world->options = options;
+    world->options.timeout_seconds = fmax(options.timeout_seconds, start_up_seconds);
+
+    if (options.single_gpu == INSTEP_OFF) {
+        TRY(membership_join(world, communicator));
+    }
+    TRY(control_agree(world, failure_raise(&of_options)));
+    TRY(membership_check_launch(world));
+    TRY(open_device(world));
+    TRY(transport_open(world));
+
+    world->options.timeout_seconds = options.timeout_seconds;
+    world->options.device = NULL; // The caller's string.
+    const instep_world_info *info = &world->info;
+    log_line(LOG_INFO, "rank %d of %d on %s: %s device %d (%s), transport %s, CPUs %s", info->rank,
+             info->ranks, info->host, instep_backend_name(info->backend), world->device->info.index,
+             world->device->info.name, instep_transport_name(info->transport), info->cpus);
+    return INSTEP_OK;
+}
+
+static void stop(instep_world *world, bool may_finalize)
+{
+    transport_close(world);
+    device_close(world->device);
+    world->device = NULL;
+    membership_leave(world, may_finalize);
+    free(world);
+}
+
+static instep_status create(const instep_world_options *options, const MPI_Comm *communicator,
+                            instep_world **world)
+{
+    REFUSE_NULL(world);
+    *world = NULL;
+    instep_world *created = NULL;
+    TRY(NEW_ARRAY(created, 1));
+    created->control = MPI_COMM_NULL;
+    created->node = MPI_COMM_NULL;
+    created->info = (instep_world_info){.ranks = 1, .local_ranks = 1, .numa_node = -1};
+    gethostname(created->info.host, sizeof created->info.host - 1);
+
+    failure outcome;
+    failure_keep(&outcome, start(created, options, communicator));
+    if (outcome.status == INSTEP_OK) {
+        *world = created;
+    } else {
+        // MPI stays up, so that the caller can try other options.
+        stop(created, false);
+    }
+    return failure_raise(&outcome);
+}
+
+instep_status instep_world_create(const instep_world_options *options, instep_world **world)
+{
+    return create(options, NULL, world);
+}
+
+instep_status instep_world_create_mpi(MPI_Comm communicator, const instep_world_options *options,
+                                      instep_world **world)
+{
+    return create(options, &communicator, world);
+}
+
+void instep_world_destroy(instep_world *world)
+{
+    // After a failure the others may be waiting for this rank. Exiting with MPI still up makes the
+    // launcher end them.
+    if (world) {
+        stop(world, world->device->failure.status == INSTEP_OK);
+    }
+}
+
+void instep_world_abort(instep_world *world, int exit_code)
+{
+    fflush(NULL);
+    if (world && world->info.ranks > 1 && mpi_is_running()) {
+        MPI_Abort(world->control, exit_code);
+    }
+    // Exit handlers could wait for a device that is stuck.
+    _exit(exit_code);
+}
+
+instep_status world_check(const instep_world *world)
+{
+    return world ? device_check(world->device) : FAIL(INSTEP_ERROR_ARGUMENT, "the world is null");
+}
+
+int32_t instep_world_rank(const instep_world *world)
+{
+    return world ? world->info.rank : 0;
+}
+
+int32_t instep_world_ranks(const instep_world *world)
+{
+    return world ? world->info.ranks : 0;
+}
+
+instep_device *instep_world_device(const instep_world *world)
+{
+    return world ? world->device : NULL;
+}
+
+instep_status instep_world_get_info(const instep_world *world, instep_world_info *info)
+{
+    REFUSE_NULL(world);
+    return SIZED_WRITE(instep_world_info, &world->info, info);
+}

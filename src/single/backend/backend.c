@@ -1,0 +1,130 @@
+// Choosing a backend, and listing its devices.
+#include "single/backend/backend.h"
+
+#include "base/arithmetic.h"
+#include "base/environment.h"
+#include "base/sized.h"
+#include "base/text.h"
+
+#include <string.h>
+
+static const char *const names[] = {
+    [INSTEP_BACKEND_AUTO] = "auto",
+    [INSTEP_BACKEND_CUDA] = "cuda",
+    [INSTEP_BACKEND_OPENCL] = "opencl",
+    [INSTEP_BACKEND_CPU] = "cpu",
+};
+
+static const backend_table *const built[COUNT_OF(names)] = {
+#if INSTEP_HAS_CUDA
+    [INSTEP_BACKEND_CUDA] = &cuda_backend,
+#endif
+#if INSTEP_HAS_OPENCL
+    [INSTEP_BACKEND_OPENCL] = &opencl_backend,
+#endif
+    [INSTEP_BACKEND_CPU] = &cpu_backend,
+};
+
+static bool is_backend(instep_backend id)
+{
+    return (unsigned)id < (unsigned)COUNT_OF(names);
+}
+
+const char *instep_backend_name(instep_backend backend)
+{
+    return is_backend(backend) ? names[backend] : "unknown";
+}
+
+instep_status backend_from_environment(instep_backend *id)
+{
+    int choice = (int)*id;
+    if (*id == INSTEP_BACKEND_AUTO) {
+        TRY(environment_choice("INSTEP_BACKEND", names, COUNT_OF(names), &choice));
+    }
+    *id = (instep_backend)choice;
+    return INSTEP_OK;
+}
+
+static instep_status list_devices(instep_backend id, void *stream, device_list *list)
+{
+    memset(list, 0, sizeof *list);
+    list->in_use = -1;
+    instep_status status = built[id] ? built[id]->list(stream, list)
+                                     : FAIL(INSTEP_ERROR_UNAVAILABLE,
+                                            "its headers were missing when instep was built");
+    if (status == INSTEP_OK && list->count == 0) {
+        status = FAIL(INSTEP_ERROR_UNAVAILABLE, "it sees no device");
+    }
+    if (status != INSTEP_OK) {
+        return FAIL(status == INSTEP_ERROR_ARGUMENT ? status : INSTEP_ERROR_UNAVAILABLE,
+                    "the %s backend cannot run: %s", names[id], instep_error_message());
+    }
+    for (int i = 0; i < list->count; i++) {
+        list->devices[i].size = sizeof list->devices[i];
+        list->devices[i].backend = id;
+        list->devices[i].index = i;
+    }
+    return INSTEP_OK;
+}
+
+instep_status backend_find(instep_backend id, void *stream, const backend_table **found,
+                           device_list *list)
+{
+    if (!is_backend(id)) {
+        return FAIL(INSTEP_ERROR_ARGUMENT, "%d is not an instep_backend", (int)id);
+    }
+    if (id != INSTEP_BACKEND_AUTO) {
+        *found = built[id];
+        return list_devices(id, stream, list);
+    }
+    char reasons[sizeof list->passed_over] = "";
+    for (id = INSTEP_BACKEND_CUDA; id != INSTEP_BACKEND_CPU; id++) {
+        if (list_devices(id, NULL, list) != INSTEP_OK) {
+            APPEND_TEXT(reasons, "%s%s", reasons[0] ? "; " : "", instep_error_message());
+        } else if (!list->devices[0].is_gpu) {
+            // The CPU backend is faster than OpenCL on the same cores.
+            APPEND_TEXT(reasons, "%sthe %s backend sees no GPU", reasons[0] ? "; " : "", names[id]);
+        } else {
+            break;
+        }
+    }
+    if (id == INSTEP_BACKEND_CPU) {
+        TRY(list_devices(id, NULL, list));
+    }
+    COPY_TEXT(list->passed_over, reasons);
+    *found = built[id];
+    return INSTEP_OK;
+}
+
+void backend_format_uuid(const unsigned char bytes[16], instep_device_info *info)
+{
+    COPY_TEXT(info->uuid, "GPU");
+    for (int i = 0; i < 16; i++) {
+        const bool starts_field = i == 0 || i == 4 || i == 6 || i == 8 || i == 10;
+        APPEND_TEXT(info->uuid, "%s%02x", starts_field ? "-" : "", bytes[i]);
+    }
+}
+
+instep_status instep_backend_count_devices(instep_backend backend, int32_t *count)
+{
+    REFUSE_NULL(count);
+    *count = 0;
+    const backend_table *found = NULL;
+    device_list list;
+    TRY(backend_find(backend, NULL, &found, &list));
+    *count = list.count;
+    return INSTEP_OK;
+}
+
+instep_status instep_backend_get_device(instep_backend backend, int32_t index,
+                                        instep_device_info *info)
+{
+    const backend_table *found = NULL;
+    device_list list;
+    TRY(backend_find(backend, NULL, &found, &list));
+    if (index < 0 || index >= list.count) {
+        return FAIL(INSTEP_ERROR_ARGUMENT, "the %s backend has no device %d: it sees %d",
+                    names[found->id], index, list.count);
+    }
+    return SIZED_WRITE(instep_device_info, &list.devices[index], info);
+}

@@ -1,0 +1,210 @@
+// The CPU as a device. Work is done by the time its call returns, so there are no events.
+#include "base/arithmetic.h"
+#include "base/environment.h"
+#include "base/text.h"
+#include "single/backend/backend.h"
+#include "single/memory.h"
+
+#include <omp.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+// With less work than this, waking the other threads takes longer than doing it.
+enum { PARALLEL_GROUPS = 32, PARALLEL_BYTES = 1 << 20 };
+
+enum { PAGE_BYTES = 4096, HUGE_PAGE_BYTES = 2 << 20 };
+
+static const char *const isa_names[] = {"baseline", "avx2", "avx512", [ISA_COUNT] = "auto"};
+
+static cpu_isa best_isa(void)
+{
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+        __builtin_cpu_supports("avx512vl")) {
+        return ISA_AVX512;
+    }
+    if (__builtin_cpu_supports("avx2")) {
+        return ISA_AVX2;
+    }
+#endif
+    return ISA_BASELINE;
+}
+
+static instep_status choose_isa(cpu_isa *isa)
+{
+    int choice = ISA_COUNT;
+    TRY(environment_choice("INSTEP_CPU_ISA", isa_names, COUNT_OF(isa_names), &choice));
+    *isa = choice == ISA_COUNT ? best_isa() : (cpu_isa)choice;
+    if (*isa > best_isa()) {
+        return FAIL(INSTEP_ERROR_UNAVAILABLE, "INSTEP_CPU_ISA is %s, but this CPU stops at %s",
+                    isa_names[*isa], isa_names[best_isa()]);
+    }
+    return INSTEP_OK;
+}
+
+static void read_model_name(char name[96])
+{
+    FILE *file = fopen("/proc/cpuinfo", "re");
+    if (!file) {
+        return;
+    }
+    char line[256];
+    while (fgets(line, sizeof line, file)) {
+        if (sscanf(line, "model name : %95[^\n]", name) == 1) {
+            break;
+        }
+    }
+    fclose(file);
+}
+
+static instep_status cpu_list(void *stream, device_list *list)
+{
+    (void)stream;
+    cpu_isa isa = ISA_BASELINE;
+    TRY(choose_isa(&isa));
+    char model[96] = "CPU";
+    read_model_name(model);
+    instep_device_info *info = &list->devices[list->count++];
+    FORMAT_TEXT(info->name, "%s (%s)", model, isa_names[isa]);
+    info->compute_units = omp_get_max_threads();
+    info->memory_bytes = (int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+    return INSTEP_OK;
+}
+
+static instep_status cpu_open(instep_device *device, void *stream)
+{
+    (void)stream;
+    cpu_isa isa = ISA_BASELINE;
+    TRY(choose_isa(&isa));
+    device->native = malloc(sizeof isa);
+    if (!device->native) {
+        return FAIL_NO_MEMORY();
+    }
+    *(cpu_isa *)device->native = isa;
+    return INSTEP_OK;
+}
+
+static void cpu_close(instep_device *device)
+{
+    free(device->native);
+}
+
+static instep_status cpu_allocate(instep_device *device, int64_t bytes, void **handle)
+{
+    (void)device;
+    if (posix_memalign(handle, PAGE_BYTES, (size_t)bytes) != 0) {
+        return FAIL(INSTEP_ERROR_MEMORY, "the host has too little memory");
+    }
+#ifdef MADV_HUGEPAGE
+    // A step streams through several arrays at once, and would miss the TLB every 4 KiB of each.
+    if (bytes >= HUGE_PAGE_BYTES) {
+        madvise(*handle, (size_t)bytes, MADV_HUGEPAGE);
+    }
+#endif
+    return INSTEP_OK;
+}
+
+static void cpu_release(instep_device *device, void *handle)
+{
+    (void)device;
+    free(handle);
+}
+
+static instep_status cpu_pin(instep_device *device, int64_t bytes, pinned_memory *pinned)
+{
+    return cpu_allocate(device, bytes, &pinned->data);
+}
+
+static void cpu_unpin(instep_device *device, pinned_memory pinned)
+{
+    cpu_release(device, pinned.data);
+}
+
+// The calling thread's part of `count` items. Each thread always gets the same part, so it works
+// on the pages that it touched first, which are on its own NUMA node.
+static void thread_share(int64_t count, int64_t *first, int64_t *end)
+{
+    const int64_t each = divide_up(count, omp_get_num_threads());
+    *first = smaller(each * omp_get_thread_num(), count);
+    *end = smaller(*first + each, count);
+}
+
+static void copy_bytes(const instep_device *device, const char *source, char *target, int64_t bytes)
+{
+#pragma omp parallel num_threads(device->info.compute_units) if (bytes >= PARALLEL_BYTES)
+    {
+        int64_t first = 0;
+        int64_t end = 0;
+        thread_share(bytes, &first, &end);
+        memcpy(target + first, source + first, (size_t)(end - first));
+    }
+}
+
+static instep_status cpu_upload(instep_device *device, const void *source, instep_memory target)
+{
+    copy_bytes(device, source, memory_pointer(target), target.bytes);
+    return INSTEP_OK;
+}
+
+static instep_status cpu_download(instep_device *device, instep_memory source, void *target)
+{
+    copy_bytes(device, memory_pointer(source), target, source.bytes);
+    return INSTEP_OK;
+}
+
+static instep_status cpu_copy(instep_device *device, instep_memory source, instep_memory target)
+{
+    return cpu_download(device, source, memory_pointer(target));
+}
+
+static instep_status cpu_fill(instep_device *device, uint8_t value, instep_memory target)
+{
+#pragma omp parallel num_threads(device->info.compute_units) if (target.bytes >= PARALLEL_BYTES)
+    {
+        int64_t first = 0;
+        int64_t end = 0;
+        thread_share(target.bytes, &first, &end);
+        memset((char *)memory_pointer(target) + first, value, (size_t)(end - first));
+    }
+    return INSTEP_OK;
+}
+
+static instep_status cpu_launch(instep_device *device, const kernel_code *code, void *built,
+                                int64_t groups, const kernel_arguments *arguments)
+{
+    (void)built;
+    host_launch launch = {.parameters = arguments->parameters, .isa = *(cpu_isa *)device->native};
+    for (int i = 0; i < arguments->memory_count; i++) {
+        launch.memory[i] = memory_pointer(arguments->memories[i]);
+    }
+#pragma omp parallel num_threads(device->info.compute_units) if (groups >= PARALLEL_GROUPS)
+    {
+        int64_t first = 0;
+        int64_t end = 0;
+        thread_share(groups, &first, &end);
+        if (first < end) {
+            code->host[launch.isa](&launch, first, end);
+        }
+    }
+    return INSTEP_OK;
+}
+
+const backend_table cpu_backend = {
+    .id = INSTEP_BACKEND_CPU,
+    .flat_addresses = true,
+    .list = cpu_list,
+    .open = cpu_open,
+    .close = cpu_close,
+    .allocate = cpu_allocate,
+    .release = cpu_release,
+    .pin = cpu_pin,
+    .unpin = cpu_unpin,
+    .upload = cpu_upload,
+    .download = cpu_download,
+    .copy = cpu_copy,
+    .fill = cpu_fill,
+    .launch = cpu_launch,
+};

@@ -1,0 +1,280 @@
+// NVIDIA GPUs, through the driver API and in the primary context.
+#include "base/array.h"
+#include "single/backend/backend.h"
+#include "single/backend/cuda_driver.h"
+#include "single/backend/nvrtc_compiler.h"
+#include "single/memory.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+typedef struct cuda_device {
+    CUdevice id;
+    CUcontext context;
+    int architecture;
+} cuda_device;
+
+typedef struct cuda_kernel {
+    CUmodule module;
+    CUfunction function;
+} cuda_kernel;
+
+// ---- Devices
+
+static int attribute(CUdevice id, CUdevice_attribute name)
+{
+    int value = 0;
+    cuda.cuDeviceGetAttribute(&value, name, id);
+    return value;
+}
+
+static int architecture_of(CUdevice id)
+{
+    return 10 * attribute(id, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+           attribute(id, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+}
+
+static instep_status describe(CUdevice id, instep_device_info *info)
+{
+    TRY(CUDA(cuDeviceGetName, info->name, sizeof info->name, id));
+    size_t bytes = 0;
+    TRY(CUDA(cuDeviceTotalMem, &bytes, id));
+    // Version 2 tells MIG slices apart.
+    CUuuid uuid;
+    TRY(CUDA(cuDeviceGetUuid_v2, &uuid, id));
+    backend_format_uuid((const unsigned char *)uuid.bytes, info);
+    FORMAT_TEXT(info->pci_address, "%04x:%02x:%02x.0",
+                attribute(id, CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID),
+                attribute(id, CU_DEVICE_ATTRIBUTE_PCI_BUS_ID),
+                attribute(id, CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID));
+    info->is_gpu = true;
+    info->compute_units = attribute(id, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+    info->memory_bytes = (int64_t)bytes;
+    return INSTEP_OK;
+}
+
+static instep_status cuda_list(void *stream, device_list *list)
+{
+    (void)stream;
+    TRY(library_load(&cuda_library));
+    int count = 0;
+    TRY(CUDA(cuDeviceGetCount, &count));
+    CUdevice current = 0;
+    const bool has_current = cuda.cuCtxGetDevice(&current) == CUDA_SUCCESS;
+    int newest = 0;
+    for (; list->count < count && list->count < MAX_DEVICES; list->count++) {
+        CUdevice id = 0;
+        TRY(CUDA(cuDeviceGet, &id, list->count));
+        TRY(describe(id, &list->devices[list->count]));
+        if (has_current && id == current) {
+            list->in_use = list->count;
+        }
+        if (architecture_of(id) > newest) {
+            newest = architecture_of(id);
+        }
+    }
+    // Without a compiler for any of them the backend is of no use, and "auto" should move on.
+    int target = 0;
+    return count > 0 ? nvrtc_target(newest, &target) : INSTEP_OK;
+}
+
+static instep_status cuda_open(instep_device *device, void *stream)
+{
+    cuda_device opened = {0};
+    TRY(CUDA(cuDeviceGet, &opened.id, device->info.index));
+    opened.architecture = architecture_of(opened.id);
+    TRY(CUDA(cuDevicePrimaryCtxRetain, &opened.context, opened.id));
+    device->native = malloc(sizeof opened);
+    if (!device->native) {
+        cuda.cuDevicePrimaryCtxRelease(opened.id);
+        return FAIL_NO_MEMORY();
+    }
+    *(cuda_device *)device->native = opened;
+    device->stream = stream;
+    return INSTEP_OK;
+}
+
+static void cuda_close(instep_device *device)
+{
+    cuda.cuDevicePrimaryCtxRelease(((cuda_device *)device->native)->id);
+    free(device->native);
+}
+
+static void cuda_enter(instep_device *device)
+{
+    cuda.cuCtxPushCurrent(((cuda_device *)device->native)->context);
+}
+
+static void cuda_leave(instep_device *device)
+{
+    (void)device;
+    CUcontext ours = NULL;
+    cuda.cuCtxPopCurrent(&ours);
+}
+
+// ---- Memory
+
+static instep_status cuda_allocate(instep_device *device, int64_t bytes, void **handle)
+{
+    (void)device;
+    CUdeviceptr pointer = 0;
+    const instep_status status = CUDA(cuMemAlloc, &pointer, (size_t)bytes);
+    size_t free_bytes = 0;
+    size_t total_bytes = 0;
+    if (status == INSTEP_ERROR_MEMORY &&
+        cuda.cuMemGetInfo(&free_bytes, &total_bytes) == CUDA_SUCCESS) {
+        return FAIL(status, "%zu of its %zu bytes are free", free_bytes, total_bytes);
+    }
+    *handle = (void *)(uintptr_t)pointer; // NOLINT(performance-no-int-to-ptr)
+    return status;
+}
+
+static void cuda_release(instep_device *device, void *handle)
+{
+    (void)device;
+    cuda.cuMemFree((uintptr_t)handle);
+}
+
+static instep_status cuda_pin(instep_device *device, int64_t bytes, pinned_memory *pinned)
+{
+    (void)device;
+    return CUDA(cuMemHostAlloc, &pinned->data, (size_t)bytes, 0);
+}
+
+static void cuda_unpin(instep_device *device, pinned_memory pinned)
+{
+    (void)device;
+    cuda.cuMemFreeHost(pinned.data);
+}
+
+static const char *cuda_vet(const instep_device *device, instep_memory memory)
+{
+    int owner = 0;
+    if (cuda.cuPointerGetAttribute(&owner, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                                   memory_address(memory)) != CUDA_SUCCESS) {
+        return "is not CUDA memory";
+    }
+    return owner == device->info.index ? NULL : "is on another GPU than this rank's";
+}
+
+static instep_status cuda_upload(instep_device *device, const void *source, instep_memory target)
+{
+    return CUDA(cuMemcpyHtoDAsync, memory_address(target), source, (size_t)target.bytes,
+                device->stream);
+}
+
+static instep_status cuda_download(instep_device *device, instep_memory source, void *target)
+{
+    return CUDA(cuMemcpyDtoHAsync, target, memory_address(source), (size_t)source.bytes,
+                device->stream);
+}
+
+static instep_status cuda_copy(instep_device *device, instep_memory source, instep_memory target)
+{
+    return CUDA(cuMemcpyDtoDAsync, memory_address(target), memory_address(source),
+                (size_t)source.bytes, device->stream);
+}
+
+static instep_status cuda_fill(instep_device *device, uint8_t value, instep_memory target)
+{
+    return CUDA(cuMemsetD8Async, memory_address(target), value, (size_t)target.bytes,
+                device->stream);
+}
+
+// ---- Ordering
+
+static instep_status cuda_record(instep_device *device, void **event)
+{
+    if (!*event) {
+        CUevent created = NULL;
+        TRY(CUDA(cuEventCreate, &created, CU_EVENT_DISABLE_TIMING));
+        *event = created;
+    }
+    return CUDA(cuEventRecord, *event, device->stream);
+}
+
+static instep_status cuda_reach(instep_device *device, void *event, bool *reached)
+{
+    (void)device;
+    if (!reached) {
+        return CUDA(cuEventSynchronize, event);
+    }
+    const CUresult result = cuda.cuEventQuery(event);
+    *reached = result == CUDA_SUCCESS;
+    return result == CUDA_ERROR_NOT_READY ? INSTEP_OK : cuda_check("cuEventQuery", result);
+}
+
+static void cuda_forget(instep_device *device, void *event)
+{
+    (void)device;
+    cuda.cuEventDestroy(event);
+}
+
+// ---- Code
+
+static void cuda_discard(instep_device *device, void *built)
+{
+    (void)device;
+    cuda_kernel *kernel = built;
+    if (kernel && kernel->module) {
+        cuda.cuModuleUnload(kernel->module);
+    }
+    free(kernel);
+}
+
+static instep_status cuda_build(instep_device *device, const kernel_code *code, void **built)
+{
+    cuda_kernel *kernel = NULL;
+    TRY(NEW_ARRAY(kernel, 1));
+    *built = kernel;
+    void *image = NULL;
+    TRY(nvrtc_compile(code->entry, code->text, ((cuda_device *)device->native)->architecture,
+                      &image));
+    const instep_status status = CUDA(cuModuleLoadData, &kernel->module, image);
+    free(image);
+    TRY(status);
+    return CUDA(cuModuleGetFunction, &kernel->function, kernel->module, code->entry);
+}
+
+static instep_status cuda_launch(instep_device *device, const kernel_code *code, void *built,
+                                 int64_t groups, const kernel_arguments *arguments)
+{
+    if (groups > INT32_MAX) {
+        return FAIL(INSTEP_ERROR_UNSUPPORTED, "%s needs %" PRId64 " groups; CUDA allows 2^31 - 1",
+                    code->entry, groups);
+    }
+    CUdeviceptr pointers[MAX_KERNEL_MEMORIES];
+    void *values[MAX_KERNEL_MEMORIES + 1];
+    for (int i = 0; i < arguments->memory_count; i++) {
+        pointers[i] = memory_address(arguments->memories[i]);
+        values[i] = &pointers[i];
+    }
+    values[arguments->memory_count] = (void *)arguments->parameters;
+    return CUDA(cuLaunchKernel, ((cuda_kernel *)built)->function, (unsigned)groups, 1, 1,
+                code->threads, 1, 1, 0, device->stream, values, NULL);
+}
+
+const backend_table cuda_backend = {
+    .id = INSTEP_BACKEND_CUDA,
+    .flat_addresses = true,
+    .list = cuda_list,
+    .open = cuda_open,
+    .close = cuda_close,
+    .enter = cuda_enter,
+    .leave = cuda_leave,
+    .allocate = cuda_allocate,
+    .release = cuda_release,
+    .pin = cuda_pin,
+    .unpin = cuda_unpin,
+    .vet = cuda_vet,
+    .upload = cuda_upload,
+    .download = cuda_download,
+    .copy = cuda_copy,
+    .fill = cuda_fill,
+    .record = cuda_record,
+    .reach = cuda_reach,
+    .forget = cuda_forget,
+    .build = cuda_build,
+    .discard = cuda_discard,
+    .launch = cuda_launch,
+};

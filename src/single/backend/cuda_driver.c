@@ -1,0 +1,41 @@
+#include "single/backend/cuda_driver.h"
+
+cuda_functions cuda;
+
+instep_status cuda_check(const char *function, CUresult result)
+{
+    if (result == CUDA_SUCCESS) {
+        return INSTEP_OK;
+    }
+    const char *reason = NULL;
+    cuda.cuGetErrorString(result, &reason);
+    return FAIL(result == CUDA_ERROR_OUT_OF_MEMORY ? INSTEP_ERROR_MEMORY : INSTEP_ERROR_DEVICE,
+                "%s failed: %s (CUDA error %d)", function, reason ? reason : "no reason given",
+                (int)result);
+}
+
+static instep_status start(shared_library *library)
+{
+    TRY(CUDA(cuInit, 0));
+    int version = 0;
+    TRY(CUDA(cuDriverGetVersion, &version));
+    FORMAT_TEXT(library->version, "%d.%d", version / 1000, version % 1000 / 10);
+    // Such a driver would refuse everything that this NVRTC compiles.
+    if (version / 1000 < CUDA_VERSION / 1000) {
+        return FAIL(INSTEP_ERROR_UNAVAILABLE,
+                    "it supports CUDA %s, but instep was built with CUDA %d", library->version,
+                    CUDA_VERSION / 1000);
+    }
+    return INSTEP_OK;
+}
+
+#define SYMBOL(name) LIBRARY_SYMBOL(cuda, name)
+static const library_symbol symbols[] = {CUDA_FUNCTIONS(SYMBOL){0}};
+
+// No folder: the toolkit's copy of this library is a stub.
+shared_library cuda_library = {
+    .name = "CUDA driver",
+    .file = "libcuda.so.1",
+    .symbols = symbols,
+    .start = start,
+};

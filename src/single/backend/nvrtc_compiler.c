@@ -1,0 +1,125 @@
+#include "single/backend/nvrtc_compiler.h"
+
+#include "base/arithmetic.h"
+#include "base/array.h"
+
+#include <cuda.h>
+#include <nvrtc.h>
+#include <stdlib.h>
+
+#if CUDA_VERSION >= 13000
+#define NVRTC_FILE "libnvrtc.so.13"
+#elif CUDA_VERSION >= 12000
+#define NVRTC_FILE "libnvrtc.so.12"
+#else
+#define NVRTC_FILE "libnvrtc.so.11.2"
+#endif
+
+// clang-format off
+#define FUNCTIONS(X)                                                                               \
+    X(nvrtcVersion) X(nvrtcGetErrorString) X(nvrtcGetNumSupportedArchs) X(nvrtcGetSupportedArchs)  \
+    X(nvrtcCreateProgram) X(nvrtcCompileProgram) X(nvrtcDestroyProgram)                            \
+    X(nvrtcGetProgramLogSize) X(nvrtcGetProgramLog)                                                \
+    X(nvrtcGetCUBINSize) X(nvrtcGetCUBIN) X(nvrtcGetPTXSize) X(nvrtcGetPTX)
+// clang-format on
+
+static struct {
+    FUNCTIONS(LIBRARY_POINTER)
+} nvrtc;
+
+#define NVRTC(function, ...) check(#function, nvrtc.function(__VA_ARGS__))
+
+static instep_status check(const char *function, nvrtcResult result)
+{
+    if (result == NVRTC_SUCCESS) {
+        return INSTEP_OK;
+    }
+    return FAIL(INSTEP_ERROR_DEVICE, "%s failed: %s", function, nvrtc.nvrtcGetErrorString(result));
+}
+
+static instep_status start(shared_library *library)
+{
+    int major = 0;
+    int minor = 0;
+    TRY(NVRTC(nvrtcVersion, &major, &minor));
+    FORMAT_TEXT(library->version, "%d.%d", major, minor);
+    return INSTEP_OK;
+}
+
+#define SYMBOL(name) LIBRARY_SYMBOL(nvrtc, name)
+static const library_symbol symbols[] = {FUNCTIONS(SYMBOL){0}};
+
+shared_library nvrtc_library = {
+    .name = "NVRTC",
+    .file = NVRTC_FILE,
+    .folder = INSTEP_CUDA_FOLDER,
+    .symbols = symbols,
+    .start = start,
+};
+
+instep_status nvrtc_target(int architecture, int *target)
+{
+    TRY(library_load(&nvrtc_library));
+    int count = 0;
+    TRY(NVRTC(nvrtcGetNumSupportedArchs, &count));
+    int *known = NULL;
+    TRY(NEW_ARRAY(known, count));
+    const instep_status status = NVRTC(nvrtcGetSupportedArchs, known);
+    *target = 0;
+    for (int i = 0; i < count && known[i] <= architecture; i++) {
+        *target = known[i];
+    }
+    free(known);
+    if (status == INSTEP_OK && *target == 0) {
+        return FAIL(INSTEP_ERROR_UNAVAILABLE, "NVRTC %s no longer compiles for sm_%d",
+                    nvrtc_library.version, architecture);
+    }
+    return status;
+}
+
+static instep_status fail_with_log(const char *name, nvrtcProgram program)
+{
+    size_t bytes = 0;
+    TRY(NVRTC(nvrtcGetProgramLogSize, program, &bytes));
+    char *log = NULL;
+    TRY(NEW_ARRAY(log, (int64_t)bytes));
+    nvrtc.nvrtcGetProgramLog(program, log);
+    set_error_message("NVRTC could not compile %s:\n%s", name, log);
+    free(log);
+    return INSTEP_ERROR_DEVICE;
+}
+
+static instep_status compile(const char *name, nvrtcProgram program, int architecture, char **image)
+{
+    int target = 0;
+    TRY(nvrtc_target(architecture, &target));
+    // For a GPU that is newer than NVRTC, the driver finishes the job from PTX.
+    const bool native = target == architecture;
+    char target_option[32];
+    FORMAT_TEXT(target_option, "-arch=%s_%d", native ? "sm" : "compute", target);
+    const char *const options[] = {target_option, "--fmad=false"};
+    if (nvrtc.nvrtcCompileProgram(program, COUNT_OF(options), options) != NVRTC_SUCCESS) {
+        return fail_with_log(name, program);
+    }
+    size_t bytes = 0;
+    TRY(native ? NVRTC(nvrtcGetCUBINSize, program, &bytes)
+               : NVRTC(nvrtcGetPTXSize, program, &bytes));
+    TRY(NEW_ARRAY(*image, (int64_t)bytes));
+    return native ? NVRTC(nvrtcGetCUBIN, program, *image) : NVRTC(nvrtcGetPTX, program, *image);
+}
+
+instep_status nvrtc_compile(const char *name, const char *text, int architecture, void **image)
+{
+    TRY(library_load(&nvrtc_library));
+    nvrtcProgram program = NULL;
+    TRY(NVRTC(nvrtcCreateProgram, &program, text, name, 0, NULL, NULL));
+    char *bytes = NULL;
+    const instep_status status = compile(name, program, architecture, &bytes);
+    nvrtc.nvrtcDestroyProgram(&program);
+    if (status != INSTEP_OK) {
+        free(bytes);
+        return status;
+    }
+    *image = bytes;
+    return INSTEP_OK;
+}

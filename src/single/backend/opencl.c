@@ -1,0 +1,298 @@
+// Any OpenCL 1.2 device that has fp64 and 64-bit atomics.
+#include "base/arithmetic.h"
+#include "base/array.h"
+#include "base/signals.h"
+#include "single/backend/opencl_devices.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct opencl_device {
+    cl_device_id id;
+    cl_context context;
+} opencl_device;
+
+// ---- Devices
+
+static instep_status opencl_list(void *stream, device_list *list)
+{
+    cl_device_id ids[MAX_DEVICES];
+    return opencl_find_devices(stream, list, ids);
+}
+
+static instep_status adopt_queue(instep_device *device, cl_command_queue queue)
+{
+    opencl_device *self = device->native;
+    cl_context context = NULL;
+    TRY(OPENCL(clGetCommandQueueInfo, queue, CL_QUEUE_CONTEXT, sizeof(cl_context), &context, NULL));
+    TRY(OPENCL(clRetainContext, context));
+    self->context = context;
+    TRY(OPENCL(clRetainCommandQueue, queue));
+    device->stream = queue;
+    return INSTEP_OK;
+}
+
+static instep_status create_queue(instep_device *device)
+{
+    opencl_device *self = device->native;
+    cl_int result = CL_SUCCESS;
+    self->context = opencl.clCreateContext(NULL, 1, &self->id, NULL, NULL, &result);
+    TRY(opencl_check("clCreateContext", result));
+    device->stream = opencl.clCreateCommandQueue(self->context, self->id, 0, &result);
+    return opencl_check("clCreateCommandQueue", result);
+}
+
+static void opencl_close(instep_device *device)
+{
+    opencl_device *self = device->native;
+    if (device->stream) {
+        opencl.clReleaseCommandQueue(device->stream);
+    }
+    if (self->context) {
+        opencl.clReleaseContext(self->context);
+    }
+    free(self);
+}
+
+static instep_status opencl_open(instep_device *device, void *stream)
+{
+    device_list list = {0};
+    cl_device_id ids[MAX_DEVICES] = {0};
+    TRY(opencl_find_devices(stream, &list, ids));
+    opencl_device *self = NULL;
+    TRY(NEW_ARRAY(self, 1));
+    self->id = ids[device->info.index];
+    device->native = self;
+
+    signal_handlers handlers;
+    signals_save(&handlers);
+    const instep_status status = stream ? adopt_queue(device, stream) : create_queue(device);
+    signals_restore(&handlers);
+    if (status != INSTEP_OK) {
+        opencl_close(device);
+    }
+    return status;
+}
+
+// ---- Memory
+
+static instep_status create_buffer(instep_device *device, cl_mem_flags flags, int64_t bytes,
+                                   cl_mem *buffer)
+{
+    cl_int result = CL_SUCCESS;
+    *buffer = opencl.clCreateBuffer(((opencl_device *)device->native)->context, flags,
+                                    (size_t)bytes, NULL, &result);
+    return opencl_check("clCreateBuffer", result);
+}
+
+static instep_status opencl_allocate(instep_device *device, int64_t bytes, void **handle)
+{
+    cl_mem buffer = NULL;
+    TRY(create_buffer(device, CL_MEM_READ_WRITE, bytes, &buffer));
+    // Drivers allocate at first use. Running out must be an error now, and not in some step.
+    const instep_status status = OPENCL(clEnqueueMigrateMemObjects, device->stream, 1, &buffer,
+                                        CL_MIGRATE_MEM_OBJECT_CONTENT_UNDEFINED, 0, NULL, NULL);
+    if (status != INSTEP_OK) {
+        opencl.clReleaseMemObject(buffer);
+        return INSTEP_ERROR_MEMORY;
+    }
+    *handle = buffer;
+    return INSTEP_OK;
+}
+
+static void opencl_release(instep_device *device, void *handle)
+{
+    (void)device;
+    opencl.clReleaseMemObject(handle);
+}
+
+// A mapped buffer on the host is how OpenCL drivers hand out pinned memory.
+static instep_status opencl_pin(instep_device *device, int64_t bytes, pinned_memory *pinned)
+{
+    cl_mem buffer = NULL;
+    TRY(create_buffer(device, CL_MEM_ALLOC_HOST_PTR, bytes, &buffer));
+    cl_int result = CL_SUCCESS;
+    void *data =
+        opencl.clEnqueueMapBuffer(device->stream, buffer, CL_TRUE, CL_MAP_READ | CL_MAP_WRITE, 0,
+                                  (size_t)bytes, 0, NULL, NULL, &result);
+    if (result != CL_SUCCESS) {
+        opencl.clReleaseMemObject(buffer);
+        return opencl_check("clEnqueueMapBuffer", result);
+    }
+    *pinned = (pinned_memory){data, buffer};
+    return INSTEP_OK;
+}
+
+static void opencl_unpin(instep_device *device, pinned_memory pinned)
+{
+    opencl.clEnqueueUnmapMemObject(device->stream, pinned.handle, pinned.data, 0, NULL, NULL);
+    opencl.clFinish(device->stream);
+    opencl.clReleaseMemObject(pinned.handle);
+}
+
+static const char *opencl_vet(const instep_device *device, instep_memory memory)
+{
+    cl_context context = NULL;
+    size_t bytes = 0;
+    opencl.clGetMemObjectInfo(memory.handle, CL_MEM_CONTEXT, sizeof(cl_context), &context, NULL);
+    opencl.clGetMemObjectInfo(memory.handle, CL_MEM_SIZE, sizeof bytes, &bytes, NULL);
+    if (context != ((const opencl_device *)device->native)->context) {
+        return "is not a buffer in the context of instep's queue";
+    }
+    return (size_t)(memory.offset + memory.bytes) <= bytes ? NULL : "runs past its buffer's end";
+}
+
+static instep_status opencl_upload(instep_device *device, const void *source, instep_memory target)
+{
+    return OPENCL(clEnqueueWriteBuffer, device->stream, target.handle, CL_FALSE,
+                  (size_t)target.offset, (size_t)target.bytes, source, 0, NULL, NULL);
+}
+
+static instep_status opencl_download(instep_device *device, instep_memory source, void *target)
+{
+    return OPENCL(clEnqueueReadBuffer, device->stream, source.handle, CL_FALSE,
+                  (size_t)source.offset, (size_t)source.bytes, target, 0, NULL, NULL);
+}
+
+static instep_status opencl_copy(instep_device *device, instep_memory source, instep_memory target)
+{
+    return OPENCL(clEnqueueCopyBuffer, device->stream, source.handle, target.handle,
+                  (size_t)source.offset, (size_t)target.offset, (size_t)source.bytes, 0, NULL,
+                  NULL);
+}
+
+static instep_status opencl_fill(instep_device *device, uint8_t value, instep_memory target)
+{
+    // Drivers store one pattern at a time, and some count the patterns in 32 bits.
+    uint8_t pattern[4];
+    memset(pattern, value, sizeof pattern);
+    const size_t width = (target.offset | target.bytes) % sizeof pattern == 0 ? sizeof pattern : 1;
+    for (int64_t done = 0; done < target.bytes; done += GIB) {
+        TRY(OPENCL(clEnqueueFillBuffer, device->stream, target.handle, pattern, width,
+                   (size_t)(target.offset + done), (size_t)smaller(GIB, target.bytes - done), 0,
+                   NULL, NULL));
+    }
+    return INSTEP_OK;
+}
+
+// ---- Ordering
+
+static void opencl_forget(instep_device *device, void *event)
+{
+    (void)device;
+    opencl.clReleaseEvent(event);
+}
+
+static instep_status opencl_record(instep_device *device, void **event)
+{
+    cl_event marker = NULL;
+    TRY(OPENCL(clEnqueueMarkerWithWaitList, device->stream, 0, NULL, &marker));
+    if (*event) {
+        opencl_forget(device, *event);
+    }
+    *event = marker;
+    // Without this, queued work need not start until someone waits for it.
+    return OPENCL(clFlush, device->stream);
+}
+
+static instep_status opencl_reach(instep_device *device, void *event, bool *reached)
+{
+    (void)device;
+    cl_event marker = event;
+    if (!reached) {
+        return OPENCL(clWaitForEvents, 1, &marker);
+    }
+    cl_int state = CL_QUEUED;
+    TRY(OPENCL(clGetEventInfo, marker, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof state, &state,
+               NULL));
+    *reached = state == CL_COMPLETE;
+    return opencl_check("queued work", state < 0 ? state : CL_SUCCESS);
+}
+
+// ---- Code
+
+static instep_status fail_with_log(const char *entry, cl_program program, cl_device_id id)
+{
+    size_t bytes = 0;
+    TRY(OPENCL(clGetProgramBuildInfo, program, id, CL_PROGRAM_BUILD_LOG, 0, NULL, &bytes));
+    char *log = NULL;
+    TRY(NEW_ARRAY(log, (int64_t)bytes + 1));
+    opencl.clGetProgramBuildInfo(program, id, CL_PROGRAM_BUILD_LOG, bytes, log, NULL);
+    set_error_message("OpenCL could not compile %s:\n%s", entry, log);
+    free(log);
+    return INSTEP_ERROR_DEVICE;
+}
+
+static instep_status compile(cl_program program, cl_device_id id, const char *entry, void **built)
+{
+    // -w, because compilers print their warnings on the process's stderr.
+    const char *options =
+        opencl_rounds_correctly(id) ? "-w -cl-fp32-correctly-rounded-divide-sqrt" : "-w";
+    if (opencl.clBuildProgram(program, 1, &id, options, NULL, NULL) != CL_SUCCESS) {
+        return fail_with_log(entry, program, id);
+    }
+    cl_int result = CL_SUCCESS;
+    *built = opencl.clCreateKernel(program, entry, &result);
+    return opencl_check("clCreateKernel", result);
+}
+
+static instep_status opencl_build(instep_device *device, const kernel_code *code, void **built)
+{
+    const opencl_device *self = device->native;
+    const char *text = code->text;
+    cl_int result = CL_SUCCESS;
+    cl_program program = opencl.clCreateProgramWithSource(self->context, 1, &text, NULL, &result);
+    TRY(opencl_check("clCreateProgramWithSource", result));
+    signal_handlers handlers;
+    signals_save(&handlers);
+    const instep_status status = compile(program, self->id, code->entry, built);
+    signals_restore(&handlers);
+    opencl.clReleaseProgram(program); // The kernel holds its own reference.
+    return status;
+}
+
+static void opencl_discard(instep_device *device, void *built)
+{
+    (void)device;
+    if (built) {
+        opencl.clReleaseKernel(built);
+    }
+}
+
+static instep_status opencl_launch(instep_device *device, const kernel_code *code, void *built,
+                                   int64_t groups, const kernel_arguments *arguments)
+{
+    cl_uint position = 0;
+    for (int i = 0; i < arguments->memory_count; i++) {
+        const instep_memory *memory = &arguments->memories[i];
+        TRY(OPENCL(clSetKernelArg, built, position++, sizeof(cl_mem), &memory->handle));
+        TRY(OPENCL(clSetKernelArg, built, position++, sizeof memory->offset, &memory->offset));
+    }
+    TRY(OPENCL(clSetKernelArg, built, position, arguments->parameter_bytes, arguments->parameters));
+    const size_t local = (size_t)code->threads;
+    const size_t global = local * (size_t)groups;
+    return OPENCL(clEnqueueNDRangeKernel, device->stream, built, 1, NULL, &global, &local, 0, NULL,
+                  NULL);
+}
+
+const backend_table opencl_backend = {
+    .id = INSTEP_BACKEND_OPENCL,
+    .list = opencl_list,
+    .open = opencl_open,
+    .close = opencl_close,
+    .allocate = opencl_allocate,
+    .release = opencl_release,
+    .pin = opencl_pin,
+    .unpin = opencl_unpin,
+    .vet = opencl_vet,
+    .upload = opencl_upload,
+    .download = opencl_download,
+    .copy = opencl_copy,
+    .fill = opencl_fill,
+    .record = opencl_record,
+    .reach = opencl_reach,
+    .forget = opencl_forget,
+    .build = opencl_build,
+    .discard = opencl_discard,
+    .launch = opencl_launch,
+};

@@ -1,0 +1,123 @@
+#include "single/backend/opencl_devices.h"
+
+#include "base/arithmetic.h"
+#include "base/signals.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+// From cl_khr_device_uuid and cl_khr_pci_bus_info, which older headers lack.
+enum { DEVICE_UUID = 0x106A, DEVICE_PCI_BUS_INFO = 0x410F };
+
+#define QUERY(id, name, value)                                                                     \
+    (opencl.clGetDeviceInfo(id, name, sizeof(value), &(value), NULL) == CL_SUCCESS)
+
+static bool has_extension(cl_device_id id, const char *name)
+{
+    size_t bytes = 0;
+    opencl.clGetDeviceInfo(id, CL_DEVICE_EXTENSIONS, 0, NULL, &bytes);
+    char *extensions = calloc(bytes + 1, 1);
+    if (!extensions) {
+        return false;
+    }
+    opencl.clGetDeviceInfo(id, CL_DEVICE_EXTENSIONS, bytes, extensions, NULL);
+    const bool found = strstr(extensions, name) != NULL;
+    free(extensions);
+    return found;
+}
+
+bool opencl_rounds_correctly(cl_device_id id)
+{
+    cl_device_fp_config config = 0;
+    return QUERY(id, CL_DEVICE_SINGLE_FP_CONFIG, config) &&
+           (config & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT);
+}
+
+static instep_status describe(cl_device_id id, instep_device_info *info)
+{
+    char name[1024] = "";
+    cl_device_type type = 0;
+    cl_uint units = 0;
+    cl_ulong bytes = 0;
+    if (!QUERY(id, CL_DEVICE_NAME, name) || !QUERY(id, CL_DEVICE_TYPE, type) ||
+        !QUERY(id, CL_DEVICE_MAX_COMPUTE_UNITS, units) ||
+        !QUERY(id, CL_DEVICE_GLOBAL_MEM_SIZE, bytes)) {
+        return FAIL(INSTEP_ERROR_UNAVAILABLE, "a device does not answer clGetDeviceInfo");
+    }
+    static const char *const needed[] = {"cl_khr_fp64", "cl_khr_int64_base_atomics"};
+    for (int i = 0; i < COUNT_OF(needed); i++) {
+        if (!has_extension(id, needed[i])) {
+            return FAIL(INSTEP_ERROR_UNAVAILABLE, "%s lacks %s", name, needed[i]);
+        }
+    }
+    *info = (instep_device_info){
+        .is_gpu = (type & CL_DEVICE_TYPE_GPU) != 0,
+        .compute_units = (int32_t)units,
+        .memory_bytes = (int64_t)bytes,
+    };
+    COPY_TEXT(info->name, name);
+    unsigned char uuid[16];
+    if (info->is_gpu && has_extension(id, "cl_khr_device_uuid") && QUERY(id, DEVICE_UUID, uuid)) {
+        backend_format_uuid(uuid, info);
+    }
+    cl_uint pci[4];
+    if (has_extension(id, "cl_khr_pci_bus_info") && QUERY(id, DEVICE_PCI_BUS_INFO, pci)) {
+        FORMAT_TEXT(info->pci_address, "%04x:%02x:%02x.%x", pci[0], pci[1], pci[2], pci[3]);
+    }
+    return INSTEP_OK;
+}
+
+// Adds the usable devices of `type`. If it leaves one out, it returns why.
+static instep_status add_devices(cl_device_type type, device_list *list, cl_device_id *ids)
+{
+    instep_status left_out = INSTEP_OK;
+    for (cl_uint platform = 0; platform < opencl_installed.count; platform++) {
+        cl_device_id found[MAX_DEVICES];
+        cl_uint count = 0;
+        if (opencl.clGetDeviceIDs(opencl_installed.ids[platform], type, MAX_DEVICES, found,
+                                  &count) != CL_SUCCESS) {
+            continue;
+        }
+        for (int i = 0; i < smaller(count, MAX_DEVICES) && list->count < MAX_DEVICES; i++) {
+            const instep_status status = describe(found[i], &list->devices[list->count]);
+            if (status == INSTEP_OK) {
+                ids[list->count++] = found[i];
+            } else {
+                left_out = status;
+            }
+        }
+    }
+    return left_out;
+}
+
+static instep_status add_device_of(cl_command_queue queue, device_list *list, cl_device_id *ids)
+{
+    cl_command_queue_properties properties = 0;
+    TRY(OPENCL(clGetCommandQueueInfo, queue, CL_QUEUE_PROPERTIES, sizeof properties, &properties,
+               NULL));
+    if (properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE) {
+        return FAIL(INSTEP_ERROR_ARGUMENT, "the queue is out of order; instep needs one in order");
+    }
+    TRY(OPENCL(clGetCommandQueueInfo, queue, CL_QUEUE_DEVICE, sizeof(cl_device_id), ids, NULL));
+    TRY(describe(ids[0], &list->devices[0]));
+    list->count = 1;
+    list->in_use = 0;
+    return INSTEP_OK;
+}
+
+instep_status opencl_find_devices(cl_command_queue queue, device_list *list,
+                                  cl_device_id ids[MAX_DEVICES])
+{
+    TRY(library_load(&opencl_library));
+    if (queue) {
+        return add_device_of(queue, list, ids);
+    }
+    signal_handlers handlers;
+    signals_save(&handlers);
+    instep_status left_out = add_devices(CL_DEVICE_TYPE_GPU, list, ids);
+    if (list->count == 0) {
+        left_out = add_devices(CL_DEVICE_TYPE_ALL, list, ids);
+    }
+    signals_restore(&handlers);
+    return list->count > 0 ? INSTEP_OK : left_out;
+}

@@ -1,0 +1,302 @@
+// Allocating device memory, checking the caller's, and moving bytes.
+#include "single/runtime/device.h"
+
+#include "base/arithmetic.h"
+#include "base/array.h"
+
+#include <inttypes.h>
+#include <search.h>
+#include <stdlib.h>
+
+// In every floating-point type, these bytes are a NaN.
+enum { POISON = 0xff };
+
+// ---- Checks
+
+instep_status device_check_memory(const instep_device *device, const char *what,
+                                  instep_memory memory, int64_t alignment)
+{
+    int64_t end = 0;
+    if (memory.offset < 0 || memory.bytes < 0 || !checked_add(memory.offset, memory.bytes, &end)) {
+        return FAIL(INSTEP_ERROR_ARGUMENT,
+                    "%s is not a range of memory: its offset is %" PRId64 " and its size %" PRId64,
+                    what, memory.offset, memory.bytes);
+    }
+    if (memory.bytes == 0) {
+        return INSTEP_OK;
+    }
+    if (!memory.handle) {
+        return FAIL(INSTEP_ERROR_ARGUMENT, "%s has a null handle", what);
+    }
+    if (device_flatten(device, memory).offset % alignment != 0) {
+        return FAIL(INSTEP_ERROR_ARGUMENT, "%s is not aligned to its %" PRId64 "-byte elements",
+                    what, alignment);
+    }
+    const char *fault = device->backend->vet ? device->backend->vet(device, memory) : NULL;
+    return fault ? FAIL(INSTEP_ERROR_ARGUMENT, "%s %s", what, fault) : INSTEP_OK;
+}
+
+instep_status device_check_array(const instep_device *device, const char *what,
+                                 instep_memory memory, instep_dtype dtype, int64_t count)
+{
+    const int64_t size = instep_dtype_size(dtype);
+    if (size == 0) {
+        return FAIL(INSTEP_ERROR_ARGUMENT, "the type of %s is %d, which is not an instep_dtype",
+                    what, (int)dtype);
+    }
+    TRY(device_check_memory(device, what, memory, size));
+    if (memory.bytes < count * size) {
+        return FAIL(INSTEP_ERROR_ARGUMENT,
+                    "%s has %" PRId64 " bytes, but %" PRId64 " elements of %s take %" PRId64, what,
+                    memory.bytes, count, instep_dtype_name(dtype), count * size);
+    }
+    return INSTEP_OK;
+}
+
+instep_status device_check_tensor(const instep_device *device, const char *what,
+                                  const instep_tensor *tensor, int64_t *count)
+{
+    if (!tensor) {
+        return FAIL(INSTEP_ERROR_ARGUMENT, "%s is null", what);
+    }
+    TRY(shape_count(what, tensor->dims, tensor->shape, count));
+    return device_check_array(device, what, tensor->memory, tensor->dtype, *count);
+}
+
+instep_memory device_flatten(const instep_device *device, instep_memory memory)
+{
+    if (!device->backend->flat_addresses) {
+        return memory;
+    }
+    return (instep_memory){NULL, (int64_t)memory_address(memory), memory.bytes};
+}
+
+bool device_same_memory(const instep_device *device, instep_memory a, instep_memory b)
+{
+    a = device_flatten(device, a);
+    b = device_flatten(device, b);
+    return a.handle == b.handle && a.offset == b.offset && a.bytes == b.bytes;
+}
+
+bool device_overlap(const instep_device *device, instep_memory a, instep_memory b)
+{
+    a = device_flatten(device, a);
+    b = device_flatten(device, b);
+    return a.handle == b.handle &&
+           larger(a.offset, b.offset) < smaller(a.offset + a.bytes, b.offset + b.bytes);
+}
+
+// ---- Allocation
+
+static int compare_handles(const void *left, const void *right)
+{
+    const uintptr_t a = (uintptr_t)((const instep_memory *)left)->handle;
+    const uintptr_t b = (uintptr_t)((const instep_memory *)right)->handle;
+    return (a > b) - (a < b);
+}
+
+static instep_memory *find_allocation(instep_device *device, instep_memory memory)
+{
+    instep_memory **node = tfind(&memory, &device->allocations, compare_handles);
+    return node ? *node : NULL;
+}
+
+static void release(instep_device *device, instep_memory *allocation)
+{
+    tdelete(allocation, &device->allocations, compare_handles);
+    device_enter(device);
+    device->backend->release(device, allocation->handle);
+    device_leave(device);
+    device->statistics.bytes_held -= allocation->bytes;
+    free(allocation);
+}
+
+instep_status device_allocate(instep_device *device, int64_t bytes, instep_memory *memory)
+{
+    *memory = (instep_memory){0};
+    if (bytes == 0) {
+        return INSTEP_OK;
+    }
+    instep_device_statistics *statistics = &device->statistics;
+    instep_memory *allocation = NULL;
+    TRY(NEW_ARRAY(allocation, 1));
+    const instep_status status = DEVICE_CALL(device, allocate, bytes, &allocation->handle);
+    if (status != INSTEP_OK) {
+        free(allocation);
+        return FAIL(status,
+                    "could not allocate %" PRId64 " bytes on %s, where instep holds %" PRId64
+                    ": %s",
+                    bytes, device->info.name, statistics->bytes_held, instep_error_message());
+    }
+    allocation->bytes = bytes;
+    statistics->bytes_held += bytes;
+    if (!tsearch(allocation, &device->allocations, compare_handles)) {
+        release(device, allocation);
+        return FAIL_NO_MEMORY();
+    }
+    statistics->allocations++;
+    statistics->peak_bytes_held = larger(statistics->peak_bytes_held, statistics->bytes_held);
+    *memory = *allocation;
+    return device->poisons_memory ? device_fill(device, POISON, *memory) : INSTEP_OK;
+}
+
+void device_release(instep_device *device, instep_memory memory)
+{
+    instep_memory *allocation = find_allocation(device, memory);
+    if (allocation && device_settle(device)) {
+        release(device, allocation);
+    }
+}
+
+void device_release_all(instep_device *device)
+{
+    while (device->allocations && device_settle(device)) {
+        release(device, *(instep_memory **)device->allocations);
+    }
+}
+
+instep_status device_pin(instep_device *device, int64_t bytes, pinned_memory *pinned)
+{
+    *pinned = (pinned_memory){0};
+    const instep_status status = DEVICE_CALL(device, pin, larger(bytes, 1), pinned);
+    if (status != INSTEP_OK) {
+        return FAIL(status, "could not pin %" PRId64 " bytes on the host: %s", bytes,
+                    instep_error_message());
+    }
+    device->statistics.allocations++;
+    return INSTEP_OK;
+}
+
+void device_unpin(instep_device *device, pinned_memory pinned)
+{
+    if (pinned.data && device_settle(device)) {
+        device_enter(device);
+        device->backend->unpin(device, pinned);
+        device_leave(device);
+    }
+}
+
+// ---- Moving bytes
+
+// Whether there is anything to queue; if so, it is counted.
+static bool count_launch(instep_device *device, instep_memory memory)
+{
+    device->statistics.launches += memory.bytes > 0;
+    return memory.bytes > 0;
+}
+
+instep_status device_upload(instep_device *device, const void *source, instep_memory target)
+{
+    return count_launch(device, target) ? DEVICE_CALL(device, upload, source, target) : INSTEP_OK;
+}
+
+instep_status device_download(instep_device *device, instep_memory source, void *target)
+{
+    return count_launch(device, source) ? DEVICE_CALL(device, download, source, target) : INSTEP_OK;
+}
+
+instep_status device_copy(instep_device *device, instep_memory source, instep_memory target)
+{
+    if (device_same_memory(device, source, target)) {
+        return INSTEP_OK;
+    }
+    return count_launch(device, source) ? DEVICE_CALL(device, copy, source, target) : INSTEP_OK;
+}
+
+instep_status device_fill(instep_device *device, uint8_t value, instep_memory target)
+{
+    return count_launch(device, target) ? DEVICE_CALL(device, fill, value, target) : INSTEP_OK;
+}
+
+// With memory that is not pinned the driver waits for the stream itself, and has no deadline.
+static instep_status wait_under_deadline(instep_device *device)
+{
+    return device->watch ? device_synchronize(device) : INSTEP_OK;
+}
+
+instep_status device_write(instep_device *device, const void *source, instep_memory target)
+{
+    TRY(wait_under_deadline(device));
+    TRY(device_upload(device, source, target));
+    return device_synchronize(device);
+}
+
+instep_status device_read(instep_device *device, instep_memory source, void *target)
+{
+    TRY(wait_under_deadline(device));
+    TRY(device_download(device, source, target));
+    return device_synchronize(device);
+}
+
+// ---- Public calls
+
+instep_status instep_device_allocate(instep_device *device, int64_t bytes, instep_memory *memory)
+{
+    TRY(device_check(device));
+    REFUSE_NULL(memory);
+    if (bytes < 0) {
+        return FAIL(INSTEP_ERROR_ARGUMENT, "cannot allocate %" PRId64 " bytes", bytes);
+    }
+    return device_allocate(device, bytes, memory);
+}
+
+instep_status instep_device_free(instep_device *device, instep_memory memory)
+{
+    REFUSE_NULL(device);
+    if (!memory.handle) {
+        return INSTEP_OK;
+    }
+    const instep_memory *allocation = find_allocation(device, memory);
+    if (!allocation || !device_same_memory(device, memory, *allocation)) {
+        return FAIL(INSTEP_ERROR_ARGUMENT, "the memory to free is not a whole allocation of this "
+                                           "device, or was freed before");
+    }
+    device_release(device, memory);
+    return INSTEP_OK;
+}
+
+static instep_status check_transfer(const instep_device *device, const char *what,
+                                    instep_memory memory, const void *host)
+{
+    TRY(device_check(device));
+    TRY(device_check_memory(device, what, memory, 1));
+    if (!host && memory.bytes > 0) {
+        return FAIL(INSTEP_ERROR_ARGUMENT, "the host's side of the copy is null");
+    }
+    return INSTEP_OK;
+}
+
+instep_status instep_device_write(instep_device *device, const void *source, instep_memory target)
+{
+    TRY(check_transfer(device, "the target", target, source));
+    return device_write(device, source, target);
+}
+
+instep_status instep_device_read(instep_device *device, instep_memory source, void *target)
+{
+    TRY(check_transfer(device, "the source", source, target));
+    return device_read(device, source, target);
+}
+
+instep_status instep_device_copy(instep_device *device, instep_memory source, instep_memory target)
+{
+    TRY(device_check(device));
+    TRY(device_check_memory(device, "the source", source, 1));
+    TRY(device_check_memory(device, "the target", target, 1));
+    if (source.bytes != target.bytes) {
+        return FAIL(INSTEP_ERROR_ARGUMENT,
+                    "the source has %" PRId64 " bytes, but the target has %" PRId64, source.bytes,
+                    target.bytes);
+    }
+    if (device_overlap(device, source, target)) {
+        return FAIL(INSTEP_ERROR_ARGUMENT, "the source and the target overlap");
+    }
+    return device_copy(device, source, target);
+}
+
+instep_status instep_device_fill(instep_device *device, uint8_t value, instep_memory target)
+{
+    TRY(device_check(device));
+    TRY(device_check_memory(device, "the target", target, 1));
+    return device_fill(device, value, target);
+}

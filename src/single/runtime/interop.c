@@ -1,0 +1,42 @@
+// The calls of <instep/cuda.h> and <instep/opencl.h>, which exist in every build.
+#include "single/runtime/device.h"
+
+#include <instep/cuda.h>
+#include <instep/opencl.h>
+
+#if INSTEP_HAS_CUDA
+#include "single/backend/cuda_driver.h"
+#endif
+
+static instep_status check_backend(const instep_device *device, instep_backend needed)
+{
+    TRY(device_check(device));
+    if (device->info.backend != needed) {
+        return FAIL(INSTEP_ERROR_UNSUPPORTED, "this call is for the %s backend, not for %s",
+                    instep_backend_name(needed), instep_backend_name(device->info.backend));
+    }
+    return INSTEP_OK;
+}
+
+instep_status instep_cuda_set_stream(instep_device *device, struct CUstream_st *stream)
+{
+    TRY(check_backend(device, INSTEP_BACKEND_CUDA));
+    if (stream == device->stream) {
+        return INSTEP_OK;
+    }
+#if INSTEP_HAS_CUDA
+    TRY(device_record(device, &device->last_event));
+    device_enter(device);
+    TRY(device_leave_with(device, CUDA(cuStreamWaitEvent, stream, device->last_event, 0)));
+#endif
+    device->stream = stream;
+    return INSTEP_OK;
+}
+
+instep_status instep_opencl_get_queue(const instep_device *device, struct _cl_command_queue **queue)
+{
+    TRY(check_backend(device, INSTEP_BACKEND_OPENCL));
+    REFUSE_NULL(queue);
+    *queue = device->stream;
+    return INSTEP_OK;
+}

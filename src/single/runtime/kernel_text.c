@@ -1,0 +1,78 @@
+// Puts a kernel's text together from the embedded files. The compilers differ in how they can be
+// given headers, and all take one string.
+#include "single/runtime/embedded.h"
+#include "single/runtime/kernel.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+const char *kernel_type_name(instep_dtype dtype)
+{
+    static const char *const names[] = {
+        [INSTEP_DTYPE_DEFAULT] = "FP32", [INSTEP_FP32] = "FP32",   [INSTEP_BF16] = "BF16",
+        [INSTEP_FP64] = "FP64",          [INSTEP_INT32] = "INT32", [INSTEP_INT64] = "INT64",
+        [INSTEP_UINT8] = "UINT8",
+    };
+    return names[dtype];
+}
+
+static void write_defines(FILE *out, const kernel_request *request)
+{
+    fprintf(out, "#define THREADS %d\n", request->threads);
+    char name[64];
+    char value[64];
+    int length = 0;
+    for (const char *rest = request->defines;
+         sscanf(rest, " %63[^=]=%63s%n", name, value, &length) == 2; rest += length) {
+        fprintf(out, "#define %s %s\n", name, value);
+    }
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): only as deep as the library's own headers nest.
+static instep_status write_file(FILE *out, const char *path, const char *insert)
+{
+    const embedded_file *file = embedded_files;
+    while (file->path && strcmp(file->path, path) != 0) {
+        file++;
+    }
+    if (!file->path) {
+        return FAIL(INSTEP_ERROR_FILE, "the library holds no kernel file %s", path);
+    }
+    static const char include_insert[] = "#include INSERT\n";
+    fprintf(out, "#line 1 \"%s\"\n", path);
+    int number = 1;
+    for (const char *line = file->text; *line; number++) {
+        const size_t length = strcspn(line, "\n");
+        char included[128];
+        const bool inserts = insert && strncmp(line, include_insert, strlen(include_insert)) == 0;
+        if (inserts || sscanf(line, "#include \"%127[^\"]\"", included) == 1) {
+            TRY(write_file(out, inserts ? insert : included, insert));
+            fprintf(out, "#line %d \"%s\"\n", number + 1, path);
+        } else {
+            fprintf(out, "%.*s\n", (int)length, line);
+        }
+        line += length + (line[length] == '\n');
+    }
+    return INSTEP_OK;
+}
+
+instep_status kernel_text(const kernel_request *request, char **text)
+{
+    size_t length = 0;
+    FILE *out = open_memstream(text, &length);
+    if (!out) {
+        return FAIL_NO_MEMORY();
+    }
+    write_defines(out, request);
+    instep_status status = write_file(out, request->file, request->insert);
+    const bool complete = !ferror(out);
+    if (fclose(out) != 0 || !complete) {
+        status = FAIL_NO_MEMORY();
+    }
+    if (status != INSTEP_OK) {
+        free(*text);
+        *text = NULL;
+    }
+    return status;
+}
