@@ -69,6 +69,7 @@ need_for_building() {
     need libhwloc-dev has_library hwloc
     need libjansson-dev has_library jansson
     need zlib1g-dev has_library zlib
+    need libxxhash-dev has_library libxxhash
     need libopenblas-dev has_library openblas
     need ocl-icd-opencl-dev has_library OpenCL
     need libclblast-dev has_library clblast

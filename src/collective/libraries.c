@@ -54,10 +54,10 @@ static const struct {
     {"CUDA driver", NULL, IF_BUILT(CUDA, cuda_library)},
     {"NVRTC", NULL, IF_BUILT(CUDA, nvrtc_library)},
     {"NCCL", NULL, IF_BUILT(NCCL, nccl_library)},
-    {"cuBLAS", NULL, &cublas_library},
+    {"cuBLAS", NULL, IF_BUILT(CUBLAS, cublas_library)},
     {"OpenCL", NULL, IF_BUILT(OPENCL, opencl_library)},
-    {"CLBlast", NULL, &clblast_library},
-    {"OpenBLAS", NULL, &openblas_library},
+    {"CLBlast", NULL, IF_BUILT(CLBLAST, clblast_library)},
+    {"OpenBLAS", NULL, IF_BUILT(OPENBLAS, openblas_library)},
 };
 
 int32_t instep_library_count(void)
