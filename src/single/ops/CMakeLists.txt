@@ -1,3 +1,9 @@
 target_sources(instep_objects PRIVATE
-    blas_clblast.c blas_cublas.c blas_openblas.c elementwise.c gemm.c index_fault.c operand.c
-    ops_kernels.c reductions.c)
+    elementwise.c gemm.c index_fault.c operand.c ops_kernels.c reductions.c)
+
+foreach(part CUBLAS CLBLAST OPENBLAS)
+    if(INSTEP_HAS_${part})
+        string(TOLOWER ${part} name)
+        target_sources(instep_objects PRIVATE blas_${name}.c)
+    endif()
+endforeach()

@@ -4,14 +4,8 @@
 #include "base/library.h"
 #include "single/runtime/device.h"
 
-// All three always exist. One that the build left out fails to load, and says so.
+// Each of these, and its function below, exists only if the build has that part.
 extern shared_library cublas_library, clblast_library, openblas_library;
-
-#define BLAS_LEFT_OUT(title)                                                                       \
-    {                                                                                              \
-        .name = (title), .tried = true,                                                            \
-        .outcome = {INSTEP_ERROR_UNAVAILABLE, title " is unavailable: this build left it out"},    \
-    }
 
 // Row-major. Its stride is the number of elements from one stored row to the next.
 typedef struct blas_matrix {
@@ -33,8 +27,7 @@ typedef struct blas_product {
     blas_matrix a, b, c;
 } blas_product;
 
-// Each queues the product on the device's stream. It exists if its library was built in, and needs
-// that library loaded and the device current.
+// Each queues the product on the device's stream. The library is loaded and the device current.
 instep_status cublas_multiply(instep_device *device, const blas_product *product);
 instep_status clblast_multiply(instep_device *device, const blas_product *product);
 instep_status openblas_multiply(instep_device *device, const blas_product *product);

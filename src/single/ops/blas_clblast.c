@@ -1,7 +1,5 @@
 #include "single/ops/blas.h"
 
-#if INSTEP_HAS_CLBLAST
-
 #include "base/signals.h"
 
 #include <clblast_c.h>
@@ -91,9 +89,3 @@ instep_status clblast_multiply(instep_device *device, const blas_product *produc
     signals_restore(&handlers);
     return status;
 }
-
-#else
-
-shared_library clblast_library = BLAS_LEFT_OUT("CLBlast");
-
-#endif

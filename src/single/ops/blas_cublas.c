@@ -1,7 +1,5 @@
 #include "single/ops/blas.h"
 
-#if INSTEP_HAS_CUBLAS
-
 #include <cublas_v2.h>
 
 // clang-format off
@@ -83,9 +81,3 @@ instep_status cublas_multiply(instep_device *device, const blas_product *product
                   product->k, &product->alpha, blas_elements(b), b.stride, blas_elements(a),
                   a.stride, &product->beta, blas_elements(c), c.stride);
 }
-
-#else
-
-shared_library cublas_library = BLAS_LEFT_OUT("cuBLAS");
-
-#endif

@@ -1,7 +1,5 @@
 #include "single/ops/blas.h"
 
-#if INSTEP_HAS_OPENBLAS
-
 #include "base/environment.h"
 
 #include <cblas.h>
@@ -60,9 +58,3 @@ instep_status openblas_multiply(instep_device *device, const blas_product *produ
                          b.stride, product->beta, blas_elements(c), c.stride);
     return INSTEP_OK;
 }
-
-#else
-
-shared_library openblas_library = BLAS_LEFT_OUT("OpenBLAS");
-
-#endif

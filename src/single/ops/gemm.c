@@ -5,23 +5,24 @@
 
 #include <limits.h>
 
-typedef struct blas {
-    shared_library *library;
+static const struct {
+    const char *name;
+    shared_library *library; // Null if the build left it out.
     instep_status (*multiply)(instep_device *device, const blas_product *product);
-} blas;
-
-// A library that the build left out never loads, so its function is never missed.
-static const blas blas_of_backend[] = {
-    [INSTEP_BACKEND_CUDA].library = &cublas_library,
-    [INSTEP_BACKEND_OPENCL].library = &clblast_library,
-    [INSTEP_BACKEND_CPU].library = &openblas_library,
+} vendors[] = {
+    [INSTEP_BACKEND_CUDA].name = "cuBLAS",
 #if INSTEP_HAS_CUBLAS
+    [INSTEP_BACKEND_CUDA].library = &cublas_library,
     [INSTEP_BACKEND_CUDA].multiply = cublas_multiply,
 #endif
+    [INSTEP_BACKEND_OPENCL].name = "CLBlast",
 #if INSTEP_HAS_CLBLAST
+    [INSTEP_BACKEND_OPENCL].library = &clblast_library,
     [INSTEP_BACKEND_OPENCL].multiply = clblast_multiply,
 #endif
+    [INSTEP_BACKEND_CPU].name = "OpenBLAS",
 #if INSTEP_HAS_OPENBLAS
+    [INSTEP_BACKEND_CPU].library = &openblas_library,
     [INSTEP_BACKEND_CPU].multiply = openblas_multiply,
 #endif
 };
@@ -66,10 +67,16 @@ static instep_status to_product(instep_transpose transpose, const operand *a, co
 
 static instep_status multiply(instep_device *device, const blas_product *product)
 {
-    const blas *vendor = &blas_of_backend[device->info.backend];
-    TRY(library_load(vendor->library));
+    const instep_backend id = device->info.backend;
+    if (!vendors[id].library) {
+        return FAIL(INSTEP_ERROR_UNAVAILABLE,
+                    "instep_gemm on the %s backend needs %s, which was left out when instep was "
+                    "built; install its headers and build again",
+                    instep_backend_name(id), vendors[id].name);
+    }
+    TRY(library_load(vendors[id].library));
     device_enter(device);
-    return device_leave_with(device, vendor->multiply(device, product));
+    return device_leave_with(device, vendors[id].multiply(device, product));
 }
 
 instep_status instep_gemm(instep_device *device, instep_transpose transpose, double alpha,
