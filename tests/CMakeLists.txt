@@ -15,9 +15,10 @@ set(test_environment
     OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_ess_singleton_isolated=1
     OMPI_MCA_rmaps_base_oversubscribe=1 OMPI_MCA_hwloc_base_binding_policy=none
     OMPI_MCA_mpi_yield_when_idle=1 OMP_WAIT_POLICY=passive
+    OMPI_MCA_odls_base_sigkill_timeout=0 # Else a job that was skipped or aborted lingers.
     NCCL_SOCKET_IFNAME=lo NCCL_IB_DISABLE=1)
 
-add_library(test_harness STATIC support/harness.c)
+add_library(test_harness STATIC support/arena.c support/checks.c support/harness.c)
 target_include_directories(test_harness PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(test_harness PUBLIC PkgConfig::CMOCKA MPI::MPI_C m)
 
@@ -32,28 +33,33 @@ function(test_program name)
         RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 endfunction()
 
-# test_run(name COMMAND ... [RANKS n] [ENVIRONMENT ...] [LABELS ...]). Exit status 77 is a skip.
+# test_run(name COMMAND ... [RANKS n] [EXIT_STATUS n] [ENVIRONMENT ...] [LABELS ...])
+# It passes by ending with EXIT_STATUS, which is 0 by default. Status 77 is a skip.
 function(test_run name)
-    cmake_parse_arguments(PARSE_ARGV 1 arg "" RANKS "COMMAND;ENVIRONMENT;LABELS")
+    cmake_parse_arguments(PARSE_ARGV 1 arg "" "RANKS;EXIT_STATUS" "COMMAND;ENVIRONMENT;LABELS")
     if(arg_RANKS GREATER 1)
         list(PREPEND arg_COMMAND ${mpirun} -n ${arg_RANKS})
+    endif()
+    if(arg_EXIT_STATUS)
+        list(PREPEND arg_COMMAND
+            ${PROJECT_SOURCE_DIR}/tests/support/expect_exit.sh ${arg_EXIT_STATUS})
     endif()
     add_test(NAME ${name} COMMAND ${arg_COMMAND})
     set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600
         ENVIRONMENT "${test_environment};${arg_ENVIRONMENT}" LABELS "${arg_LABELS}")
 endfunction()
 
-# test_on_backends(name RANKS n... [BACKENDS ...])
+# test_on_backends(name RANKS n... [BACKENDS ...] [EXIT_STATUS n])
 # Runs test_<name> as <name>.<backend>.<ranks>, over MPI; and as <name>.nccl.<ranks>.
 function(test_on_backends name)
-    cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "RANKS;BACKENDS")
+    cmake_parse_arguments(PARSE_ARGV 1 arg "" EXIT_STATUS "RANKS;BACKENDS")
     if(NOT arg_BACKENDS)
         set(arg_BACKENDS cpu opencl cuda)
     endif()
     foreach(backend IN LISTS arg_BACKENDS)
         foreach(ranks IN LISTS arg_RANKS)
             set(run COMMAND $<TARGET_FILE:test_${name}> RANKS ${ranks} LABELS ${backend}
-                ENVIRONMENT INSTEP_BACKEND=${backend})
+                EXIT_STATUS ${arg_EXIT_STATUS} ENVIRONMENT INSTEP_BACKEND=${backend})
             if(ranks EQUAL 1)
                 test_run(${name}.${backend}.1 ${run})
             else()

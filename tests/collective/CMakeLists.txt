@@ -1,0 +1,23 @@
+add_library(test_exchange OBJECT exchange.c)
+target_link_libraries(test_exchange PUBLIC test_harness)
+
+test_program(collective main.c exchange_tests.c refusal_tests.c world_tests.c)
+test_program(single_gpu test_single_gpu.c)
+test_program(start test_start.c)
+foreach(program collective single_gpu start)
+    target_link_libraries(test_${program} PRIVATE test_exchange)
+endforeach()
+
+test_on_backends(collective RANKS ${INSTEP_TEST_RANKS})
+test_run(single_gpu COMMAND $<TARGET_FILE:test_single_gpu> LABELS cpu)
+
+function(test_start_of test backend ranks)
+    test_run(start.${test}.${backend}.${ranks} COMMAND $<TARGET_FILE:test_start> ${test}
+        RANKS ${ranks} LABELS ${backend} ENVIRONMENT INSTEP_BACKEND=${backend})
+endfunction()
+
+test_start_of(mpi_lasts_as_long_as_the_worlds cpu 1)
+test_start_of(mpi_lasts_as_long_as_the_worlds cpu 2)
+test_start_of(a_launch_that_mpi_missed_is_refused cpu 1)
+test_start_of(single_gpu_mode_ignores_the_launcher cpu 2)
+test_start_of(signal_handlers_survive opencl 1)

@@ -12,12 +12,19 @@ instep_device *test_device;
 int test_rank;
 int test_ranks;
 
+bool harness_mpi_is_running(void)
+{
+    int started = 0;
+    int finalized = 0;
+    MPI_Initialized(&started);
+    MPI_Finalized(&finalized);
+    return started && !finalized;
+}
+
 static void finalize(void)
 {
     instep_world_destroy(test_world);
-    int started = 0;
-    MPI_Initialized(&started);
-    if (started) {
+    if (harness_mpi_is_running()) {
         MPI_Finalize();
     }
 }

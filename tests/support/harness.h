@@ -29,6 +29,8 @@ int harness_finish(int failures);
 // Ends the program as skipped. ctest sees a program as a whole, so do not use cmocka's skip().
 __attribute__((noreturn)) void harness_skip(const char *reason);
 
+bool harness_mpi_is_running(void);
+
 #define assert_ok(call) harness_expect(call, INSTEP_OK, NULL, #call, __FILE__, __LINE__)
 
 // The call gives `status`, and its message holds each of the strings that follow.

@@ -1,0 +1,105 @@
+// What can happen only once in a process: instep starting MPI, and first meeting a driver.
+// test_start NAME runs the test of that name.
+#include "collective/exchange.h"
+#include "support/checks.h"
+
+#include <mpi.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+
+static void use(instep_world *world)
+{
+    check_exchange(
+        world,
+        (exchange){.kind = ALL_REDUCE, .dtype = INSTEP_FP32, .reduction = INSTEP_MEAN, .count = 3});
+}
+
+static void mpi_lasts_as_long_as_the_worlds(void **state)
+{
+    (void)state;
+    instep_world *first = NULL;
+    instep_world *second = NULL;
+    assert_ok(instep_world_create(NULL, &first));
+    assert_true(harness_mpi_is_running());
+    int ranks = 0;
+    MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+    assert_int_equal(instep_world_ranks(first), ranks);
+    assert_ok(instep_world_create(NULL, &second));
+
+    instep_world_destroy(first);
+    assert_true(harness_mpi_is_running());
+    use(second);
+    instep_world_destroy(second);
+    assert_false(harness_mpi_is_running());
+    assert_fails(instep_world_create(NULL, &first), INSTEP_ERROR_ORDER, "MPI");
+}
+
+// Without PMIx, srun starts four jobs of one rank each. They would all train alone, unnoticed.
+static void a_launch_that_mpi_missed_is_refused(void **state)
+{
+    (void)state;
+    instep_world *world = NULL;
+    setenv("SLURM_STEP_NUM_TASKS", "4", 1);
+    assert_fails(instep_world_create(NULL, &world), INSTEP_ERROR_MISMATCH, "4", "--mpi=pmix",
+                 "INSTEP_SINGLE_GPU");
+    assert_null(world);
+}
+
+static void single_gpu_mode_ignores_the_launcher(void **state)
+{
+    (void)state;
+    instep_world *world = NULL;
+    setenv("INSTEP_SINGLE_GPU", "1", 1);
+    assert_ok(instep_world_create(NULL, &world));
+    assert_int_equal(instep_world_ranks(world), 1);
+    use(world);
+    assert_false(harness_mpi_is_running());
+    instep_world_destroy(world);
+}
+
+static void callers_handler(int number)
+{
+    (void)number;
+}
+
+// PoCL installs its own when it lists devices, and MPI may make it do so through hwloc.
+static void signal_handlers_survive(void **state)
+{
+    (void)state;
+    static const int signals[] = {SIGUSR1, SIGUSR2, SIGTERM, SIGINT, SIGFPE};
+    for (int i = 0; i < COUNT_OF(signals); i++) {
+        sigaction(signals[i], &(struct sigaction){.sa_handler = callers_handler}, NULL);
+    }
+    instep_world *world = NULL;
+    const instep_status status = instep_world_create(NULL, &world);
+    if (status == INSTEP_ERROR_UNAVAILABLE) {
+        harness_skip(instep_error_message());
+    }
+    assert_ok(status);
+    use(world);
+    for (int i = 0; i < COUNT_OF(signals); i++) {
+        struct sigaction now;
+        sigaction(signals[i], NULL, &now);
+        assert_true(now.sa_handler == callers_handler);
+    }
+    instep_world_destroy(world);
+}
+
+int main(int argc, char **argv)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(mpi_lasts_as_long_as_the_worlds),
+        cmocka_unit_test(a_launch_that_mpi_missed_is_refused),
+        cmocka_unit_test(single_gpu_mode_ignores_the_launcher),
+        cmocka_unit_test(signal_handlers_survive),
+    };
+    for (int i = 0; argc == 2 && i < COUNT_OF(tests); i++) {
+        if (strcmp(tests[i].name, argv[1]) == 0) {
+            const struct CMUnitTest chosen[] = {tests[i]};
+            return cmocka_run_group_tests(chosen, NULL, NULL);
+        }
+    }
+    print_error("usage: test_start NAME_OF_A_TEST\n");
+    return EXIT_FAILURE;
+}
