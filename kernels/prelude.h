@@ -3,7 +3,7 @@
 // Everywhere:
 //   u8 u16 u32 u64 i16 i32 i64   integers
 //   FUNCTION                     starts a function, which is always inlined
-//   GLOBAL                       marks a pointer to device memory
+//   GLOBAL, SHARED_POINTER       mark a pointer to device memory, or to a group's
 //   float_bits, bits_float       reinterpret
 //   square_root, atomic_add_u64  correctly rounded; relaxed
 //   exponential, logarithm       of a float; their last bits differ between backends

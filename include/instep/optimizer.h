@@ -104,7 +104,7 @@ INSTEP_API instep_status instep_optimizer_add_group(instep_optimizer *optimizer,
 
 // Add parameters in the order of the forward pass. `number` may be null.
 INSTEP_API instep_status instep_optimizer_add_parameter(instep_optimizer *optimizer,
-                                                        const instep_parameter *parameter,
+                                                        const instep_parameter *description,
                                                         int32_t *number);
 
 // Sets a hyperparameter of a group, or of INSTEP_ALL, from the next step on. A flag is 0 or 1.
@@ -129,7 +129,7 @@ INSTEP_API instep_status instep_optimizer_commit(instep_optimizer *optimizer);
 
 // A view that lasts as long as the optimizer.
 INSTEP_API instep_status instep_optimizer_view_weights(const instep_optimizer *optimizer,
-                                                       int32_t parameter, instep_tensor *view);
+                                                       int32_t number, instep_tensor *view);
 
 // Call this after writing to weights. Rank 0's become the masters on every rank, and the
 // remainders are cleared. The rest of the state stays. Collective.
@@ -139,12 +139,12 @@ INSTEP_API instep_status instep_optimizer_weights_changed(instep_optimizer *opti
 
 // Where to write this micro-batch's gradient. The library's memory holds nothing in particular, so
 // write all of it; the view lasts until the gradient is reported, or the micro-batch ends.
-INSTEP_API instep_status instep_optimizer_view_gradient(instep_optimizer *optimizer,
-                                                        int32_t parameter, instep_tensor *view);
+INSTEP_API instep_status instep_optimizer_view_gradient(instep_optimizer *optimizer, int32_t number,
+                                                        instep_tensor *view);
 
 // Moves a gradient that the caller holds to other memory, before it is reported.
-INSTEP_API instep_status instep_optimizer_bind_gradient(instep_optimizer *optimizer,
-                                                        int32_t parameter, instep_memory gradient);
+INSTEP_API instep_status instep_optimizer_bind_gradient(instep_optimizer *optimizer, int32_t number,
+                                                        instep_memory gradient);
 
 // Reports a gradient, once a micro-batch. With a null `buffer` it is in the parameter's own
 // gradient memory; if that is the caller's, it must stay unchanged until the micro-batch ends.
@@ -155,13 +155,13 @@ INSTEP_API instep_status instep_optimizer_bind_gradient(instep_optimizer *optimi
 // last parameter first holds the least memory, and other collective calls must wait for the end
 // of the micro-batch, unless all ranks have reported the same parameters.
 INSTEP_API instep_status instep_optimizer_gradient_ready(instep_optimizer *optimizer,
-                                                         int32_t parameter,
+                                                         int32_t number,
                                                          const instep_memory *buffer);
 
 // Says that this rank has no gradient for the parameter in this micro-batch. Not reporting it means
 // the same, but at stage 2 holds back its bucket and all earlier ones until the micro-batch ends.
 INSTEP_API instep_status instep_optimizer_gradient_absent(instep_optimizer *optimizer,
-                                                          int32_t parameter);
+                                                          int32_t number);
 
 // ---- Steps
 
@@ -191,12 +191,12 @@ INSTEP_API instep_status instep_optimizer_get_footprint(const instep_optimizer *
 
 // How many steps have updated this parameter. Blocks.
 INSTEP_API instep_status instep_optimizer_get_step_count(instep_optimizer *optimizer,
-                                                         int32_t parameter, int64_t *steps);
+                                                         int32_t number, int64_t *steps);
 
 // Gathers all `count` elements of one of a parameter's arrays onto every rank's host: "master" for
 // the fp32 weights, or state by PyTorch's name ("momentum_buffer", "exp_avg", "exp_avg_sq",
 // "max_exp_avg_sq"). Collective. Blocks.
-INSTEP_API instep_status instep_optimizer_read_state(instep_optimizer *optimizer, int32_t parameter,
+INSTEP_API instep_status instep_optimizer_read_state(instep_optimizer *optimizer, int32_t number,
                                                      const char *name, int64_t count,
                                                      float *values);
 

@@ -8,6 +8,7 @@ typedef long long i64;
 
 #define FUNCTION static __device__ __forceinline__
 #define GLOBAL
+#define SHARED_POINTER
 #define KERNEL extern "C" __global__ void __launch_bounds__(THREADS)
 #define MEMORY(name) char *name##_base
 #define VIEW(type, name) ((type *)name##_base)

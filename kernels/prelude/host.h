@@ -13,6 +13,7 @@ typedef int64_t i64;
 
 #define FUNCTION static inline __attribute__((always_inline))
 #define GLOBAL
+#define SHARED_POINTER
 
 #define square_root(value) _Generic((value), float : sqrtf, default : sqrt)(value)
 #define exponential expf

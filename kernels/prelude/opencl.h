@@ -12,6 +12,7 @@ typedef long i64;
 
 #define FUNCTION static inline __attribute__((always_inline))
 #define GLOBAL __global
+#define SHARED_POINTER __local
 #define KERNEL __kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) void
 // A cl_mem cannot point into the middle of a buffer, so the offset travels beside it.
 #define MEMORY(name) __global char *name##_base, i64 name##_offset

@@ -29,7 +29,6 @@ typedef enum cpu_isa { ISA_BASELINE, ISA_AVX2, ISA_AVX512, ISA_COUNT } cpu_isa;
 typedef struct host_launch {
     void *memory[MAX_KERNEL_MEMORIES];
     const void *parameters;
-    cpu_isa isa;
 } host_launch;
 
 // Does the work of groups `first` to `end` - 1. Threads call it at once, on different groups.

@@ -176,7 +176,8 @@ static instep_status cpu_launch(instep_device *device, const kernel_code *code, 
                                 int64_t groups, const kernel_arguments *arguments)
 {
     (void)built;
-    host_launch launch = {.parameters = arguments->parameters, .isa = *(cpu_isa *)device->native};
+    host_function *const function = code->host[*(cpu_isa *)device->native];
+    host_launch launch = {.parameters = arguments->parameters};
     for (int i = 0; i < arguments->memory_count; i++) {
         launch.memory[i] = memory_pointer(arguments->memories[i]);
     }
@@ -186,7 +187,7 @@ static instep_status cpu_launch(instep_device *device, const kernel_code *code, 
         int64_t end = 0;
         thread_share(groups, &first, &end);
         if (first < end) {
-            code->host[launch.isa](&launch, first, end);
+            function(&launch, first, end);
         }
     }
     return INSTEP_OK;

@@ -17,6 +17,13 @@
 #define FOR_AVX512
 #endif
 
+// Before a loop whose iterations touch different memory, where the compiler cannot see that.
+#ifdef __clang__
+#define INDEPENDENT_ITERATIONS _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define INDEPENDENT_ITERATIONS _Pragma("GCC ivdep")
+#endif
+
 #define HOST_VERSION(name, target, body)                                                           \
     target static void name(const host_launch *launch, int64_t first, int64_t end)                 \
     {                                                                                              \
@@ -28,3 +35,9 @@
     HOST_VERSION(name##_avx2, FOR_AVX2, body)                                                      \
     HOST_VERSION(name##_avx512, FOR_AVX512, body)                                                  \
     static host_function *const name[ISA_COUNT] = {name##_baseline, name##_avx2, name##_avx512}
+
+// An address in a table. On the CPU the launch's bases are all 0: see device_flatten().
+FUNCTION void *host_address(int64_t address)
+{
+    return (void *)address; // NOLINT(performance-no-int-to-ptr)
+}

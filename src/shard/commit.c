@@ -1,0 +1,183 @@
+// The commit: plans the new parameters, and gets everything that their steps will need. It only
+// ever adds to what earlier commits made, so undoing it is trimming a few lists.
+#include "base/array.h"
+#include "collective/control.h"
+#include "shard/engine.h"
+#include "single/update/sum_rows.h"
+
+#include <stdlib.h>
+
+static instep_memory resolve(const instep_memory *arenas, plan_range range)
+{
+    return memory_part(arenas[range.arena], range.offset, range.bytes);
+}
+
+static instep_status plan_new_parameters(const instep_optimizer *optimizer, plan *made)
+{
+    parameter *const *fresh = optimizer->parameters + optimizer->committed_count;
+    const int32_t count = optimizer->parameter_count - optimizer->committed_count;
+    plan_tensor *tensors = NULL;
+    TRY(NEW_ARRAY(tensors, count));
+    for (int32_t i = 0; i < count; i++) {
+        tensors[i] = (plan_tensor){fresh[i]->count, fresh[i]->kind};
+    }
+    const instep_status status = plan_make(&optimizer->layout, tensors, count, made);
+    free(tensors);
+    return status;
+}
+
+static instep_status add_buckets(instep_optimizer *optimizer, const plan *made)
+{
+    static const purpose purposes[ARENA_COUNT] = {
+        [ARENA_WEIGHTS] = FOR_WEIGHTS,
+        [ARENA_GRADIENTS] = FOR_GRADIENTS,
+        [ARENA_WINDOWS] = FOR_BUCKETS,
+    };
+    instep_memory arenas[ARENA_COUNT];
+    for (int i = 0; i < ARENA_COUNT; i++) {
+        TRY(holdings_allocate(&optimizer->memory, purposes[i], made->arena_bytes[i], &arenas[i]));
+    }
+
+    parameter *const *fresh = optimizer->parameters + optimizer->committed_count;
+    const int32_t first = optimizer->bucket_count;
+    for (int32_t i = 0; i < optimizer->parameter_count - optimizer->committed_count; i++) {
+        const plan_place *place = &made->places[i];
+        fresh[i]->bucket = first + place->bucket;
+        fresh[i]->offset = place->offset;
+        fresh[i]->next_in_bucket = place->next == NO_INDEX ? NULL : fresh[place->next];
+    }
+
+    TRY(RESERVE(optimizer->buckets, optimizer->bucket_capacity, first + made->bucket_count));
+    for (int32_t i = 0; i < made->bucket_count; i++) {
+        const plan_bucket *planned = &made->buckets[i];
+        bucket *added = &optimizer->buckets[optimizer->bucket_count++];
+        *added = (bucket){
+            .plan = *planned,
+            .first = fresh[planned->first_tensor],
+            .weights = resolve(arenas, planned->weights),
+            .home = resolve(arenas, planned->inbox),
+            .sum = resolve(arenas, planned->sum),
+            .receiver = resolve(arenas, made->receiver),
+        };
+        added->plan.waits_for += planned->waits_for == NO_INDEX ? 0 : first;
+        TRY(weights_set_up(optimizer, added));
+    }
+    return INSTEP_OK;
+}
+
+void buckets_trim(instep_optimizer *optimizer, int32_t first)
+{
+    while (optimizer->bucket_count > first) {
+        bucket *last = &optimizer->buckets[--optimizer->bucket_count];
+        copy_list_free(&last->pack);
+        copy_list_free(&last->unpack);
+        device_release(optimizer->device, last->spill);
+    }
+}
+
+static update_tensor describe_for_update(const instep_optimizer *optimizer, const parameter *owner)
+{
+    const plan_segment owned = parameter_owned(optimizer, owner, optimizer->world->info.rank);
+    update_tensor tensor = {0};
+    if (owner->number < optimizer->committed_count) {
+        tensor = *fused_step_tensor(optimizer->update, owner->number);
+    }
+    tensor.group = owner->group;
+    tensor.count = owned.count;
+    tensor.variant.weight_type = owner->kind.weight_type;
+    tensor.arrays[ARRAY_WEIGHTS] =
+        elements_of(owner->weights, owner->kind.weight_type, owned.begin, owned.count);
+    if (!owner->kind.frozen) {
+        const bool direct = plan_route(&optimizer->layout) == ROUTE_DIRECT;
+        tensor.variant.rule = optimizer->groups[owner->group].named->rule;
+        tensor.variant.gradient_type = direct ? owner->kind.gradient_type : INSTEP_FP32;
+        tensor.variant.held_states = group_states(optimizer, owner->group);
+        tensor.arrays[ARRAY_GRADIENT] = gradient_for_update(optimizer, owner);
+    }
+    return tensor;
+}
+
+static instep_status make_update(instep_optimizer *optimizer, fused_step **update)
+{
+    const int32_t count = optimizer->parameter_count;
+    update_tensor *tensors = NULL;
+    TRY(NEW_ARRAY(tensors, count));
+    for (int32_t i = 0; i < count; i++) {
+        tensors[i] = describe_for_update(optimizer, optimizer->parameters[i]);
+    }
+    const instep_status status = state_allocate(&optimizer->memory, tensors, count);
+    if (status != INSTEP_OK) {
+        free(tensors);
+        return status;
+    }
+    return fused_step_create(optimizer->device, tensors, count, optimizer->group_count,
+                             optimizer->update, update);
+}
+
+// So that no step has to.
+static instep_status build_sum_kernels(instep_optimizer *optimizer)
+{
+    for (int32_t i = 0; i < optimizer->bucket_count; i++) {
+        const bucket *owner = &optimizer->buckets[i];
+        const instep_dtype type = owner->plan.kind.gradient_type;
+        if (owner->sum.bytes > 0 && (optimizer->layout.accumulates || type != INSTEP_FP32)) {
+            const kernel_request request = sum_rows_request(type);
+            const kernel *built = NULL;
+            TRY(kernel_get(optimizer->device, &request, &built));
+        }
+    }
+    return INSTEP_OK;
+}
+
+// All that can fail on one rank alone.
+static instep_status prepare(instep_optimizer *optimizer, fused_step **update)
+{
+    TRY(RESERVE(optimizer->has_gradient, optimizer->has_gradient_capacity,
+                optimizer->parameter_count + 1));
+    memset(optimizer->has_gradient, 0, optimizer->parameter_count * sizeof(bool));
+    plan made = {0};
+    instep_status status = plan_new_parameters(optimizer, &made);
+    if (status == INSTEP_OK) {
+        status = add_buckets(optimizer, &made);
+    }
+    plan_free(&made);
+    TRY(status);
+    TRY(build_sum_kernels(optimizer));
+    TRY(make_update(optimizer, update));
+    return device_synchronize(optimizer->device);
+}
+
+static void adopt(instep_optimizer *optimizer, fused_step *update)
+{
+    fused_step_destroy(optimizer->update);
+    optimizer->update = update;
+    optimizer->committed_count = optimizer->parameter_count;
+    for (int32_t group = 0; group < optimizer->group_count; group++) {
+        optimizer->groups[group].held_states = group_states(optimizer, group);
+        optimizer->groups[group].is_committed = true;
+    }
+    buckets_begin_micro_batch(optimizer);
+}
+
+instep_status instep_optimizer_commit(instep_optimizer *optimizer)
+{
+    TRY(optimizer_check(optimizer));
+    instep_world *world = optimizer->world;
+    TRY(control_agree(world, optimizer_check_between_steps(optimizer, "commit")));
+    TRY(signature_compare(optimizer));
+    TRY(groups_check_options(optimizer));
+
+    const int64_t held_before = optimizer->memory.count;
+    const int32_t buckets_before = optimizer->bucket_count;
+    fused_step *update = NULL;
+    const instep_status status = control_agree(world, prepare(optimizer, &update));
+    if (status != INSTEP_OK) {
+        fused_step_destroy(update);
+        buckets_trim(optimizer, buckets_before);
+        holdings_trim(&optimizer->memory, held_before);
+        return status;
+    }
+    adopt(optimizer, update);
+    TRY(weights_broadcast(optimizer, buckets_before));
+    return device_synchronize(optimizer->device);
+}

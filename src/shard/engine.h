@@ -1,0 +1,198 @@
+// The optimizer, as its parts see it. There is one engine: a single device is a world of one, and
+// the stages are different plans.
+#pragma once
+
+#include "collective/world.h"
+#include "shard/plan.h"
+#include "single/runtime/copy_list.h"
+#include "single/update/fused_step.h"
+
+#include <instep/optimizer.h>
+
+typedef struct parameter_group {
+    const named_rule *named;
+    bool is_committed;
+    unsigned held_states;
+} parameter_group;
+
+// How far a gradient has come in this micro-batch.
+typedef enum report { REPORT_NONE, REPORT_VIEWED, REPORT_READY, REPORT_ABSENT } report;
+
+typedef struct parameter {
+    int32_t number;
+    int32_t group;
+    const char *name; // Its first.
+    bool is_tied;
+    tensor_kind kind;
+    int64_t count;
+    int32_t dims;
+    int64_t shape[INSTEP_MAX_DIMS];
+    const void *initial;
+    instep_memory weights;  // The caller's; or, from the commit on, the library's.
+    instep_memory gradient; // The caller's, if it has one.
+
+    // From the commit on.
+    int32_t bucket;
+    int64_t offset; // In elements, within the bucket.
+    struct parameter *next_in_bucket;
+    report report;
+} parameter;
+
+typedef struct parameter_name {
+    char *text;
+    int32_t parameter;
+} parameter_name;
+
+typedef struct bucket {
+    plan_bucket plan; // Its indexes count from the first commit.
+    parameter *first;
+    instep_memory weights;
+    instep_memory home; // The inbox that the plan gave it.
+    instep_memory sum;
+    instep_memory receiver;
+    // Between weights that the caller holds and the inbox, around an all-gather.
+    copy_list pack;
+    copy_list unpack;
+
+    int32_t unreported;  // Tensors, in this micro-batch.
+    bool is_open;        // `inbox` is chosen, for this micro-batch.
+    instep_memory inbox; // `home` or `spill`.
+    instep_memory spill; // For when it is needed before its home is free.
+    int64_t spilled_at;  // The last step in which that happened.
+} bucket;
+
+struct instep_optimizer {
+    instep_world *world;
+    instep_device *device;
+    plan_options layout;
+    int64_t most_micro_batches;
+    step_settings settings;
+
+    parameter_group *groups;
+    int64_t group_capacity;
+    int32_t group_count;
+    double *options; // MAX_OPTIONS for each group.
+    int64_t option_capacity;
+
+    parameter **parameters;
+    int64_t parameter_capacity;
+    int32_t parameter_count;
+    int64_t element_count;
+    parameter_name **names; // In the order added. A tied parameter has several.
+    int64_t name_capacity;
+    int32_t name_count;
+    void *by_name;    // Search trees: of names, and of the parameters whose weights are the
+    void *by_address; // caller's.
+
+    // From the first commit on.
+    int32_t committed_count; // Of parameters.
+    holdings memory;
+    bucket *buckets;
+    int64_t bucket_capacity;
+    int32_t bucket_count;
+    fused_step *update;
+
+    // The step under way.
+    int64_t step_number; // From 1.
+    int64_t micro_batch; // From 0.
+    bool is_mid_step;
+    int32_t undrained;  // The buckets from this one on are done with, in this micro-batch.
+    bool *has_gradient; // For each parameter: from any micro-batch.
+    int64_t has_gradient_capacity;
+    bool warned_of_spill;
+    bool warned_of_view;
+};
+
+// ---- optimizer.c
+
+// Fails if `optimizer` is null, or its world has failed.
+instep_status optimizer_check(const instep_optimizer *optimizer);
+
+// Also fails while a step is under way. `action` is what was tried, as in "commit".
+instep_status optimizer_check_between_steps(const instep_optimizer *optimizer, const char *action);
+
+// Also fails unless every parameter is committed.
+instep_status optimizer_check_committed(const instep_optimizer *optimizer);
+
+// ---- groups.c
+
+extern const hyperparameter optimizer_settings[];
+extern const int optimizer_setting_count;
+
+void settings_reset(step_settings *settings);
+double settings_get(const step_settings *settings, int index);
+double *group_options(const instep_optimizer *optimizer, int32_t group);
+
+// What the group's tensors must hold: what they hold already, and what its options need.
+unsigned group_states(const instep_optimizer *optimizer, int32_t group);
+
+// That each group's options go together.
+instep_status groups_check_options(const instep_optimizer *optimizer);
+
+// That each group is committed, with all the state that it needs.
+instep_status groups_check_committed(const instep_optimizer *optimizer);
+
+// ---- parameters.c
+
+// A committed parameter, by the caller's number.
+instep_status parameter_find(const instep_optimizer *optimizer, int32_t number, parameter **found);
+
+// Checks the caller's range for one of the parameter's arrays, and cuts it to size.
+instep_status parameter_take_memory(const instep_optimizer *optimizer, const parameter *owner,
+                                    const char *array, instep_dtype dtype, instep_memory *memory);
+
+instep_tensor parameter_view(const parameter *owner, instep_dtype dtype, instep_memory memory);
+plan_segment parameter_owned(const instep_optimizer *optimizer, const parameter *owner, int rank);
+void parameters_free(instep_optimizer *optimizer);
+
+// `count` elements of an array, from element `begin`.
+static inline instep_memory elements_of(instep_memory array, instep_dtype dtype, int64_t begin,
+                                        int64_t count)
+{
+    const int64_t size = instep_dtype_size(dtype);
+    return memory_part(array, begin * size, count * size);
+}
+
+// ---- signature.c
+
+// That all ranks have made the same set-up. Collective.
+instep_status signature_compare(instep_optimizer *optimizer);
+
+// ---- commit.c
+
+// Frees the buckets from `first` on.
+void buckets_trim(instep_optimizer *optimizer, int32_t first);
+
+// ---- weights.c
+
+// For a new bucket: the parameters' starting values, and how to gather the caller's weights.
+instep_status weights_set_up(instep_optimizer *optimizer, bucket *owner);
+
+// Gives every rank the weights of rank 0, from bucket `first` on. Collective.
+instep_status weights_broadcast(instep_optimizer *optimizer, int32_t first);
+
+// After the update: gives every rank the others' slices. Collective.
+instep_status weights_gather(instep_optimizer *optimizer);
+
+// ---- buckets.c
+
+// Where the update finds the parameter's gradient, for this rank's segment.
+instep_memory gradient_for_update(const instep_optimizer *optimizer, const parameter *owner);
+
+// The parameter's place in its bucket's inbox, which this opens.
+instep_status inbox_place(instep_optimizer *optimizer, const parameter *owner,
+                          instep_memory *place);
+
+// Drains, in order, the buckets whose tensors are all reported; with `all`, every one left.
+instep_status buckets_drain(instep_optimizer *optimizer, bool all);
+
+// What the step has left to reduce. Collective.
+instep_status buckets_reduce_for_step(instep_optimizer *optimizer);
+
+void buckets_begin_micro_batch(instep_optimizer *optimizer);
+
+// ---- step.c
+
+// For work that the ranks do together. A failure leaves them out of step for good, so it is made
+// lasting, with the step's number in its message.
+instep_status step_outcome(instep_optimizer *optimizer, instep_status status);

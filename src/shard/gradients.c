@@ -1,0 +1,220 @@
+// The calls by which gradients come in.
+#include "shard/engine.h"
+#include "single/update/sum_rows.h"
+
+static instep_status check_unreported(const parameter *owner)
+{
+    if (owner->report >= REPORT_READY) {
+        return FAIL(INSTEP_ERROR_ORDER,
+                    "the gradient of \"%s\" is already reported %s in this micro-batch",
+                    owner->name, owner->report == REPORT_READY ? "ready" : "absent");
+    }
+    return INSTEP_OK;
+}
+
+// Nothing that needs a commit may be left when a step begins, as none can be made until it ends.
+static instep_status check_can_report(const instep_optimizer *optimizer)
+{
+    TRY(optimizer_check_committed(optimizer));
+    return optimizer->is_mid_step ? INSTEP_OK : groups_check_committed(optimizer);
+}
+
+static instep_status find_for_report(const instep_optimizer *optimizer, int32_t number,
+                                     parameter **owner)
+{
+    TRY(check_can_report(optimizer));
+    return parameter_find(optimizer, number, owner);
+}
+
+static instep_status check_has_gradient(const parameter *owner)
+{
+    return owner->kind.frozen
+               ? FAIL(INSTEP_ERROR_ARGUMENT, "\"%s\" is frozen, so it has no gradient", owner->name)
+               : INSTEP_OK;
+}
+
+static instep_status check_is_bound(const parameter *owner)
+{
+    if (owner->count > 0 && !owner->gradient.handle) {
+        return FAIL(INSTEP_ERROR_ORDER,
+                    "\"%s\" has no gradient memory; call instep_optimizer_bind_gradient first",
+                    owner->name);
+    }
+    return INSTEP_OK;
+}
+
+// The parameter's own gradient memory.
+static instep_status find_own(instep_optimizer *optimizer, const parameter *owner,
+                              instep_memory *memory)
+{
+    if (!owner->kind.caller_gradient) {
+        return inbox_place(optimizer, owner, memory);
+    }
+    *memory = owner->gradient;
+    return check_is_bound(owner);
+}
+
+instep_status instep_optimizer_view_gradient(instep_optimizer *optimizer, int32_t number,
+                                             instep_tensor *view)
+{
+    parameter *owner = NULL;
+    TRY(find_for_report(optimizer, number, &owner));
+    REFUSE_NULL(view);
+    TRY(check_has_gradient(owner));
+    TRY(check_unreported(owner));
+    instep_memory memory = {0};
+    TRY(find_own(optimizer, owner, &memory));
+    *view = parameter_view(owner, owner->kind.gradient_type, memory);
+    owner->report = REPORT_VIEWED;
+    optimizer->is_mid_step = true;
+    return INSTEP_OK;
+}
+
+instep_status instep_optimizer_bind_gradient(instep_optimizer *optimizer, int32_t number,
+                                             instep_memory gradient)
+{
+    parameter *owner = NULL;
+    TRY(parameter_find(optimizer, number, &owner));
+    TRY(check_has_gradient(owner));
+    TRY(check_unreported(owner));
+    if (!owner->kind.caller_gradient) {
+        return FAIL(INSTEP_ERROR_ARGUMENT,
+                    "the library holds the gradient of \"%s\"; add it with binds_gradient set",
+                    owner->name);
+    }
+    // Frameworks tend to hand out the same memory step after step.
+    if (device_same_memory(optimizer->device, gradient, owner->gradient)) {
+        return INSTEP_OK;
+    }
+    TRY(parameter_take_memory(optimizer, owner, "the gradient's memory", owner->kind.gradient_type,
+                              &gradient));
+    owner->gradient = gradient;
+    if (plan_route(&optimizer->layout) == ROUTE_DIRECT) {
+        fused_step_move_gradient(optimizer->update, number, gradient);
+    }
+    return INSTEP_OK;
+}
+
+// ---- Reports
+
+// Takes the gradient at `source` as far along its route as it can go alone.
+static instep_status take(instep_optimizer *optimizer, const parameter *owner, instep_memory source)
+{
+    const gradient_route route = plan_route(&optimizer->layout);
+    if (route == ROUTE_LOCAL_SUM) {
+        const instep_memory sum = optimizer->buckets[owner->bucket].sum;
+        return sum_rows(optimizer->device, owner->kind.gradient_type, source,
+                        optimizer->has_gradient[owner->number],
+                        elements_of(sum, INSTEP_FP32, owner->offset, owner->count));
+    }
+    instep_memory target = {0};
+    TRY(route == ROUTE_DIRECT ? find_own(optimizer, owner, &target)
+                              : inbox_place(optimizer, owner, &target));
+    if (device_same_memory(optimizer->device, source, target)) {
+        return INSTEP_OK;
+    }
+    if (device_overlap(optimizer->device, source, target)) {
+        return FAIL(INSTEP_ERROR_ARGUMENT, "the buffer for \"%s\" overlaps its gradient in part",
+                    owner->name);
+    }
+    return device_copy(optimizer->device, source, target);
+}
+
+static instep_status record(instep_optimizer *optimizer, parameter *owner, report outcome)
+{
+    owner->report = outcome;
+    optimizer->has_gradient[owner->number] |= outcome == REPORT_READY;
+    optimizer->is_mid_step = true;
+    if (--optimizer->buckets[owner->bucket].unreported > 0) {
+        return INSTEP_OK;
+    }
+    return step_outcome(optimizer, buckets_drain(optimizer, false));
+}
+
+// An old view may happen to work at one stage, and hold another tensor's gradient at the next.
+static instep_status check_was_written(const parameter *owner)
+{
+    if (owner->kind.caller_gradient) {
+        return check_is_bound(owner);
+    }
+    if (owner->count > 0 && owner->report != REPORT_VIEWED) {
+        return FAIL(INSTEP_ERROR_ORDER,
+                    "the gradient of \"%s\" has not been written: call "
+                    "instep_optimizer_view_gradient in every micro-batch, or pass a buffer",
+                    owner->name);
+    }
+    return INSTEP_OK;
+}
+
+static instep_status report_own(instep_optimizer *optimizer, parameter *owner)
+{
+    if (plan_route(&optimizer->layout) != ROUTE_DIRECT) {
+        instep_memory source = {0};
+        TRY(find_own(optimizer, owner, &source));
+        TRY(take(optimizer, owner, source));
+    }
+    return record(optimizer, owner, REPORT_READY);
+}
+
+static bool is_pending(const parameter *owner)
+{
+    return !owner->kind.frozen && owner->report < REPORT_READY;
+}
+
+static instep_status report_all(instep_optimizer *optimizer, const instep_memory *buffer)
+{
+    TRY(check_can_report(optimizer));
+    if (buffer) {
+        return FAIL(INSTEP_ERROR_ARGUMENT, "INSTEP_ALL takes no buffer");
+    }
+    for (int32_t i = 0; i < optimizer->parameter_count; i++) {
+        if (is_pending(optimizer->parameters[i])) {
+            TRY(check_was_written(optimizer->parameters[i]));
+        }
+    }
+    for (int32_t i = optimizer->parameter_count - 1; i >= 0; i--) {
+        if (is_pending(optimizer->parameters[i])) {
+            TRY(report_own(optimizer, optimizer->parameters[i]));
+        }
+    }
+    return INSTEP_OK;
+}
+
+// A loop over a model's names meets a tied parameter more than once.
+static bool needs_no_report(const parameter *owner, report outcome)
+{
+    return owner->kind.frozen || (owner->is_tied && owner->report == outcome);
+}
+
+instep_status instep_optimizer_gradient_ready(instep_optimizer *optimizer, int32_t number,
+                                              const instep_memory *buffer)
+{
+    if (number == INSTEP_ALL) {
+        return report_all(optimizer, buffer);
+    }
+    parameter *owner = NULL;
+    TRY(find_for_report(optimizer, number, &owner));
+    if (buffer ? owner->kind.frozen : needs_no_report(owner, REPORT_READY)) {
+        return INSTEP_OK;
+    }
+    TRY(check_unreported(owner));
+    if (!buffer) {
+        TRY(check_was_written(owner));
+        return report_own(optimizer, owner);
+    }
+    instep_memory source = *buffer;
+    TRY(parameter_take_memory(optimizer, owner, "the buffer", owner->kind.gradient_type, &source));
+    TRY(take(optimizer, owner, source));
+    return record(optimizer, owner, REPORT_READY);
+}
+
+instep_status instep_optimizer_gradient_absent(instep_optimizer *optimizer, int32_t number)
+{
+    parameter *owner = NULL;
+    TRY(find_for_report(optimizer, number, &owner));
+    if (needs_no_report(owner, REPORT_ABSENT)) {
+        return INSTEP_OK;
+    }
+    TRY(check_unreported(owner));
+    return record(optimizer, owner, REPORT_ABSENT);
+}

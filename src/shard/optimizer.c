@@ -1,0 +1,113 @@
+// An optimizer's life, and the checks that its calls start with.
+#include "base/array.h"
+#include "base/sized.h"
+#include "shard/engine.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+static instep_status check_options(const instep_optimizer_options *options)
+{
+    if (options->stage < INSTEP_STAGE_0 || options->stage > INSTEP_STAGE_2) {
+        return FAIL((int)options->stage == 3 ? INSTEP_ERROR_UNSUPPORTED : INSTEP_ERROR_ARGUMENT,
+                    "the stage is %d; it must be INSTEP_STAGE_0, INSTEP_STAGE_1 or INSTEP_STAGE_2",
+                    (int)options->stage);
+    }
+    if ((unsigned)options->reduction > INSTEP_MEAN) {
+        return FAIL(INSTEP_ERROR_ARGUMENT,
+                    "the reduction is %d; it must be INSTEP_MEAN or INSTEP_SUM",
+                    (int)options->reduction);
+    }
+    if (options->micro_batches < 0) {
+        return FAIL(INSTEP_ERROR_ARGUMENT, "micro_batches is %" PRId64 "; it cannot be negative",
+                    options->micro_batches);
+    }
+    if (options->bucket_bytes < 0) {
+        return FAIL(INSTEP_ERROR_ARGUMENT, "bucket_bytes is %" PRId64 "; it cannot be negative",
+                    options->bucket_bytes);
+    }
+    return INSTEP_OK;
+}
+
+static int stage_number(instep_stage stage)
+{
+    if (stage == INSTEP_STAGE_DEFAULT) {
+        return 1;
+    }
+    return stage == INSTEP_STAGE_0 ? 0 : (int)stage;
+}
+
+instep_status instep_optimizer_create(instep_world *world, const instep_optimizer_options *options,
+                                      instep_optimizer **optimizer)
+{
+    REFUSE_NULL(optimizer);
+    *optimizer = NULL;
+    TRY(world_check(world));
+    instep_optimizer_options chosen;
+    TRY(SIZED_READ(instep_optimizer_options, options, &chosen));
+    TRY(check_options(&chosen));
+
+    instep_optimizer *created = NULL;
+    TRY(NEW_ARRAY(created, 1));
+    created->world = world;
+    created->device = world->device;
+    created->memory.device = world->device;
+    created->layout = (plan_options){
+        .ranks = world->info.ranks,
+        .stage = stage_number(chosen.stage),
+        .accumulates = chosen.micro_batches > 1,
+        .bucket_bytes = chosen.bucket_bytes,
+    };
+    created->most_micro_batches = created->layout.accumulates ? chosen.micro_batches : 1;
+    settings_reset(&created->settings);
+    created->settings.takes_mean = chosen.reduction != INSTEP_SUM;
+    created->step_number = 1;
+    *optimizer = created;
+    return INSTEP_OK;
+}
+
+void instep_optimizer_destroy(instep_optimizer *optimizer)
+{
+    if (!optimizer) {
+        return;
+    }
+    fused_step_destroy(optimizer->update);
+    buckets_trim(optimizer, 0);
+    holdings_trim(&optimizer->memory, 0);
+    parameters_free(optimizer);
+    free(optimizer->buckets);
+    free(optimizer->has_gradient);
+    free(optimizer->groups);
+    free(optimizer->options);
+    free(optimizer);
+}
+
+instep_status optimizer_check(const instep_optimizer *optimizer)
+{
+    return optimizer ? device_check(optimizer->device)
+                     : FAIL(INSTEP_ERROR_ARGUMENT, "the optimizer is null");
+}
+
+instep_status optimizer_check_between_steps(const instep_optimizer *optimizer, const char *action)
+{
+    TRY(optimizer_check(optimizer));
+    if (optimizer->is_mid_step) {
+        return FAIL(INSTEP_ERROR_ORDER,
+                    "cannot %s while step %" PRId64 " is taking gradients; finish it first", action,
+                    optimizer->step_number);
+    }
+    return INSTEP_OK;
+}
+
+instep_status optimizer_check_committed(const instep_optimizer *optimizer)
+{
+    TRY(optimizer_check(optimizer));
+    if (!optimizer->update) {
+        return FAIL(INSTEP_ERROR_ORDER, "call instep_optimizer_commit first");
+    }
+    if (optimizer->committed_count < optimizer->parameter_count) {
+        return FAIL(INSTEP_ERROR_ORDER, "\"%s\" is new; call instep_optimizer_commit again first",
+                    optimizer->parameters[optimizer->committed_count]->name);
+    }
+    return INSTEP_OK;
+}

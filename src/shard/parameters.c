@@ -1,0 +1,319 @@
+// Adding parameters: checking them, and noticing a name or memory that is taken.
+#include "base/array.h"
+#include "base/sized.h"
+#include "base/text.h"
+#include "shard/engine.h"
+
+#include <search.h>
+#include <stdlib.h>
+
+// The planner's sums cannot overflow below this, whatever the padding.
+enum { MAX_NAMES = 1 << 24, MAX_NAME_BYTES = 1024 };
+
+// The caller's weights, as the tree of addresses holds them.
+typedef struct claim {
+    instep_memory memory; // Flattened.
+    parameter *owner;
+} claim;
+
+static int compare_names(const void *left, const void *right)
+{
+    return strcmp(((const parameter_name *)left)->text, ((const parameter_name *)right)->text);
+}
+
+// Ranges that overlap are equal, so a search finds any that is in the way.
+static int compare_claims(const void *left, const void *right)
+{
+    const instep_memory a = ((const claim *)left)->memory;
+    const instep_memory b = ((const claim *)right)->memory;
+    if (a.handle != b.handle) {
+        return (uintptr_t)a.handle < (uintptr_t)b.handle ? -1 : 1;
+    }
+    return (a.offset >= b.offset + b.bytes) - (b.offset >= a.offset + a.bytes);
+}
+
+static parameter *find_by_name(const instep_optimizer *optimizer, const char *text)
+{
+    const parameter_name key = {(char *)text, 0};
+    parameter_name **node = tfind(&key, &optimizer->by_name, compare_names);
+    return node ? optimizer->parameters[(*node)->parameter] : NULL;
+}
+
+static parameter *find_by_address(const instep_optimizer *optimizer, instep_memory memory)
+{
+    const claim key = {device_flatten(optimizer->device, memory), NULL};
+    claim **node = memory.bytes > 0 ? tfind(&key, &optimizer->by_address, compare_claims) : NULL;
+    return node ? (*node)->owner : NULL;
+}
+
+// ---- Checks
+
+instep_status parameter_take_memory(const instep_optimizer *optimizer, const parameter *owner,
+                                    const char *array, instep_dtype dtype, instep_memory *memory)
+{
+    const instep_status status =
+        device_check_array(optimizer->device, array, *memory, dtype, owner->count);
+    if (status != INSTEP_OK) {
+        return FAIL(status, "\"%s\": %s", owner->name, instep_error_message());
+    }
+    *memory = elements_of(*memory, dtype, 0, owner->count);
+    return INSTEP_OK;
+}
+
+static instep_status check_name(const instep_optimizer *optimizer, const char *name)
+{
+    if (!name || !name[0]) {
+        return FAIL(INSTEP_ERROR_ARGUMENT, "parameter %d has no name", optimizer->parameter_count);
+    }
+    if (strlen(name) > MAX_NAME_BYTES) {
+        return FAIL(INSTEP_ERROR_ARGUMENT, "the name \"%.40s...\" is longer than %d bytes", name,
+                    MAX_NAME_BYTES);
+    }
+    if (find_by_name(optimizer, name)) {
+        return FAIL(INSTEP_ERROR_ARGUMENT, "there is already a parameter named \"%s\"", name);
+    }
+    if (optimizer->name_count == MAX_NAMES) {
+        return FAIL(INSTEP_ERROR_UNSUPPORTED, "an optimizer takes at most %d parameters",
+                    MAX_NAMES);
+    }
+    return INSTEP_OK;
+}
+
+static instep_status check_type(const char *name, const char *array, instep_dtype dtype)
+{
+    if (dtype == INSTEP_FP32 || dtype == INSTEP_BF16) {
+        return INSTEP_OK;
+    }
+    return FAIL(instep_dtype_size(dtype) ? INSTEP_ERROR_UNSUPPORTED : INSTEP_ERROR_ARGUMENT,
+                "\"%s\": the type of its %s is %s; it must be fp32 or bf16", name, array,
+                instep_dtype_name(dtype));
+}
+
+// A size or an offset without a handle is a null pointer by mistake, not a wish for the library's.
+static bool is_given(instep_memory memory)
+{
+    return memory.handle || memory.offset != 0 || memory.bytes != 0;
+}
+
+static instep_status describe(const instep_optimizer *optimizer, const instep_parameter *given,
+                              parameter *result)
+{
+    const instep_dtype dtype = dtype_or(given->dtype, INSTEP_FP32);
+    *result = (parameter){
+        .number = optimizer->parameter_count,
+        .group = given->group,
+        .name = given->name,
+        .kind = {.weight_type = dtype,
+                 .gradient_type = dtype_or(given->gradient_dtype, dtype),
+                 .frozen = given->frozen,
+                 .caller_weights = is_given(given->weights),
+                 .caller_gradient = is_given(given->gradient) || given->binds_gradient},
+        .dims = given->dims,
+        .initial = given->initial,
+        .weights = given->weights,
+        .gradient = given->gradient,
+    };
+    memcpy(result->shape, given->shape, sizeof result->shape);
+    if (given->group < 0 || given->group >= optimizer->group_count) {
+        return FAIL(INSTEP_ERROR_ARGUMENT, "\"%s\": there is no group %d; the optimizer has %d",
+                    given->name, given->group, optimizer->group_count);
+    }
+    char quoted[MAX_NAME_BYTES + 3];
+    FORMAT_TEXT(quoted, "\"%s\"", given->name);
+    TRY(shape_count(quoted, given->dims, given->shape, &result->count));
+    TRY(check_type(given->name, "weights", dtype));
+    TRY(check_type(given->name, "gradient", result->kind.gradient_type));
+    if (result->kind.caller_weights && given->initial) {
+        return FAIL(INSTEP_ERROR_ARGUMENT,
+                    "\"%s\" has both `weights` and `initial`; only the library's weights take "
+                    "initial values",
+                    given->name);
+    }
+    if (result->kind.caller_weights) {
+        TRY(parameter_take_memory(optimizer, result, "the weights' memory", dtype,
+                                  &result->weights));
+    }
+    if (is_given(given->gradient)) {
+        TRY(parameter_take_memory(optimizer, result, "the gradient's memory",
+                                  result->kind.gradient_type, &result->gradient));
+    }
+    if (device_overlap(optimizer->device, result->weights, result->gradient)) {
+        return FAIL(INSTEP_ERROR_ARGUMENT, "\"%s\": its weights and gradient overlap", given->name);
+    }
+    return INSTEP_OK;
+}
+
+// Why `alias` cannot be another name for `original`, or null.
+static const char *tie_objection(const instep_device *device, const parameter *original,
+                                 const parameter *alias)
+{
+    if (alias->kind.caller_weights &&
+        !device_same_memory(device, alias->weights, original->weights)) {
+        return device_overlap(device, alias->weights, original->weights)
+                   ? "their weights overlap only in part"
+                   : "their weights are in different memory";
+    }
+    if (alias->count != original->count) {
+        return "they differ in size";
+    }
+    if (alias->kind.weight_type != original->kind.weight_type ||
+        alias->kind.gradient_type != original->kind.gradient_type) {
+        return "they differ in type";
+    }
+    if (alias->group != original->group) {
+        return "they are in different groups";
+    }
+    if (alias->kind.frozen != original->kind.frozen) {
+        return "only one is frozen";
+    }
+    if (alias->gradient.handle &&
+        !device_same_memory(device, alias->gradient, original->gradient)) {
+        return "they have different gradients";
+    }
+    return NULL;
+}
+
+// The parameter that `fresh` is another name for, or null.
+static instep_status find_original(const instep_optimizer *optimizer, const parameter *fresh,
+                                   const char *tied_to, parameter **original)
+{
+    *original =
+        tied_to ? find_by_name(optimizer, tied_to) : find_by_address(optimizer, fresh->weights);
+    if (tied_to && !*original) {
+        return FAIL(INSTEP_ERROR_ARGUMENT, "\"%s\" is tied to \"%s\", which has not been added",
+                    fresh->name, tied_to);
+    }
+    const char *objection = *original ? tie_objection(optimizer->device, *original, fresh) : NULL;
+    if (objection) {
+        return FAIL(INSTEP_ERROR_ARGUMENT, "\"%s\" and \"%s\" cannot share their weights: %s",
+                    fresh->name, (*original)->name, objection);
+    }
+    if (!*original && fresh->count > MAX_ELEMENTS - optimizer->element_count) {
+        return FAIL(INSTEP_ERROR_UNSUPPORTED, "with \"%s\" there would be more than 2^50 elements",
+                    fresh->name);
+    }
+    return INSTEP_OK;
+}
+
+// ---- Recording. Each of these changes nothing if it fails.
+
+static void free_name(void *name)
+{
+    free(((parameter_name *)name)->text);
+    free(name);
+}
+
+static instep_status record_name(instep_optimizer *optimizer, const char *text, int32_t number)
+{
+    TRY(RESERVE(optimizer->names, optimizer->name_capacity, optimizer->name_count + 1));
+    parameter_name *name = NULL;
+    TRY(NEW_ARRAY(name, 1));
+    *name = (parameter_name){strdup(text), number};
+    if (!name->text || !tsearch(name, &optimizer->by_name, compare_names)) {
+        free_name(name);
+        return FAIL_NO_MEMORY();
+    }
+    optimizer->names[optimizer->name_count++] = name;
+    return INSTEP_OK;
+}
+
+static instep_status record_claim(instep_optimizer *optimizer, parameter *owner)
+{
+    claim *made = NULL;
+    TRY(NEW_ARRAY(made, 1));
+    *made = (claim){device_flatten(optimizer->device, owner->weights), owner};
+    if (!tsearch(made, &optimizer->by_address, compare_claims)) {
+        free(made);
+        return FAIL_NO_MEMORY();
+    }
+    return INSTEP_OK;
+}
+
+static instep_status record_parameter(instep_optimizer *optimizer, const parameter *described)
+{
+    TRY(RESERVE(optimizer->parameters, optimizer->parameter_capacity, described->number + 1));
+    TRY(record_name(optimizer, described->name, described->number));
+    parameter_name *name = optimizer->names[optimizer->name_count - 1];
+    parameter *kept = NULL;
+    instep_status status = NEW_ARRAY(kept, 1);
+    if (status == INSTEP_OK) {
+        *kept = *described;
+        kept->name = name->text;
+        status = kept->weights.bytes > 0 ? record_claim(optimizer, kept) : INSTEP_OK;
+    }
+    if (status != INSTEP_OK) {
+        tdelete(name, &optimizer->by_name, compare_names);
+        free_name(name);
+        optimizer->name_count--;
+        free(kept);
+        return status;
+    }
+    optimizer->parameters[optimizer->parameter_count++] = kept;
+    optimizer->element_count += kept->count;
+    return INSTEP_OK;
+}
+
+instep_status instep_optimizer_add_parameter(instep_optimizer *optimizer,
+                                             const instep_parameter *description, int32_t *number)
+{
+    TRY(optimizer_check_between_steps(optimizer, "add a parameter"));
+    REFUSE_NULL(description);
+    instep_parameter given;
+    TRY(SIZED_READ(instep_parameter, description, &given));
+    TRY(check_name(optimizer, given.name));
+    parameter described;
+    TRY(describe(optimizer, &given, &described));
+    parameter *original = NULL;
+    TRY(find_original(optimizer, &described, given.tied_to, &original));
+    if (original) {
+        TRY(record_name(optimizer, given.name, original->number));
+        original->is_tied = true;
+    } else {
+        TRY(record_parameter(optimizer, &described));
+    }
+    if (number) {
+        *number = original ? original->number : described.number;
+    }
+    return INSTEP_OK;
+}
+
+void parameters_free(instep_optimizer *optimizer)
+{
+    tdestroy(optimizer->by_name, free_name);
+    tdestroy(optimizer->by_address, free);
+    for (int32_t i = 0; i < optimizer->parameter_count; i++) {
+        free(optimizer->parameters[i]);
+    }
+    free(optimizer->parameters);
+    free(optimizer->names);
+}
+
+// ---- Using them
+
+instep_status parameter_find(const instep_optimizer *optimizer, int32_t number, parameter **found)
+{
+    TRY(optimizer_check(optimizer));
+    if (number < 0 || number >= optimizer->parameter_count) {
+        return FAIL(INSTEP_ERROR_ARGUMENT, "there is no parameter %d; the optimizer has %d", number,
+                    optimizer->parameter_count);
+    }
+    if (number >= optimizer->committed_count) {
+        return FAIL(INSTEP_ERROR_ORDER, "\"%s\" is new; call instep_optimizer_commit first",
+                    optimizer->parameters[number]->name);
+    }
+    *found = optimizer->parameters[number];
+    return INSTEP_OK;
+}
+
+instep_tensor parameter_view(const parameter *owner, instep_dtype dtype, instep_memory memory)
+{
+    instep_tensor view = {.memory = memory, .dtype = dtype, .dims = owner->dims};
+    memcpy(view.shape, owner->shape, owner->dims * sizeof *view.shape);
+    return view;
+}
+
+plan_segment parameter_owned(const instep_optimizer *optimizer, const parameter *owner, int rank)
+{
+    return plan_owned(&optimizer->layout, &optimizer->buckets[owner->bucket].plan, owner->offset,
+                      owner->count, rank);
+}

@@ -1,0 +1,230 @@
+#include "shard/plan.h"
+
+#include "base/arithmetic.h"
+#include "base/array.h"
+
+#include "update/tables.h"
+
+#include <stdlib.h>
+
+enum { SUM_SIZE = sizeof(float) };
+
+// What the planner remembers about each kind of tensor. There are only a few kinds.
+typedef struct family {
+    tensor_kind kind;
+    int32_t open_bucket;
+    int32_t last_tensor;
+} family;
+
+gradient_route plan_route(const plan_options *options)
+{
+    if (options->ranks > 1 && options->stage == 2) {
+        return ROUTE_AT_ONCE;
+    }
+    if (options->accumulates) {
+        return ROUTE_LOCAL_SUM;
+    }
+    return options->ranks > 1 ? ROUTE_AT_STEP : ROUTE_DIRECT;
+}
+
+bool plan_is_sharded(const plan_options *options)
+{
+    return options->ranks > 1 && options->stage > 0;
+}
+
+plan_segment plan_owned(const plan_options *options, const plan_bucket *bucket, int64_t offset,
+                        int64_t count, int rank)
+{
+    if (!plan_is_sharded(options) || bucket->kind.frozen) {
+        return (plan_segment){0, count};
+    }
+    const int64_t slice = bucket->elements / options->ranks;
+    const int64_t begin = larger(rank * slice - offset, 0);
+    const int64_t end = smaller((rank + 1) * slice - offset, count);
+    return begin < end ? (plan_segment){begin, end - begin} : (plan_segment){0, 0};
+}
+
+// ---- Buckets
+
+static int64_t bucket_bytes(const plan_options *options)
+{
+    // With very many ranks, slices must stay long enough for the padding not to matter.
+    const int64_t least_slice = 128 * (int64_t)BLOCK_ELEMENTS * SUM_SIZE;
+    return options->bucket_bytes > 0 ? options->bucket_bytes
+                                     : larger(32 * MIB, options->ranks * least_slice);
+}
+
+// Leaves out what makes no difference on this route, so that more tensors share a bucket.
+static tensor_kind essence(const plan_options *options, tensor_kind kind)
+{
+    const gradient_route route = plan_route(options);
+    if (kind.frozen) {
+        kind.gradient_type = kind.weight_type;
+    }
+    if (kind.frozen || route == ROUTE_AT_STEP || route == ROUTE_AT_ONCE) {
+        kind.caller_gradient = false;
+    }
+    return kind;
+}
+
+static bool same_kind(const tensor_kind *a, const tensor_kind *b)
+{
+    return a->weight_type == b->weight_type && a->gradient_type == b->gradient_type &&
+           a->frozen == b->frozen && a->caller_weights == b->caller_weights &&
+           a->caller_gradient == b->caller_gradient;
+}
+
+static family *find_family(family *families, int32_t *count, tensor_kind kind)
+{
+    for (int32_t i = 0; i < *count; i++) {
+        if (same_kind(&families[i].kind, &kind)) {
+            return &families[i];
+        }
+    }
+    families[*count] = (family){kind, NO_INDEX, NO_INDEX};
+    return &families[(*count)++];
+}
+
+// A bucket closes once it is full, not before it would overflow: else the small tensors between two
+// large ones would get a bucket of their own.
+static void place_tensor(const plan_options *options, family *alike, int32_t tensor, int64_t count,
+                         plan *made)
+{
+    if (alike->open_bucket == NO_INDEX) {
+        alike->open_bucket = made->bucket_count++;
+        made->buckets[alike->open_bucket] =
+            (plan_bucket){.kind = alike->kind, .first_tensor = tensor, .waits_for = NO_INDEX};
+    } else {
+        made->places[alike->last_tensor].next = tensor;
+    }
+    plan_bucket *bucket = &made->buckets[alike->open_bucket];
+    made->places[tensor] = (plan_place){alike->open_bucket, NO_INDEX, bucket->elements};
+    bucket->tensor_count++;
+    bucket->elements += round_up(count, BLOCK_ELEMENTS);
+    alike->last_tensor = tensor;
+    if (bucket->elements * instep_dtype_size(alike->kind.gradient_type) >= bucket_bytes(options)) {
+        alike->open_bucket = NO_INDEX;
+    }
+}
+
+// ---- Memory
+
+static plan_range take(plan *made, arena from, int64_t bytes)
+{
+    const plan_range range = {from, made->arena_bytes[from], bytes};
+    made->arena_bytes[from] += bytes;
+    return range;
+}
+
+static int64_t inbox_bytes(const plan_options *options, const plan_bucket *bucket)
+{
+    const tensor_kind *kind = &bucket->kind;
+    const bool gathers = plan_is_sharded(options) && kind->caller_weights;
+    return bucket->elements *
+           larger(kind->caller_gradient ? 0 : instep_dtype_size(kind->gradient_type),
+                  gathers ? instep_dtype_size(kind->weight_type) : 0);
+}
+
+static void lay_out_bucket(const plan_options *options, plan_bucket *bucket, plan *made)
+{
+    const tensor_kind *kind = &bucket->kind;
+    bucket->elements = round_up(bucket->elements, options->ranks * (int64_t)BLOCK_ELEMENTS);
+    if (!kind->caller_weights) {
+        bucket->weights =
+            take(made, ARENA_WEIGHTS, bucket->elements * instep_dtype_size(kind->weight_type));
+    }
+    if (kind->frozen) {
+        return;
+    }
+    const gradient_route route = plan_route(options);
+    const int64_t inbox = inbox_bytes(options, bucket);
+    const bool lasting = route == ROUTE_DIRECT || route == ROUTE_AT_STEP;
+    bucket->inbox =
+        lasting ? take(made, ARENA_GRADIENTS, inbox) : (plan_range){ARENA_WINDOWS, 0, inbox};
+    if (route == ROUTE_AT_STEP && kind->gradient_type == INSTEP_FP32) {
+        bucket->sum = bucket->inbox;
+    } else if (route != ROUTE_DIRECT) {
+        const bool sliced = plan_is_sharded(options) && route != ROUTE_LOCAL_SUM;
+        bucket->sum = take(made, ARENA_GRADIENTS,
+                           bucket->elements * SUM_SIZE / (sliced ? options->ranks : 1));
+    }
+}
+
+// A kind's inboxes take turns at the two ends of one window. It is as large as the largest pair of
+// neighbours, so one bucket can fill while the last is still in use.
+static void lay_out_window(const tensor_kind *kind, plan *made)
+{
+    int64_t bytes = 0;
+    int32_t later[2] = {NO_INDEX, NO_INDEX};
+    for (int32_t b = made->bucket_count - 1; b >= 0; b--) {
+        plan_bucket *bucket = &made->buckets[b];
+        if (same_kind(&bucket->kind, kind) && bucket->inbox.arena == ARENA_WINDOWS) {
+            const int64_t neighbour =
+                later[0] == NO_INDEX ? 0 : made->buckets[later[0]].inbox.bytes;
+            bytes = larger(bytes, bucket->inbox.bytes + neighbour);
+            bucket->waits_for = later[1];
+            later[1] = later[0];
+            later[0] = b;
+        }
+    }
+    const plan_range window = take(made, ARENA_WINDOWS, bytes);
+    bool at_top = false;
+    for (int32_t b = 0; b < made->bucket_count; b++) {
+        plan_range *inbox = &made->buckets[b].inbox;
+        if (same_kind(&made->buckets[b].kind, kind) && inbox->arena == ARENA_WINDOWS) {
+            inbox->offset = window.offset + (at_top ? bytes - inbox->bytes : 0);
+            at_top = !at_top;
+        }
+    }
+}
+
+// 16-bit gradients go all-to-all, so that their owner can add them in fp32.
+static void lay_out_receiver(const plan_options *options, plan *made)
+{
+    const gradient_route route = plan_route(options);
+    if (route != ROUTE_AT_STEP && route != ROUTE_AT_ONCE) {
+        return;
+    }
+    const int64_t size = instep_dtype_size(INSTEP_BF16);
+    const int64_t most =
+        round_up(smaller(bucket_bytes(options), GIB), options->ranks * size * BLOCK_ELEMENTS);
+    int64_t bytes = 0;
+    for (int32_t b = 0; b < made->bucket_count; b++) {
+        const plan_bucket *bucket = &made->buckets[b];
+        if (!bucket->kind.frozen && bucket->kind.gradient_type == INSTEP_BF16) {
+            bytes = larger(bytes, smaller(bucket->elements * size, most));
+        }
+    }
+    made->receiver = take(made, ARENA_WINDOWS, bytes);
+}
+
+instep_status plan_make(const plan_options *options, const plan_tensor *tensors, int32_t count,
+                        plan *made)
+{
+    *made = (plan){0};
+    TRY(NEW_ARRAY(made->places, count));
+    TRY(NEW_ARRAY(made->buckets, count));
+    family *families = NULL;
+    TRY(NEW_ARRAY(families, count));
+    int32_t family_count = 0;
+    for (int32_t t = 0; t < count; t++) {
+        family *alike = find_family(families, &family_count, essence(options, tensors[t].kind));
+        place_tensor(options, alike, t, tensors[t].count, made);
+    }
+    for (int32_t b = 0; b < made->bucket_count; b++) {
+        lay_out_bucket(options, &made->buckets[b], made);
+    }
+    for (int32_t f = 0; f < family_count; f++) {
+        lay_out_window(&families[f].kind, made);
+    }
+    lay_out_receiver(options, made);
+    free(families);
+    return INSTEP_OK;
+}
+
+void plan_free(plan *made)
+{
+    free(made->places);
+    free(made->buckets);
+    *made = (plan){0};
+}

@@ -1,0 +1,109 @@
+// The planner: pure arithmetic from tensors and options to buckets, shards and memory.
+//
+// Tensors of one kind are laid end to end in buckets, each starting on a block's edge. A bucket is
+// padded until it divides into equal slices of whole blocks, and rank r owns slice r. So a rank
+// owns at most one segment of a tensor, and every cut is a whole number of blocks from a tensor's
+// start.
+#pragma once
+
+#include "base/status.h"
+
+#include <instep/tensor.h>
+
+// Only tensors that are alike in these share a bucket.
+typedef struct tensor_kind {
+    instep_dtype weight_type;
+    instep_dtype gradient_type;
+    bool frozen;
+    bool caller_weights;
+    bool caller_gradient;
+} tensor_kind;
+
+typedef struct plan_tensor {
+    int64_t count;
+    tensor_kind kind;
+} plan_tensor;
+
+typedef struct plan_options {
+    int ranks;
+    int stage;            // 0, 1 or 2.
+    bool accumulates;     // A step may have several micro-batches.
+    int64_t bucket_bytes; // 0 for the default.
+} plan_options;
+
+// How a gradient gets from its report to the update. It arrives in its bucket's inbox, in its own
+// type, and the update reads the bucket's sum, in fp32.
+typedef enum gradient_route {
+    // One rank, one micro-batch: there is no sum, and the update reads the gradient where it is.
+    ROUTE_DIRECT,
+    // Stages 0 and 1: it waits in a lasting inbox, which the step reduces.
+    ROUTE_AT_STEP,
+    // Several micro-batches: it is added to a whole sum at once, which the step reduces.
+    ROUTE_LOCAL_SUM,
+    // Stage 2: a full inbox is reduced at once, and added to this rank's slice of the sum.
+    ROUTE_AT_ONCE,
+} gradient_route;
+
+// The allocations that a plan lays out. They have the same sizes on every rank.
+typedef enum arena {
+    ARENA_WEIGHTS,
+    ARENA_GRADIENTS, // Sums and lasting inboxes.
+    ARENA_WINDOWS,   // Inboxes that take turns, and the receiving end of an all-to-all.
+    ARENA_COUNT,
+} arena;
+
+typedef struct plan_range {
+    arena arena;
+    int64_t offset;
+    int64_t bytes; // 0 if the bucket has no such memory.
+} plan_range;
+
+enum { NO_INDEX = -1 };
+
+typedef struct plan_bucket {
+    tensor_kind kind;
+    int32_t first_tensor;
+    int32_t tensor_count;
+    int64_t elements; // With the padding.
+    plan_range weights;
+    plan_range inbox; // Weights that the caller holds are gathered in it too, after the update.
+    plan_range sum;   // The whole bucket's or one slice's. It may be the inbox.
+    // An inbox in a window is free once this later bucket is drained. NO_INDEX if it is free at
+    // once.
+    int32_t waits_for;
+} plan_bucket;
+
+typedef struct plan_place {
+    int32_t bucket;
+    int32_t next;   // The bucket's next tensor, or NO_INDEX.
+    int64_t offset; // In elements, within the bucket.
+} plan_place;
+
+typedef struct plan {
+    plan_place *places; // For each tensor.
+    // In the order of their first tensors. A backward pass fills them from the last to the first.
+    plan_bucket *buckets;
+    int32_t bucket_count;
+    plan_range receiver; // Holds some columns of every rank's slice.
+    int64_t arena_bytes[ARENA_COUNT];
+} plan;
+
+// Elements of a tensor.
+typedef struct plan_segment {
+    int64_t begin;
+    int64_t count;
+} plan_segment;
+
+gradient_route plan_route(const plan_options *options);
+
+// Whether ranks own slices. If not, every rank updates everything.
+bool plan_is_sharded(const plan_options *options);
+
+// The tensors have at most MAX_ELEMENTS in all. Call plan_free even if this fails.
+instep_status plan_make(const plan_options *options, const plan_tensor *tensors, int32_t count,
+                        plan *made);
+void plan_free(plan *made);
+
+// What `rank` updates of a tensor of `count` elements, at `offset` in `bucket`.
+plan_segment plan_owned(const plan_options *options, const plan_bucket *bucket, int64_t offset,
+                        int64_t count, int rank);

@@ -1,0 +1,53 @@
+#include "single/runtime/holdings.h"
+
+#include "base/array.h"
+
+#include <stdlib.h>
+
+instep_status holdings_allocate(holdings *held, purpose use, int64_t bytes, instep_memory *memory)
+{
+    TRY(RESERVE(held->items, held->capacity, held->count + 1));
+    TRY(device_allocate(held->device, bytes, memory));
+    held->items[held->count++] = (holding){*memory, use};
+    if (held->device->poisons_memory && (use == FOR_GRADIENTS || use == FOR_BUCKETS)) {
+        return INSTEP_OK;
+    }
+    return device_fill(held->device, 0, *memory);
+}
+
+instep_status holdings_allocate_table(holdings *held, int64_t bytes, const void *data,
+                                      instep_memory *memory)
+{
+    TRY(holdings_allocate(held, FOR_TABLES, bytes, memory));
+    return device_write(held->device, data, *memory);
+}
+
+instep_status holdings_zero(holdings *held, purpose use)
+{
+    for (int64_t i = 0; i < held->count; i++) {
+        if (held->items[i].purpose == use) {
+            TRY(device_fill(held->device, 0, held->items[i].memory));
+        }
+    }
+    return INSTEP_OK;
+}
+
+int64_t holdings_bytes(const holdings *held, purpose use)
+{
+    int64_t bytes = 0;
+    for (int64_t i = 0; i < held->count; i++) {
+        bytes += held->items[i].purpose == use ? held->items[i].memory.bytes : 0;
+    }
+    return bytes;
+}
+
+void holdings_trim(holdings *held, int64_t kept)
+{
+    while (held->count > kept) {
+        device_release(held->device, held->items[--held->count].memory);
+    }
+    if (kept == 0) {
+        free(held->items);
+        *held = (holdings){.device = held->device};
+    }
+}

@@ -1,0 +1,39 @@
+// Device allocations that are freed together, each with a note of what it is for.
+#pragma once
+
+#include "single/runtime/device.h"
+
+typedef enum purpose {
+    FOR_MOMENTS,
+    FOR_REMAINDERS,
+    FOR_WEIGHTS,
+    FOR_GRADIENTS,
+    FOR_BUCKETS,
+    FOR_TABLES,
+} purpose;
+
+typedef struct holding {
+    instep_memory memory;
+    purpose purpose;
+} holding;
+
+typedef struct holdings {
+    instep_device *device;
+    holding *items;
+    int64_t count;
+    int64_t capacity;
+} holdings;
+
+// The memory is zeroed. Gradients and buckets, which are written before they are read, keep the
+// device's poison if it has one.
+instep_status holdings_allocate(holdings *held, purpose use, int64_t bytes, instep_memory *memory);
+
+// A table, holding a copy of `data`.
+instep_status holdings_allocate_table(holdings *held, int64_t bytes, const void *data,
+                                      instep_memory *memory);
+
+instep_status holdings_zero(holdings *held, purpose use);
+int64_t holdings_bytes(const holdings *held, purpose use);
+
+// Frees all but the first `kept`.
+void holdings_trim(holdings *held, int64_t kept);

@@ -1,0 +1,42 @@
+// Sorts tensors into as few launches as the backend allows, and makes the tables by which the
+// kernels find them.
+#pragma once
+
+#include "single/update/state.h"
+
+// The tensors of one variant.
+typedef struct batch {
+    update_variant variant;
+    const kernel *measure;
+    const kernel *advance;
+    const kernel *update;
+} batch;
+
+// Neighbours in a batch whose arrays have the same handles. Where handles are addresses, that is
+// the whole batch.
+typedef struct work_run {
+    launch_range range;
+    void *handles[ARRAY_COUNT];
+} work_run;
+
+typedef struct work_list {
+    update_tensor *tensors;
+    int32_t tensor_count;
+    batch *batches;
+    int32_t batch_count;
+    int32_t *order; // The tensors that have blocks, batch by batch.
+    int32_t order_count;
+    segment *segments; // For each tensor.
+    work_run *runs;
+    int32_t run_count;
+    instep_memory owners; // On the device: each block's tensor.
+} work_list;
+
+// Takes over `tensors`, and builds their kernels. Call work_list_free even if this fails.
+instep_status work_list_make(holdings *held, update_tensor *tensors, int32_t count,
+                             work_list *list);
+
+// Brings the segments and the runs up to date with the tensors' arrays. It allocates nothing.
+void work_list_refresh(const instep_device *device, work_list *list);
+
+void work_list_free(work_list *list);
