@@ -6,11 +6,11 @@
 #include "single/ops/host/cross_entropy.h"
 #include "single/ops/host/elementwise.h"
 
-// The kernel `name` is in kernels/ops/name.cl.
-#define REQUEST(name, twin, settings)                                                              \
+// The kernel `name` is in kernels/ops/name.cl. The text of its defines comes last.
+#define REQUEST(name, twin, ...)                                                                   \
     {                                                                                              \
-        .file = "ops/" #name ".cl", .entry = #name, .threads = OPS_THREADS, .defines = settings,   \
-        .host = (twin),                                                                            \
+        .file = "ops/" #name ".cl", .entry = #name, .threads = OPS_THREADS,                        \
+        .defines = __VA_ARGS__, .host = (twin),                                                    \
     }
 
 // clang-format off

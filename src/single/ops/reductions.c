@@ -38,44 +38,54 @@ instep_status instep_bias_backward(instep_device *device, const instep_tensor *o
                       KERNEL_ARGUMENTS(memories, layout));
 }
 
+typedef struct loss_operands {
+    operand logits;
+    operand labels;
+    operand losses;
+    operand gradient; // If none is wanted, the logits stand in, and are not written.
+} loss_operands;
+
+static instep_status check_loss_operands(const loss_operands *given)
+{
+    TRY(require_one_a_row(&given->labels, &given->logits));
+    TRY(require_one_a_row(&given->losses, &given->logits));
+    TRY(require_apart(&given->losses, &given->logits));
+    TRY(require_apart(&given->losses, &given->labels));
+    TRY(require_same_shape(&given->gradient, &given->logits));
+    TRY(require_apart_or_same(&given->gradient, &given->logits));
+    TRY(require_apart(&given->gradient, &given->labels));
+    return require_apart(&given->gradient, &given->losses);
+}
+
 instep_status instep_cross_entropy(instep_device *device, const instep_tensor *logits,
                                    const instep_tensor *labels, double scale,
                                    const instep_tensor *losses,
                                    const instep_tensor *logits_gradient)
 {
-    operand x;
-    operand label;
-    operand loss;
-    TRY(READ_OPERAND(device, logits, TAKES_FP32, &x));
-    TRY(READ_OPERAND(device, labels, TAKES_INT64, &label));
-    TRY(READ_OPERAND(device, losses, TAKES_FP32, &loss));
-    TRY(require_one_a_row(&label, &x));
-    TRY(require_one_a_row(&loss, &x));
-    TRY(require_apart(&loss, &x));
-    TRY(require_apart(&loss, &label));
-
-    operand dx = x; // The kernel takes a memory even when it writes no gradient.
+    loss_operands given;
+    TRY(READ_OPERAND(device, logits, TAKES_FP32, &given.logits));
+    TRY(READ_OPERAND(device, labels, TAKES_INT64, &given.labels));
+    TRY(READ_OPERAND(device, losses, TAKES_FP32, &given.losses));
+    given.gradient = given.logits;
     if (logits_gradient) {
-        TRY(READ_OPERAND(device, logits_gradient, TAKES_FP32, &dx));
-        TRY(require_same_shape(&dx, &x));
-        TRY(require_apart_or_same(&dx, &x));
-        TRY(require_apart(&dx, &label));
-        TRY(require_apart(&dx, &loss));
+        TRY(READ_OPERAND(device, logits_gradient, TAKES_FP32, &given.gradient));
     }
-    if (x.count == 0) {
+    TRY(check_loss_operands(&given));
+    if (given.logits.count == 0) {
         return INSTEP_OK;
     }
 
     instep_memory fault = {0};
     TRY(index_fault_memory(device, &fault));
-    const instep_memory memories[] = {x.memory, label.memory, loss.memory, dx.memory, fault};
+    const instep_memory memories[] = {given.logits.memory, given.labels.memory, given.losses.memory,
+                                      given.gradient.memory, fault};
     const cross_entropy_parameters parameters = {
-        .layout = lay_out_rows(device, &x),
+        .layout = lay_out_rows(device, &given.logits),
         .scale = (float)scale,
         .wants_gradient = logits_gradient != NULL,
     };
     return ops_launch(device, OPS_CROSS_ENTROPY,
-                      divide_up(loss.count, parameters.layout.group_rows),
+                      divide_up(given.losses.count, parameters.layout.group_rows),
                       KERNEL_ARGUMENTS(memories, parameters));
 }
 
