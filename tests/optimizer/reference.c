@@ -40,6 +40,11 @@ void reference_set(reference_group *group, const char *option, double value)
     group->values[option_index(group->rule, option)] = value;
 }
 
+bool reference_accepts(const reference_group *group)
+{
+    return !group->rule->accepts || group->rule->accepts(group);
+}
+
 // Where the array is, or else where it would go.
 static int array_index(const reference_tensor *tensor, const char *name)
 {

@@ -59,6 +59,7 @@ reference_group reference_group_of(const char *rule);
 
 double reference_get(const reference_group *group, const char *option);
 void reference_set(reference_group *group, const char *option, double value);
+bool reference_accepts(const reference_group *group);
 
 // As in PyTorch, an array does not exist until it is first used. It then starts as zeros.
 bool reference_has(const reference_tensor *tensor, const char *array);

@@ -1,0 +1,163 @@
+// The promises about memory, kernel builds and launches.
+#include "optimizer/fixture.h"
+#include "optimizer/suites.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { BLOCK = 1024 }; // Shards are cut on multiples of this.
+
+static void add_layers(instep_optimizer *optimizer, int layers, int64_t count, instep_dtype dtype)
+{
+    for (int layer = 0; layer < layers; layer++) {
+        char name[32];
+        snprintf(name, sizeof name, "layer %d", layer);
+        add(optimizer, zeros(name, count, dtype));
+    }
+    assert_ok(instep_optimizer_commit(optimizer));
+}
+
+static void backward(instep_optimizer *optimizer, int layers)
+{
+    for (int layer = layers - 1; layer >= 0; layer--) {
+        instep_tensor view;
+        assert_ok(instep_optimizer_view_gradient(optimizer, layer, &view));
+        assert_ok(instep_device_fill(test_device, 0x3c, view.memory)); // About 0.01 in either type.
+        assert_ok(instep_optimizer_gradient_ready(optimizer, layer, NULL));
+    }
+}
+
+static void later_steps_allocate_and_build_nothing(void **state)
+{
+    enum { LAYERS = 2 };
+    instep_optimizer_options options = options_of(state);
+    options.micro_batches = 2;
+    options.bucket_bytes = 1;
+    instep_optimizer *optimizer = adam_optimizer(options);
+    add_layers(optimizer, LAYERS, 5000, INSTEP_BF16);
+    instep_device_statistics after_first = {0};
+    for (int step = 0; step < 4; step++) {
+        assert_ok(instep_optimizer_set(optimizer, 0, "lr", 0.1 / (step + 1)));
+        backward(optimizer, LAYERS);
+        assert_ok(instep_optimizer_accumulate(optimizer));
+        backward(optimizer, step == 2 ? LAYERS - 1 : LAYERS);
+        assert_ok(instep_optimizer_step(optimizer));
+        if (step == 0) {
+            after_first = test_device_statistics();
+            assert_ok(instep_optimizer_set(optimizer, INSTEP_ALL, "max_grad_norm", 0.1));
+            assert_ok(instep_optimizer_set(optimizer, 0, "weight_decay", 0.1));
+        }
+    }
+    assert_int_equal(test_device_statistics().allocations, after_first.allocations);
+    assert_int_equal(test_device_statistics().kernels_built, after_first.kernels_built);
+    assert_int_equal(statistics_of(optimizer).steps, 4);
+    instep_optimizer_destroy(optimizer);
+}
+
+// The model has one size and one bucket, however many tensors it is cut into.
+static int64_t launches_in_a_step(void **state, int tensors, bool caller_holds)
+{
+    const int64_t count = 84 * BLOCK / tensors;
+    instep_optimizer *optimizer = adam_optimizer(options_of(state));
+    instep_memory(*held)[2] = host_array(tensors, sizeof *held);
+    for (int t = 0; t < tensors; t++) {
+        for (int i = 0; caller_holds && i < 2; i++) {
+            assert_ok(instep_device_allocate(test_device, count * sizeof(float), &held[t][i]));
+            assert_ok(instep_device_fill(test_device, 0, held[t][i]));
+        }
+        char name[32];
+        snprintf(name, sizeof name, "tensor %d", t);
+        instep_parameter parameter = zeros(name, count, INSTEP_FP32);
+        parameter.weights = held[t][0];
+        parameter.gradient = held[t][1];
+        add(optimizer, parameter);
+    }
+    assert_ok(instep_optimizer_commit(optimizer));
+    int64_t launches = 0;
+    for (int step = 0; step < 2; step++) {
+        backward(optimizer, tensors);
+        launches = -test_device_statistics().launches;
+        assert_ok(instep_optimizer_step(optimizer));
+        launches += test_device_statistics().launches;
+    }
+    assert_int_equal(step_count_of(optimizer, tensors - 1), 2);
+    instep_optimizer_destroy(optimizer);
+    for (int t = 0; t < tensors; t++) {
+        assert_ok(instep_device_free(test_device, held[t][0]));
+        assert_ok(instep_device_free(test_device, held[t][1]));
+    }
+    free(held);
+    return launches;
+}
+
+static void launches_do_not_depend_on_the_number_of_tensors(void **state)
+{
+    for (int caller_holds = 0; caller_holds < 2; caller_holds++) {
+        const int64_t launches = launches_in_a_step(state, 2, caller_holds);
+        assert_true(launches > 0);
+        assert_int_equal(launches_in_a_step(state, 84, caller_holds), launches);
+    }
+}
+
+// `bytes` are a rank's share of `total`, and at most 2% for the padding of blocks.
+static void assert_share(int64_t bytes, int64_t total, int sharers)
+{
+    assert_in_range(bytes, total / sharers * 98 / 100, total / sharers * 102 / 100);
+}
+
+static void each_rank_holds_its_share_of_the_state(void **state)
+{
+    enum { LAYERS = 3, COUNT = 400003, ELEMENTS = LAYERS * COUNT };
+    const instep_optimizer_options options = options_of(state);
+    const int64_t held_before = test_device_statistics().bytes_held;
+    instep_optimizer *optimizer = adam_optimizer(options);
+    add_layers(optimizer, LAYERS, COUNT, INSTEP_BF16);
+    const instep_footprint footprint = footprint_of(optimizer);
+    const int64_t state_bytes = ELEMENTS * (2 * sizeof(float) + sizeof(int16_t));
+    assert_share(footprint.unsharded_state, state_bytes, 1);
+    assert_share(footprint.state, state_bytes, options.stage == INSTEP_STAGE_0 ? 1 : test_ranks);
+    assert_share(footprint.weights, ELEMENTS * sizeof(int16_t), 1);
+    assert_int_equal(footprint.total, footprint.state + footprint.weights + footprint.gradients +
+                                          footprint.bucket_space + footprint.tables);
+    assert_int_equal(footprint.total, test_device_statistics().bytes_held - held_before);
+    instep_optimizer_destroy(optimizer);
+    assert_int_equal(test_device_statistics().bytes_held, held_before);
+}
+
+static void no_whole_gradient_is_held(void **state)
+{
+    enum { LAYERS = 16, COUNT = 168 * BLOCK - 5 };
+    const int64_t whole = sizeof(float) * LAYERS * COUNT;
+    instep_optimizer_options options = options_of(state);
+    options.bucket_bytes = 1;
+    const int64_t held_before = test_device_statistics().bytes_held;
+    instep_optimizer *optimizer = sgd_optimizer(options);
+    add_layers(optimizer, LAYERS, COUNT, INSTEP_FP32);
+    backward(optimizer, LAYERS);
+    const instep_footprint before_the_step = footprint_of(optimizer);
+    assert_int_equal(before_the_step.total, test_device_statistics().bytes_held - held_before);
+    assert_ok(instep_optimizer_step(optimizer));
+    assert_int_equal(footprint_of(optimizer).total, before_the_step.total);
+    assert_share(before_the_step.gradients, whole, test_ranks);
+    assert_in_range(before_the_step.bucket_space, 0, 4 * whole / LAYERS * 102 / 100);
+    assert_weights(optimizer, 0, -float_of(0x3c3c3c3c));
+    instep_optimizer_destroy(optimizer);
+}
+
+int run_resource_tests(void)
+{
+    const struct CMUnitTest memory[] = {
+        AT_EVERY_STAGE(later_steps_allocate_and_build_nothing),
+        AT_EVERY_STAGE(each_rank_holds_its_share_of_the_state),
+        AT_STAGE(no_whole_gradient_is_held, 2),
+    };
+    const struct CMUnitTest launches[] = {
+        AT_EVERY_STAGE(launches_do_not_depend_on_the_number_of_tensors),
+    };
+    int failures = cmocka_run_group_tests(memory, NULL, NULL);
+    // An OpenCL kernel reaches only the buffers that are its arguments.
+    if (test_world_info().backend != INSTEP_BACKEND_OPENCL) {
+        failures += cmocka_run_group_tests(launches, NULL, NULL);
+    }
+    return failures;
+}

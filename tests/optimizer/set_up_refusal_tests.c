@@ -1,0 +1,279 @@
+// Bad set-up is refused by name, and leaves the optimizer as it was.
+#include "optimizer/fixture.h"
+#include "optimizer/suites.h"
+
+#include <math.h>
+#include <string.h>
+
+// Each test is given Adam with one parameter, not yet committed.
+static int create_optimizer(void **state)
+{
+    instep_optimizer *optimizer = adam_optimizer(options_of(state));
+    add(optimizer, ones("first", 4, INSTEP_FP32));
+    *state = optimizer;
+    return 0;
+}
+
+// After the test it must still take a right step.
+static int step_and_destroy(void **state)
+{
+    instep_optimizer *optimizer = *state;
+    assert_ok(instep_optimizer_commit(optimizer));
+    step_with(optimizer, 1);
+    assert_weights(optimizer, 0, 0.9);
+    instep_optimizer_destroy(optimizer);
+    return 0;
+}
+
+static instep_status create_with(instep_optimizer_options options)
+{
+    instep_optimizer *optimizer = NULL;
+    const instep_status status = instep_optimizer_create(test_world, &options, &optimizer);
+    assert_true((status == INSTEP_OK) == (optimizer != NULL));
+    if (optimizer) {
+        instep_optimizer_destroy(optimizer);
+    }
+    return status;
+}
+
+#define OPTIONS(...)                                                                               \
+    ((instep_optimizer_options){.size = sizeof(instep_optimizer_options), __VA_ARGS__})
+
+static void bad_options(void **state)
+{
+    (void)state;
+    assert_refused(create_with(OPTIONS(.stage = 9)), "stage", "9");
+    assert_refused(create_with(OPTIONS(.stage = -2)), "stage");
+    assert_refused(create_with(OPTIONS(.reduction = INSTEP_MAX)), "reduction");
+    assert_refused(create_with(OPTIONS(.micro_batches = -1)), "micro_batches", "-1");
+    assert_refused(create_with(OPTIONS(.bucket_bytes = -1)), "bucket_bytes", "-1");
+}
+
+static void struct_sizes(void **state)
+{
+    assert_refused(create_with((instep_optimizer_options){0}), "size");
+    instep_parameter parameter = zeros("second", 4, INSTEP_FP32);
+    parameter.size = 0;
+    assert_refused(instep_optimizer_add_parameter(*state, &parameter, NULL), "size");
+
+    // What lies beyond an older program's struct is not read.
+    const uint64_t older = offsetof(instep_optimizer_options, bucket_bytes);
+    assert_ok(create_with((instep_optimizer_options){.size = older, .bucket_bytes = -1}));
+
+    struct {
+        instep_parameter known;
+        int64_t unknown;
+    } newer = {zeros("second", 4, INSTEP_FP32), 1};
+    newer.known.size = sizeof newer;
+    assert_fails(instep_optimizer_add_parameter(*state, &newer.known, NULL),
+                 INSTEP_ERROR_UNSUPPORTED, "instep_parameter");
+    newer.unknown = 0;
+    assert_ok(instep_optimizer_add_parameter(*state, &newer.known, NULL));
+}
+
+static void null_arguments(void **state)
+{
+    const instep_parameter parameter = zeros("second", 4, INSTEP_FP32);
+    instep_optimizer *made = NULL;
+    double value = 0;
+    assert_refused(instep_optimizer_create(NULL, NULL, &made), "null");
+    assert_refused(instep_optimizer_create(test_world, NULL, NULL), "null");
+    assert_refused(instep_optimizer_add_group(NULL, "sgd", NULL), "null");
+    assert_refused(instep_optimizer_add_group(*state, NULL, NULL), "null");
+    assert_refused(instep_optimizer_add_parameter(NULL, &parameter, NULL), "null");
+    assert_refused(instep_optimizer_add_parameter(*state, NULL, NULL), "null");
+    assert_refused(instep_optimizer_set(NULL, 0, "lr", 1), "null");
+    assert_refused(instep_optimizer_set(*state, 0, NULL, 1), "null");
+    assert_refused(instep_optimizer_get(NULL, 0, "lr", &value), "null");
+    assert_refused(instep_optimizer_get(*state, 0, NULL, &value), "null");
+    assert_refused(instep_optimizer_get(*state, 0, "lr", NULL), "null");
+    assert_refused(instep_optimizer_commit(NULL), "null");
+    instep_optimizer_destroy(NULL);
+}
+
+static void unknown_names_get_the_known_ones(void **state)
+{
+    double value = 0;
+    for (int r = 0; r < reference_rule_count; r++) {
+        const reference_rule *rule = &reference_rules[r];
+        assert_refused(instep_optimizer_add_group(*state, "eve", NULL), "eve", rule->name);
+        int32_t group = -1;
+        assert_ok(instep_optimizer_add_group(*state, rule->name, &group));
+        assert_int_equal(group, 1 + r);
+        for (const rule_option *option = rule->options; option->name; option++) {
+            assert_refused(instep_optimizer_set(*state, group, "pace", 1), "pace", option->name);
+            assert_refused(instep_optimizer_get(*state, group, "pace", &value), option->name);
+        }
+    }
+    assert_refused(instep_optimizer_set(*state, INSTEP_ALL, "pace", 1), "pace", "max_grad_norm");
+    assert_refused(instep_optimizer_set(*state, 0, "momentum", 0.5), "momentum", "adam");
+    assert_refused(instep_optimizer_set(*state, 0, "max_grad_norm", 1), "max_grad_norm");
+    assert_refused(instep_optimizer_set(*state, 99, "lr", 1), "group", "99");
+    assert_refused(instep_optimizer_get(*state, -2, "lr", &value), "group", "-2");
+}
+
+static void assert_setting(instep_optimizer *optimizer, int32_t group, setting expected)
+{
+    double value = NAN;
+    assert_ok(instep_optimizer_get(optimizer, group, expected.name, &value));
+    if (value != expected.value) {
+        fail_msg("%s is %g, not %g", expected.name, value, expected.value);
+    }
+}
+
+// A refusal leaves the value, here its default, alone.
+static void check_default_stays(instep_optimizer *optimizer, int32_t group, setting standard)
+{
+    // PyTorch takes any dampening.
+    if (strcmp(standard.name, "dampening") != 0) {
+        assert_refused(instep_optimizer_set(optimizer, group, standard.name, -0.5), standard.name,
+                       "-0.5");
+    }
+    assert_refused(instep_optimizer_set(optimizer, group, standard.name, NAN), standard.name);
+    assert_setting(optimizer, group, standard);
+}
+
+static void defaults_outlast_bad_values(void **state)
+{
+    for (int r = 0; r < reference_rule_count; r++) {
+        int32_t group = -1;
+        assert_ok(instep_optimizer_add_group(*state, reference_rules[r].name, &group));
+        for (const rule_option *option = reference_rules[r].options; option->name; option++) {
+            assert_refused(instep_optimizer_set(*state, group, option->name, INFINITY),
+                           option->name);
+            check_default_stays(*state, group, (setting){option->name, option->default_value});
+        }
+    }
+    check_default_stays(*state, INSTEP_ALL, (setting){"max_grad_norm", INFINITY});
+    check_default_stays(*state, INSTEP_ALL, (setting){"skip_nonfinite", 1});
+    check_default_stays(*state, INSTEP_ALL, (setting){"max_skips", 100});
+    check_default_stays(*state, INSTEP_ALL, (setting){"divisor", 1});
+}
+
+static void values_just_out_of_range(void **state)
+{
+    static const setting bad[] = {
+        {"beta1", 1},     {"beta2", 1},   {"amsgrad", 0.5},      {"maximize", 2},
+        {"max_skips", 0}, {"divisor", 0}, {"divisor", INFINITY}, {"skip_nonfinite", 2},
+    };
+    for (int i = 0; i < COUNT_OF(bad); i++) {
+        assert_refused(instep_optimizer_set(*state, INSTEP_ALL, bad[i].name, bad[i].value),
+                       bad[i].name);
+    }
+}
+
+static void nesterov_needs_momentum_and_no_dampening(void **state)
+{
+    instep_parameter parameter = zeros("second", 4, INSTEP_FP32);
+    assert_ok(instep_optimizer_add_group(*state, "sgd", &parameter.group));
+    add(*state, parameter);
+    assert_ok(instep_optimizer_set(*state, parameter.group, "nesterov", 1));
+    assert_refused(instep_optimizer_commit(*state), "nesterov", "momentum");
+    assert_ok(instep_optimizer_set(*state, parameter.group, "momentum", 0.9));
+    assert_ok(instep_optimizer_set(*state, parameter.group, "dampening", 0.1));
+    assert_refused(instep_optimizer_commit(*state), "nesterov", "dampening");
+    assert_ok(instep_optimizer_set(*state, parameter.group, "dampening", 0));
+}
+
+// `change` is an expression that edits `bad`, which starts as a good parameter named "second".
+#define assert_not_added(change, status, ...)                                                      \
+    do {                                                                                           \
+        instep_parameter bad = zeros("second", 4, INSTEP_FP32);                                    \
+        (change);                                                                                  \
+        assert_fails(instep_optimizer_add_parameter(*state, &bad, NULL), status, __VA_ARGS__);     \
+    } while (0)
+
+#define assert_bad(change, ...) assert_not_added(change, INSTEP_ERROR_ARGUMENT, __VA_ARGS__)
+
+static void bad_descriptions(void **state)
+{
+    assert_bad(bad.name = NULL, "name");
+    assert_bad(bad.name = "", "name");
+    assert_bad(bad.name = "first", "first");
+    assert_bad(bad.group = 1, "second", "group");
+    assert_bad(bad.group = INSTEP_ALL, "second", "group");
+    assert_bad(bad.dims = -1, "second", "-1");
+    assert_bad(bad.dims = INSTEP_MAX_DIMS + 1, "second", "9");
+    assert_bad(bad.shape[0] = -4, "second", "-4");
+    assert_bad((bad.dims = 2, bad.shape[1] = INT64_C(1) << 62), "second");
+    assert_bad(bad.dtype = 99, "second");
+    assert_not_added(bad.dtype = INSTEP_INT32, INSTEP_ERROR_UNSUPPORTED, "second", "int32");
+    assert_not_added(bad.gradient_dtype = INSTEP_UINT8, INSTEP_ERROR_UNSUPPORTED, "second",
+                     "uint8");
+    assert_int_equal(add(*state, zeros("second", 4, INSTEP_FP32)), 1);
+}
+
+static void bad_ties(void **state)
+{
+    int32_t other_group = -1;
+    assert_ok(instep_optimizer_add_group(*state, "adam", &other_group));
+    assert_bad(bad.tied_to = "nobody", "second", "nobody");
+    assert_bad(bad.tied_to = "second", "second");
+    assert_bad((bad.tied_to = "first", bad.shape[0] = 5), "second", "first");
+    assert_bad((bad.tied_to = "first", bad.dtype = INSTEP_BF16), "second", "first");
+    assert_bad((bad.tied_to = "first", bad.gradient_dtype = INSTEP_BF16), "second", "first");
+    assert_bad((bad.tied_to = "first", bad.group = other_group), "second", "first");
+    assert_bad((bad.tied_to = "first", bad.frozen = 1), "second", "first");
+
+    instep_parameter twin = zeros("twin", 4, INSTEP_FP32);
+    twin.tied_to = "first";
+    assert_int_equal(add(*state, twin), 0);
+    assert_bad(bad.name = "twin", "twin");
+}
+
+static void bad_memory(void **state)
+{
+    const instep_memory memory = memory_with((float[16]){0}, 64);
+    instep_optimizer *optimizer = *state = adam_optimizer(options_of(state));
+    instep_parameter holder = zeros("holder", 4, INSTEP_FP32);
+    holder.weights = instep_memory_slice(memory, 16, 16);
+    add(optimizer, holder);
+
+    assert_bad(bad.weights = instep_memory_slice(memory, 32, 12), "second", "12", "16");
+    assert_bad(bad.gradient = instep_memory_slice(memory, 32, 12), "second", "12", "16");
+    assert_bad(bad.weights = instep_memory_slice(memory, 34, 16), "second", "aligned");
+    assert_bad(bad.gradient = instep_memory_slice(memory, 34, 16), "second", "aligned");
+    assert_bad(bad.weights = instep_memory_slice(memory, 56, 16), "second");
+    assert_bad(bad.weights = instep_memory_slice(memory, 4, 16), "second", "holder", "overlap");
+    assert_bad(bad.weights = instep_memory_slice(memory, 28, 16), "second", "holder", "overlap");
+    assert_bad((bad.weights = instep_memory_slice(memory, 16, 8), bad.shape[0] = 2), "second",
+               "holder");
+    assert_bad((bad.weights = holder.weights, bad.frozen = 1), "second", "holder");
+
+    instep_parameter neighbour = zeros("second", 4, INSTEP_FP32);
+    neighbour.weights = instep_memory_slice(memory, 32, 16);
+    assert_int_equal(add_and_commit(optimizer, neighbour), 1);
+    instep_optimizer_destroy(optimizer);
+    assert_ok(instep_device_free(test_device, memory));
+}
+
+static void a_model_larger_than_the_device(void **state)
+{
+    const int64_t held = test_device_statistics().bytes_held;
+    instep_optimizer *optimizer = adam_optimizer(options_of(state));
+    add(optimizer, zeros("vast", INT64_C(1) << 42, INSTEP_FP32));
+    assert_fails(instep_optimizer_commit(optimizer), INSTEP_ERROR_MEMORY, "bytes");
+    instep_optimizer_destroy(optimizer);
+    assert_int_equal(test_device_statistics().bytes_held, held);
+}
+
+#define WITH_OPTIMIZER(test)                                                                       \
+    cmocka_unit_test_setup_teardown(test, create_optimizer, step_and_destroy)
+
+int run_set_up_refusal_tests(void)
+{
+    const struct CMUnitTest set_up_refusals[] = {
+        cmocka_unit_test(bad_options),
+        cmocka_unit_test(bad_memory),
+        cmocka_unit_test(a_model_larger_than_the_device),
+        WITH_OPTIMIZER(struct_sizes),
+        WITH_OPTIMIZER(null_arguments),
+        WITH_OPTIMIZER(unknown_names_get_the_known_ones),
+        WITH_OPTIMIZER(defaults_outlast_bad_values),
+        WITH_OPTIMIZER(values_just_out_of_range),
+        WITH_OPTIMIZER(nesterov_needs_momentum_and_no_dampening),
+        WITH_OPTIMIZER(bad_descriptions),
+        WITH_OPTIMIZER(bad_ties),
+    };
+    return cmocka_run_group_tests(set_up_refusals, NULL, NULL);
+}

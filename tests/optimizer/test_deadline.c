@@ -1,0 +1,52 @@
+// Rank 1 falls asleep before the second step. Rank 0 must say so, and be able to end the job.
+// The test passes by ending with the status that rank 0 gives to instep_world_abort().
+#include "optimizer/fixture.h"
+
+#include <mpi.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+enum { DEADLINE_SECONDS = 3, NAP_SECONDS = 60, EXIT_TIMED_OUT = 42 };
+
+static instep_optimizer *take_the_first_step(void)
+{
+    instep_optimizer *optimizer = adam_optimizer(options_of(&(void *){NULL}));
+    add_and_commit(optimizer, ones("weight", 5000, INSTEP_FP32));
+    step_with(optimizer, 1);
+    assert_weights(optimizer, 0, 0.9);
+    return optimizer;
+}
+
+// Over NCCL a step is only queued, so the error may come from the next call that blocks.
+static instep_status step_and_wait(instep_optimizer *optimizer)
+{
+    report_uniform(optimizer, 0, 1);
+    const instep_status status = instep_optimizer_step(optimizer);
+    instep_step_statistics statistics = {.size = sizeof statistics};
+    return status == INSTEP_OK ? instep_optimizer_get_statistics(optimizer, &statistics) : status;
+}
+
+int main(void)
+{
+    harness_start();
+    // Under the usual deadline first, as drivers and compilers are slow when they are cold.
+    instep_optimizer_destroy(take_the_first_step());
+    instep_world_destroy(test_world);
+    MPI_Barrier(MPI_COMM_WORLD);
+    const instep_world_options options = {.size = sizeof options,
+                                          .timeout_seconds = DEADLINE_SECONDS};
+    assert_ok(instep_world_create(&options, &test_world));
+    test_device = instep_world_device(test_world);
+
+    instep_optimizer *optimizer = take_the_first_step();
+    if (test_rank == 1) {
+        sleep(NAP_SECONDS);
+        _exit(EXIT_FAILURE);
+    }
+    assert_fails(step_and_wait(optimizer), INSTEP_ERROR_TIMEOUT, "step 2", "INSTEP_TIMEOUT");
+    assert_int_not_equal(instep_optimizer_step(optimizer), INSTEP_OK);
+    assert_int_not_equal(instep_all_reduce_host(test_world, INSTEP_SUM, 1, &(double){0}),
+                         INSTEP_OK);
+    instep_optimizer_destroy(optimizer);
+    instep_world_abort(test_world, EXIT_TIMED_OUT);
+}

@@ -1,0 +1,332 @@
+#include "optimizer/trial.h"
+
+#include "optimizer/values.h"
+#include "support/arena.h"
+#include "support/checks.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { NAN_BYTE = 0xff };
+
+typedef struct trial_tensor {
+    void *initial;
+    instep_memory gradients[2]; // The caller's. One that is rebound goes back and forth.
+    int reports;
+} trial_tensor;
+
+typedef struct trial {
+    const scenario *script;
+    instep_device *device;
+    instep_optimizer *optimizer;
+    int rank;
+    int parts; // How many of the scenario's ranks this one plays.
+    arena memory;
+    instep_memory fp32_noise;
+    instep_memory bf16_noise;
+    instep_memory transient;
+    reference_group groups[MAX_GROUPS]; // As the library has them now.
+    bool has_state[MAX_GROUPS][MAX_OPTIONS];
+    int added;
+    trial_tensor tensors[MAX_TENSORS];
+} trial;
+
+// ---- Set-up
+
+static instep_memory upload_noise(trial *run, instep_dtype dtype, int64_t count)
+{
+    float *values = host_array(count, sizeof(float));
+    for (int64_t i = 0; i < count; i++) {
+        values[i] = scenario_noise(dtype, i);
+    }
+    const instep_memory noise = arena_take(&run->memory, dtype, count, 0);
+    write_floats(run->device, values, dtype, noise);
+    free(values);
+    return noise;
+}
+
+static void prepare_memory(trial *run)
+{
+    int64_t total = 0;
+    int64_t largest = 0;
+    for (int t = 0; t < run->script->tensor_count; t++) {
+        const int64_t count = run->script->tensors[t].count;
+        total += count;
+        largest = count > largest ? count : largest;
+    }
+    // Three arrays a tensor at most, and the three below.
+    run->memory = arena_create(run->device, (total + largest + NOISE_STARTS) * 3 * 4);
+    run->fp32_noise = upload_noise(run, INSTEP_FP32, largest + NOISE_STARTS);
+    run->bf16_noise = upload_noise(run, INSTEP_BF16, largest + NOISE_STARTS);
+    run->transient = arena_take(&run->memory, INSTEP_FP32, largest, 1);
+}
+
+static void create_optimizer(trial *run, instep_world *world)
+{
+    const scenario *script = run->script;
+    instep_optimizer_options options = script->options;
+    options.micro_batches *= run->parts;
+    assert_ok(instep_optimizer_create(world, &options, &run->optimizer));
+    for (int g = 0; g < script->group_count; g++) {
+        assert_ok(instep_optimizer_add_group(run->optimizer, script->rules[g]->name, NULL));
+        run->groups[g] = reference_group_of(script->rules[g]->name);
+    }
+    const setting settings[] = {{"divisor", script->divisor},
+                                {"max_grad_norm", script->max_grad_norm},
+                                {"skip_nonfinite", script->skip_nonfinite}};
+    for (const setting *each = settings; each < settings + COUNT_OF(settings); each++) {
+        assert_ok(instep_optimizer_set(run->optimizer, INSTEP_ALL, each->name, each->value));
+    }
+}
+
+// Returns whether the option now needs state that it did not have, and so a commit. A value that
+// does not go with the others is left for later.
+static bool try_option(trial *run, int g, int index, double value)
+{
+    reference_group changed = run->groups[g];
+    changed.values[index] = value;
+    const rule_option *option = &changed.rule->options[index];
+    if (value != run->groups[g].values[index] && reference_accepts(&changed)) {
+        assert_ok(instep_optimizer_set(run->optimizer, g, option->name, value));
+        run->groups[g] = changed;
+    }
+    const bool is_new = option->adds_state && value != 0 && !run->has_state[g][index];
+    run->has_state[g][index] |= is_new;
+    return is_new;
+}
+
+// Twice over the options, as Nesterov must go off before momentum does, and on after it.
+static bool set_options(trial *run, int g, int step)
+{
+    const reference_group wanted = scenario_group(run->script, g, step);
+    bool needs_commit = false;
+    for (int pass = 0; pass < 2; pass++) {
+        for (int i = 0; wanted.rule->options[i].name; i++) {
+            needs_commit |= try_option(run, g, i, wanted.values[i]);
+        }
+    }
+    return needs_commit;
+}
+
+// A scalar, a matrix or a vector.
+static void give_shape(int64_t count, instep_parameter *parameter)
+{
+    const int64_t rows = count % 5 == 0 ? 5 : 1;
+    parameter->dims = count == 1 ? 0 : rows == 1 ? 1 : 2;
+    parameter->shape[0] = rows == 1 ? count : rows;
+    parameter->shape[1] = rows == 1 ? 0 : count / rows;
+}
+
+static void give_weights(trial *run, int t, instep_parameter *parameter)
+{
+    const scenario_tensor *about = &run->script->tensors[t];
+    float *weights = scenario_weights(run->script, about->first_step, run->rank, t);
+    if (about->caller_holds_weights) {
+        parameter->weights =
+            arena_take(&run->memory, about->dtype, about->count, about->weight_skew);
+        write_floats(run->device, weights, about->dtype, parameter->weights);
+    } else {
+        parameter->initial = run->tensors[t].initial = encode(about->dtype, weights, about->count);
+    }
+    free(weights);
+}
+
+static void give_gradient(trial *run, int t, instep_parameter *parameter)
+{
+    const scenario_tensor *about = &run->script->tensors[t];
+    if (about->frozen || about->gradient_home == LIBRARY_HOLDS) {
+        return;
+    }
+    instep_memory *gradients = run->tensors[t].gradients;
+    gradients[0] =
+        arena_take(&run->memory, about->gradient_dtype, about->count, about->gradient_skew);
+    if (about->gradient_home == CALLER_REBINDS) {
+        gradients[1] = arena_take(&run->memory, about->gradient_dtype, about->count, 0);
+        parameter->binds_gradient = 1;
+    } else {
+        parameter->gradient = gradients[0];
+    }
+}
+
+static void add_tensor(trial *run, int t)
+{
+    const scenario_tensor *about = &run->script->tensors[t];
+    char name[32];
+    snprintf(name, sizeof name, "tensor %d", t);
+    instep_parameter parameter = {.size = sizeof parameter,
+                                  .name = name,
+                                  .group = about->group,
+                                  .dtype = about->dtype,
+                                  .gradient_dtype = about->gradient_dtype,
+                                  .frozen = about->frozen};
+    give_shape(about->count, &parameter);
+    give_weights(run, t, &parameter);
+    give_gradient(run, t, &parameter);
+    int32_t number = -1;
+    assert_ok(instep_optimizer_add_parameter(run->optimizer, &parameter, &number));
+    assert_int_equal(number, t);
+    if (about->tied) {
+        char second_name[32];
+        snprintf(second_name, sizeof second_name, "twin of %d", t);
+        parameter.name = second_name;
+        parameter.initial = NULL;
+        parameter.tied_to = parameter.weights.bytes > 0 ? NULL : name;
+        number = -1;
+        assert_ok(instep_optimizer_add_parameter(run->optimizer, &parameter, &number));
+        assert_int_equal(number, t);
+    }
+}
+
+static void rewrite_weights(trial *run, int step)
+{
+    for (int t = 0; t < run->added; t++) {
+        instep_tensor view;
+        assert_ok(instep_optimizer_view_weights(run->optimizer, t, &view));
+        float *weights = scenario_weights(run->script, step, run->rank, t);
+        write_floats(run->device, weights, view.dtype, view.memory);
+        free(weights);
+    }
+    assert_ok(instep_optimizer_weights_changed(run->optimizer));
+}
+
+static void prepare_step(trial *run, int step)
+{
+    const scenario *script = run->script;
+    if (step == script->rewritten_step) {
+        rewrite_weights(run, step);
+    }
+    bool needs_commit = false;
+    for (int g = 0; g < script->group_count; g++) {
+        needs_commit |= set_options(run, g, step);
+    }
+    while (run->added < script->tensor_count && script->tensors[run->added].first_step == step) {
+        add_tensor(run, run->added++);
+        needs_commit = true;
+    }
+    if (needs_commit) {
+        assert_ok(instep_optimizer_commit(run->optimizer));
+    }
+}
+
+// ---- Steps
+
+static void copy_gradient(trial *run, instep_dtype dtype, scenario_gradient gradient,
+                          instep_memory target)
+{
+    const int64_t size = instep_dtype_size(dtype);
+    const instep_memory noise = dtype == INSTEP_BF16 ? run->bf16_noise : run->fp32_noise;
+    const instep_memory source = instep_memory_slice(noise, gradient.start * size, target.bytes);
+    assert_ok(instep_device_copy(run->device, source, target));
+    if (gradient.spoiled) {
+        const instep_memory last = instep_memory_slice(target, target.bytes - size, size);
+        assert_ok(instep_device_fill(run->device, NAN_BYTE, last));
+    }
+}
+
+static void report_gradient(trial *run, int t, scenario_gradient gradient)
+{
+    const scenario_tensor *about = &run->script->tensors[t];
+    trial_tensor *tensor = &run->tensors[t];
+    instep_memory target = tensor->gradients[0];
+    if (about->gradient_home == CALLER_REBINDS) {
+        target = tensor->gradients[tensor->reports++ % 2];
+        assert_ok(instep_optimizer_bind_gradient(run->optimizer, t, target));
+    }
+    if (about->transient) {
+        const int64_t bytes = about->count * instep_dtype_size(about->gradient_dtype);
+        target = instep_memory_slice(run->transient, 0, bytes);
+    } else if (about->gradient_home == LIBRARY_HOLDS) {
+        instep_tensor view;
+        assert_ok(instep_optimizer_view_gradient(run->optimizer, t, &view));
+        target = view.memory;
+    }
+    copy_gradient(run, about->gradient_dtype, gradient, target);
+    if (about->transient) {
+        assert_ok(instep_optimizer_gradient_ready(run->optimizer, t, &target));
+        assert_ok(instep_device_fill(run->device, NAN_BYTE, target));
+    } else if (run->script->order != ALL_AT_ONCE) {
+        assert_ok(instep_optimizer_gradient_ready(run->optimizer, t, NULL));
+    }
+}
+
+static void report_gradients(trial *run, micro_batch batch)
+{
+    const scenario *script = run->script;
+    int order[MAX_TENSORS];
+    scenario_order(script, batch, order);
+    for (int turn = 0; turn < script->tensor_count; turn++) {
+        const int t = order[turn];
+        const scenario_gradient gradient = scenario_gradient_of(script, batch, t);
+        // An absence may be stated or left unsaid, except before INSTEP_ALL.
+        const bool stated = script->order == ALL_AT_ONCE || gradient.start % 2 == 0;
+        if (gradient.present) {
+            report_gradient(run, t, gradient);
+        } else if (stated && t < run->added && !script->tensors[t].frozen) {
+            assert_ok(instep_optimizer_gradient_absent(run->optimizer, t));
+        }
+    }
+    if (script->order == ALL_AT_ONCE) {
+        assert_ok(instep_optimizer_gradient_ready(run->optimizer, INSTEP_ALL, NULL));
+    }
+}
+
+// Once a micro-batch has ended, the caller's gradients are the caller's again.
+static void spoil_old_gradients(trial *run)
+{
+    for (int t = 0; t < run->added; t++) {
+        for (int i = 0; i < 2 && run->tensors[t].gradients[i].handle; i++) {
+            assert_ok(instep_device_fill(run->device, NAN_BYTE, run->tensors[t].gradients[i]));
+        }
+    }
+}
+
+static void take_step(trial *run, int step)
+{
+    const int last_rank = run->rank + run->parts - 1;
+    for (int rank = run->rank; rank <= last_rank; rank++) {
+        const int batches = scenario_micro_batches(run->script, step, rank);
+        for (int index = 0; index < batches; index++) {
+            report_gradients(run, (micro_batch){step, rank, index});
+            if (rank == last_rank && index == batches - 1) {
+                assert_ok(instep_optimizer_step(run->optimizer));
+            } else {
+                assert_ok(instep_optimizer_accumulate(run->optimizer));
+            }
+            spoil_old_gradients(run);
+        }
+    }
+}
+
+uint64_t trial_run(instep_world *world, const scenario *script, const prediction *expected)
+{
+    trial run = {.script = script,
+                 .device = instep_world_device(world),
+                 .rank = instep_world_rank(world),
+                 .parts = script->ranks / instep_world_ranks(world)};
+    print_message("seed %d, world of %d, stage %d, bucket_bytes %" PRId64 "\n", script->seed,
+                  instep_world_ranks(world),
+                  script->options.stage == INSTEP_STAGE_0 ? 0 : script->options.stage,
+                  script->options.bucket_bytes);
+    prepare_memory(&run);
+    create_optimizer(&run, world);
+    for (int step = 0; step < script->steps; step++) {
+        prepare_step(&run, step);
+        take_step(&run, step);
+    }
+    const uint64_t hash = prediction_check(expected, script, run.device, run.optimizer);
+    instep_optimizer_destroy(run.optimizer);
+    arena_check_and_free(&run.memory);
+    for (int t = 0; t < run.added; t++) {
+        free(run.tensors[t].initial);
+    }
+    return hash;
+}
+
+void trial_of_seed(instep_world *world, int seed)
+{
+    const scenario script = scenario_draw(seed, instep_world_ranks(world));
+    prediction expected = predict(&script);
+    trial_run(world, &script, &expected);
+    prediction_free(&expected);
+}
