@@ -1,0 +1,24 @@
+add_executable(first first.c)
+target_link_libraries(first PRIVATE instep::instep)
+
+set(missing "")
+foreach(package zlib jansson libxxhash)
+    pkg_check_modules(EXAMPLES_${package} QUIET IMPORTED_TARGET ${package})
+    if(NOT EXAMPLES_${package}_FOUND)
+        list(APPEND missing ${package})
+    endif()
+endforeach()
+if(missing)
+    list(JOIN missing " or " missing)
+    summarize("training examples" "left out, as the build found no ${missing}")
+    return()
+endif()
+
+add_library(examples_common STATIC
+    common/batches.c common/job.c common/options.c common/report.c common/tensors.c)
+target_include_directories(examples_common PUBLIC .)
+target_link_libraries(examples_common
+    PUBLIC instep::instep m PRIVATE PkgConfig::EXAMPLES_jansson PkgConfig::EXAMPLES_libxxhash)
+
+add_executable(train_mlp mlp/data.c mlp/idx.c mlp/main.c mlp/model.c)
+target_link_libraries(train_mlp PRIVATE examples_common PkgConfig::EXAMPLES_zlib)

@@ -1,0 +1,32 @@
+test_program(probe probe.c)
+target_link_libraries(test_probe PRIVATE ops_support instep::instep)
+
+# test_script(name script program backend [ARGUMENTS ...] [ENVIRONMENT ...])
+# If the build left the program out, the script skips itself.
+function(test_script name script program backend)
+    cmake_parse_arguments(PARSE_ARGV 4 arg "" "" "ARGUMENTS;ENVIRONMENT")
+    set(file "")
+    if(TARGET ${program})
+        set(file $<TARGET_FILE:${program}>)
+    endif()
+    test_run(${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/${script}.sh ${arg_ARGUMENTS}
+        LABELS ${backend}
+        ENVIRONMENT INSTEP_BACKEND=${backend} PROGRAM=${file} PROBE=$<TARGET_FILE:test_probe>
+            MPIRUN=${mpirun} NEEDS_BLAS=$<$<NOT:$<STREQUAL:${program},first>>:1> ${arg_ENVIRONMENT})
+endfunction()
+
+test_script(first.cpu first first cpu ARGUMENTS 1 3)
+test_script(first.opencl first first opencl ARGUMENTS 1 2)
+test_script(first.cuda first first cuda ARGUMENTS 1)
+
+test_script(mlp_accuracy.cpu.2 mlp_accuracy train_mlp cpu ARGUMENTS 2 mpi)
+test_script(mlp_accuracy.cuda.1 mlp_accuracy train_mlp cuda ARGUMENTS 1 self)
+test_script(mlp_accuracy.nccl.2 mlp_accuracy train_mlp cuda ARGUMENTS 2 nccl
+    ENVIRONMENT INSTEP_TRANSPORT=nccl)
+
+test_script(mlp_backend.opencl mlp_backend train_mlp opencl ARGUMENTS 2)
+test_script(mlp_backend.cuda mlp_backend train_mlp cuda ARGUMENTS 1)
+
+foreach(script mlp_layouts mlp_single_gpu mlp_files mlp_flags)
+    test_script(${script}.cpu ${script} train_mlp cpu)
+endforeach()

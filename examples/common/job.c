@@ -1,0 +1,91 @@
+#include "common/job.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+// Longer than a launcher takes to end a job once a rank has failed.
+enum { GRACE_SECONDS = 5 };
+
+job_place job;
+
+void job_start(void)
+{
+    // Under a launcher the output is a pipe, where progress would otherwise show only at the end.
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    check(instep_world_create(NULL, &job.world));
+    job.device = instep_world_device(job.world);
+    job.rank = instep_world_rank(job.world);
+    job.ranks = instep_world_ranks(job.world);
+}
+
+void job_finish(void)
+{
+    if (fflush(stdout) != 0 || ferror(stdout)) {
+        job_fail(INSTEP_ERROR_FILE, "the output could not be written");
+    }
+    instep_world_destroy(job.world);
+    job = (job_place){0};
+}
+
+bool job_leads(void)
+{
+    if (job.world) {
+        return job.rank == 0;
+    }
+    const char *rank = getenv("PMIX_RANK") ? getenv("PMIX_RANK") : getenv("PMI_RANK");
+    return !rank || strcmp(rank, "0") == 0;
+}
+
+void job_say(const char *format, ...)
+{
+    if (job_leads()) {
+        va_list arguments;
+        va_start(arguments, format);
+        vprintf(format, arguments);
+        va_end(arguments);
+        putchar('\n');
+    }
+}
+
+void job_fail(instep_status status, const char *format, ...)
+{
+    char message[8192];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+
+    // Most errors strike every rank, and one copy of the message is enough. So the others give
+    // rank 0 time to end the job. One that is still here afterwards has an error of its own.
+    if (!job_leads()) {
+        sleep(GRACE_SECONDS);
+    }
+    if (job.rank > 0) {
+        fprintf(stderr, "%s: rank %d: %s\n", program_invocation_short_name, job.rank, message);
+    } else {
+        fprintf(stderr, "%s: %s\n", program_invocation_short_name, message);
+    }
+    instep_world_abort(job.world, (int)status);
+}
+
+void check(instep_status status)
+{
+    if (status != INSTEP_OK) {
+        job_fail(status, "%s", instep_error_message());
+    }
+}
+
+void *allocate(int64_t count, size_t element_size)
+{
+    void *memory = calloc(count > 0 ? (size_t)count : 1, element_size);
+    if (!memory) {
+        job_fail(INSTEP_ERROR_MEMORY, "the host has no room for %" PRId64 " elements of %zu bytes",
+                 count, element_size);
+    }
+    return memory;
+}

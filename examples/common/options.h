@@ -1,0 +1,26 @@
+// The command line of a training example.
+#pragma once
+
+#include <instep/instep.h>
+
+#include <stdbool.h>
+
+typedef struct training_options {
+    const char *data;
+    int64_t steps;
+    int64_t batch;       // Of all ranks together.
+    int64_t micro_batch; // 0 for no limit.
+    int64_t seed;
+    const char *optimizer;
+    double learning_rate;
+    instep_stage stage;
+    instep_dtype dtype;
+    bool json;
+} training_options;
+
+// `purpose` opens the text of --help, which exits. A bad command line ends the job.
+training_options options_parse(int argc, char **argv, const char *purpose,
+                               const training_options *defaults);
+
+// 0, 1 or 2.
+int stage_number(instep_stage stage);

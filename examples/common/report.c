@@ -1,0 +1,112 @@
+#include "common/report.h"
+
+#include "common/job.h"
+#include "common/tensors.h"
+
+#include <inttypes.h>
+#include <jansson.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <xxhash.h>
+
+typedef struct placement {
+    instep_world_info world;
+    instep_device_info device;
+} placement;
+
+static placement own_placement(void)
+{
+    placement own = {.world.size = sizeof own.world, .device.size = sizeof own.device};
+    check(instep_world_get_info(job.world, &own.world));
+    check(instep_device_get_info(job.device, &own.device));
+    return own;
+}
+
+void report_placement(void)
+{
+    const placement own = own_placement();
+    placement *all = allocate(job.ranks, sizeof *all);
+    check(instep_all_gather_host(job.world, sizeof own, &own, all));
+    for (const placement *each = all; each < all + job.ranks; each++) {
+        job_say("rank %d of %d on %s: %s device %d, %s; transport %s; CPUs %s", each->world.rank,
+                job.ranks, each->world.host, instep_backend_name(each->world.backend),
+                each->device.index, each->device.name, instep_transport_name(each->world.transport),
+                each->world.cpus);
+    }
+    free(all);
+}
+
+// With `state` as it is on the rank that has the most.
+static instep_footprint largest_footprint(const instep_optimizer *optimizer)
+{
+    instep_footprint footprint = {.size = sizeof footprint};
+    check(instep_optimizer_get_footprint(optimizer, &footprint));
+    double state = (double)footprint.state;
+    check(instep_all_reduce_host(job.world, INSTEP_MAX, 1, &state));
+    footprint.state = (int64_t)state;
+    return footprint;
+}
+
+void report_optimizer(instep_optimizer *optimizer)
+{
+    const instep_footprint footprint = largest_footprint(optimizer);
+    job_say("optimizer state: %" PRId64 " bytes per rank, %" PRId64 " unsharded", footprint.state,
+            footprint.unsharded_state);
+
+    instep_step_statistics statistics = {.size = sizeof statistics};
+    check(instep_optimizer_get_statistics(optimizer, &statistics));
+    if (statistics.skipped_steps > 0) {
+        job_say("skipped steps: %" PRId64 ", as a gradient was not finite; try a lower --lr",
+                statistics.skipped_steps);
+    }
+}
+
+// Of the fp32 masters, each parameter's hash seeding the next.
+static uint64_t hash_weights(instep_optimizer *optimizer, int32_t parameters)
+{
+    uint64_t hash = 0;
+    for (int32_t parameter = 0; parameter < parameters; parameter++) {
+        instep_tensor view;
+        check(instep_optimizer_view_weights(optimizer, parameter, &view));
+        const int64_t count = element_count(&view);
+        float *values = allocate(count, sizeof *values);
+        check(instep_optimizer_read_state(optimizer, parameter, "master", count, values));
+        hash = XXH3_64bits_withSeed(values, count * sizeof *values, hash);
+        free(values);
+    }
+    return hash;
+}
+
+static json_t *number_or_null(double number)
+{
+    return isfinite(number) ? json_real(number) : json_null();
+}
+
+void report_json(instep_optimizer *optimizer, const training_result *result)
+{
+    // As text, because many readers of JSON would round a 64-bit integer.
+    char hash[17];
+    snprintf(hash, sizeof hash, "%016" PRIx64, hash_weights(optimizer, result->parameters));
+    const instep_world_info world = own_placement().world;
+
+    // clang-format off
+    json_t *object = json_pack("{sI si so so ss si ss ss sI}",
+        "step", (json_int_t)result->step,
+        "resumed_from", 0,
+        "loss", number_or_null(result->loss),
+        result->score_name, number_or_null(result->score),
+        "weights_hash", hash,
+        "ranks", job.ranks,
+        "backend", instep_backend_name(world.backend),
+        "transport", instep_transport_name(world.transport),
+        "state_bytes_per_rank", (json_int_t)largest_footprint(optimizer).state);
+    // clang-format on
+    char *text = json_dumps(object, JSON_REAL_PRECISION(9));
+    if (!text) {
+        job_fail(INSTEP_ERROR_MEMORY, "the host has no room for the results");
+    }
+    job_say("%s", text);
+    free(text);
+    json_decref(object);
+}

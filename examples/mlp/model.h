@@ -1,0 +1,54 @@
+// A multilayer perceptron with ReLU, whose weights and gradients live in the optimizer.
+#pragma once
+
+#include <instep/instep.h>
+
+enum { LAYERS = 3, PARAMETERS = 2 * LAYERS };
+
+typedef struct mlp_parameter {
+    int32_t number;      // The optimizer's.
+    instep_tensor held;  // The optimizer's weights.
+    instep_tensor value; // The same in fp32: those very weights, or a cast of them.
+} mlp_parameter;
+
+typedef struct mlp_layer {
+    mlp_parameter weight; // [outputs, inputs]
+    mlp_parameter bias;
+} mlp_layer;
+
+typedef struct mlp_settings {
+    int64_t widths[LAYERS + 1]; // From the input to the classes.
+    int64_t capacity;           // The most samples in one pass.
+    instep_dtype dtype;
+    uint64_t seed;
+} mlp_settings;
+
+typedef struct mlp {
+    instep_optimizer *optimizer;
+    mlp_layer layers[LAYERS];
+
+    int64_t rows; // The samples in the last forward pass. What follows has room for the most.
+    instep_tensor activations[LAYERS + 1]; // Layer i reads i, and writes i + 1.
+    instep_tensor output_gradients[LAYERS];
+    instep_tensor labels;
+    instep_tensor losses;
+    instep_tensor answers;
+} mlp;
+
+// Adds the parameters to the optimizer's first group, commits, and gives them their first values.
+mlp mlp_create(instep_optimizer *optimizer, const mlp_settings *settings);
+
+// Call it after each step, which changes the weights.
+void mlp_refresh(const mlp *model);
+
+// `inputs` is on the host. There may be no rows.
+void mlp_forward(mlp *model, int64_t rows, const float *inputs);
+
+// After a forward pass: gives the optimizer the gradients of the sum of the samples' losses.
+void mlp_backward(const mlp *model, const int64_t *labels);
+
+// That sum, after a backward pass. It waits for the device.
+double mlp_loss(const mlp *model);
+
+// After a forward pass: how many of its answers are right. It waits for the device.
+int64_t mlp_count_right(const mlp *model, const int64_t *labels);

@@ -1,0 +1,19 @@
+#!/usr/bin/env bash
+# mlp_backend.sh RANKS: a short run on INSTEP_BACKEND follows the same run on the CPU.
+# shellcheck source-path=SCRIPTDIR
+source "$(dirname "$0")/common.sh"
+
+write_small_data
+short=(--data "$small" --json --optimizer sgd --lr 0.3 --steps 15 --batch 23)
+
+run 1 "${short[@]}"
+expect_field backend "$INSTEP_BACKEND"
+loss=$(field loss)
+accuracy=$(field test_accuracy)
+
+run "$1" "${short[@]}" --dtype bf16 --stage 2 --micro-batch 5
+expect_near loss "$loss" 0.01
+
+INSTEP_BACKEND=cpu INSTEP_TRANSPORT=auto run 1 "${short[@]}"
+expect_near loss "$loss" 1e-4
+expect_near test_accuracy "$accuracy" 0.02

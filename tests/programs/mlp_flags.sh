@@ -1,0 +1,46 @@
+#!/usr/bin/env bash
+# train_mlp's command line, and runs that go wrong.
+# shellcheck source-path=SCRIPTDIR
+source "$(dirname "$0")/common.sh"
+
+write_small_data
+readonly argument_error=1 not_finite_error=8
+
+run 1 --help
+for flag in data steps batch micro-batch seed optimizer lr stage dtype json help; do
+    expect_lines 1 "^  --$flag "
+done
+
+run 1 --data "$small" --steps 10 --batch 20 --lr 0.002 --dtype bf16 --optimizer adam --json
+hash=$(field weights_hash)
+run 1 --json --data="$small" --steps=1e1 --batch ' 020 ' --lr 2E-3 --dtype 'BF16 ' --optimizer Adam
+expect_field weights_hash "$hash"
+
+run 1 --data "$small" --steps 0 --json
+expect_field step 0
+expect_field loss null
+
+run 1 --data "$small" --steps 5 --optimizer sgd --lr 1e30 --json
+expect_field loss null
+expect_number test_accuracy 'x < 0.5'
+expect_lines 1 '^skipped steps: [1-4],'
+refused 2 $not_finite_error 'skip' --data "$small" --batch 8 --optimizer sgd --lr 1e30
+
+refused 1 $argument_error '"--colour" is not an option' --colour
+refused 2 $argument_error '"--colour" is not an option' --colour
+refused 1 $argument_error '"--json=yes" is not an option' --json=yes
+refused 1 $argument_error '"100" is not an option' --json 100
+refused 1 $argument_error '--steps needs a value' --steps
+refused 1 $argument_error '--data needs a value' --data --json
+for value in '' ten -1 1.5 1,500 10k nan 99999999999999999999; do
+    refused 1 $argument_error "--steps is \"$value\"; it accepts a whole number" --steps "$value"
+done
+for value in -0.1 0,001 inf 1e999; do
+    refused 1 $argument_error "--lr is \"$value\"; it accepts" --lr "$value"
+done
+refused 1 $argument_error '--batch is "0"' --batch 0
+refused 1 $argument_error '--micro-batch is "0"' --micro-batch 0
+refused 1 $argument_error '--seed is "-1"' --seed -1
+refused 1 $argument_error '--stage is "4"' --stage 4
+refused 1 $argument_error '--dtype is "fp8"; it accepts fp32 or bf16' --dtype fp8
+refused 1 $argument_error 'guess.*adamw' --data "$small" --optimizer guess

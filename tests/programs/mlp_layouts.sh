@@ -1,0 +1,54 @@
+#!/usr/bin/env bash
+# However a batch is divided, train_mlp takes the same steps.
+# shellcheck source-path=SCRIPTDIR
+source "$(dirname "$0")/common.sh"
+
+write_small_data
+
+# SGD, because Adam would hide a wrong scale of the gradient. The run crosses several epochs.
+sgd=(--data "$small" --json --optimizer sgd --lr 0.3 --steps 15 --batch 23)
+run 1 "${sgd[@]}"
+expect_number loss 'x > 0.5 && x < 2' # It has moved from log(10), and has not settled.
+loss=$(field loss)
+accuracy=$(field test_accuracy)
+hash=$(field weights_hash)
+[[ $hash =~ ^[0-9a-f]{16}$ ]] || fail "weights_hash is \"$hash\""
+expect_field resumed_from 0
+
+# agrees RANKS ARGUMENTS...
+agrees() {
+    run "$1" "${sgd[@]}" "${@:2}"
+    expect_near loss "$loss" 1e-4
+    expect_near test_accuracy "$accuracy" 0.02
+}
+agrees 1 --micro-batch 5
+agrees 2 --stage 0
+agrees 3 --stage 1 --micro-batch 4
+agrees 2 --stage 2
+agrees 4 --stage 2 --micro-batch 1 # The last rank's last micro-batch is empty.
+
+run 1 "${sgd[@]}"
+expect_field weights_hash "$hash"
+run 1 "${sgd[@]}" --seed 2
+[[ $(field weights_hash) != "$hash" ]] || fail "another seed gave the same weights"
+
+run 3 "${sgd[@]}" --dtype bf16 --stage 2 --micro-batch 3
+expect_near loss "$loss" 0.01
+expect_number loss "x != $loss"
+
+# More ranks than samples.
+run 1 "${sgd[@]}" --batch 2 --lr 0.05
+loss=$(field loss)
+accuracy=$(field test_accuracy)
+agrees 3 --batch 2 --lr 0.05 --stage 2
+
+# AdamW's state is whole at stage 0, and halved at stages 1 and 2.
+adamw=(--data "$small" --json --steps 10 --batch 23)
+unsharded=$((8 * (17 * 512 + 513 * 256 + 257 * 10)))
+run 1 "${adamw[@]}"
+loss=$(field loss)
+for stage in 0 1 2; do
+    run 2 "${adamw[@]}" --stage $stage
+    expect_near loss "$loss" 1e-3
+    expect_near state_bytes_per_rank $((stage ? unsharded / 2 : unsharded)) $((unsharded / 50))
+done
