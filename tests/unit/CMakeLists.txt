@@ -1,0 +1,12 @@
+foreach(unit environment plan)
+    test_program(${unit} INTERNAL test_${unit}.c)
+    test_run(${unit} COMMAND test_${unit} LABELS cpu)
+endforeach()
+
+test_program(nvrtc INTERNAL test_nvrtc.c)
+test_run(nvrtc COMMAND test_nvrtc LABELS nvrtc)
+
+if(TARGET instep-bench)
+    test_run(bench COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/bench.sh $<TARGET_FILE:instep-bench> ${mpirun}
+        ENVIRONMENT INSTEP_BACKEND=cpu LABELS cpu)
+endif()

@@ -1,0 +1,233 @@
+// Properties that every plan has, over seeded random models.
+#include "shard/plan.h"
+#include "support/harness.h"
+
+#include "update/tables.h"
+
+#include <stdlib.h>
+
+enum { SEEDS = 3000, MOST_TENSORS = 40 };
+
+typedef struct example {
+    plan_options options;
+    plan_tensor tensors[MOST_TENSORS];
+    int32_t count;
+    plan plan;
+} example;
+
+static int64_t below(uint64_t *random, int64_t limit)
+{
+    return (int64_t)(random_bits(random) % (uint64_t)limit);
+}
+
+static int64_t draw_count(uint64_t *random)
+{
+    const int64_t counts[] = {
+        below(random, 3),
+        below(random, 5000),
+        (1 + below(random, 9)) * BLOCK_ELEMENTS - 1 + below(random, 3),
+        below(random, 3000000),
+        below(random, INT64_C(1) << 36),
+    };
+    return counts[below(random, COUNT_OF(counts) - (below(random, 8) > 0))];
+}
+
+static example draw_example(uint64_t seed)
+{
+    uint64_t *random = &seed;
+    example drawn = {0};
+    const int ranks[] = {1, 2, 3, 4, 7, 8, 61};
+    const int64_t bucket_bytes[] = {0, 1, 50000, 5000000, INT64_MAX};
+    drawn.options.ranks = ranks[below(random, COUNT_OF(ranks))];
+    drawn.options.stage = (int)below(random, 3);
+    drawn.options.accumulates = below(random, 2);
+    drawn.options.bucket_bytes = bucket_bytes[below(random, COUNT_OF(bucket_bytes))];
+    drawn.count = (int32_t)below(random, MOST_TENSORS + 1);
+    tensor_kind kinds[3];
+    for (int i = 0; i < COUNT_OF(kinds); i++) {
+        const uint64_t bits = random_bits(random);
+        kinds[i] = (tensor_kind){bits & 1 ? INSTEP_BF16 : INSTEP_FP32,
+                                 bits & 2 ? INSTEP_BF16 : INSTEP_FP32, (bits & 28) == 0, bits & 32,
+                                 bits & 64};
+    }
+    const int64_t kind_count = 1 + below(random, COUNT_OF(kinds));
+    for (int32_t t = 0; t < drawn.count; t++) {
+        drawn.tensors[t].count = draw_count(random);
+        drawn.tensors[t].kind = kinds[below(random, kind_count)];
+    }
+    assert_ok(plan_make(&drawn.options, drawn.tensors, drawn.count, &drawn.plan));
+    return drawn;
+}
+
+typedef void property(const example *drawn);
+
+static void holds_for_every_seed(void **state)
+{
+    property *const *check = *state;
+    for (uint64_t seed = 0; seed < SEEDS; seed++) {
+        example drawn = draw_example(seed);
+        (*check)(&drawn);
+        plan_free(&drawn.plan);
+    }
+}
+
+static plan_segment owned_by(const example *drawn, int32_t tensor, int rank)
+{
+    const plan_place *place = &drawn->plan.places[tensor];
+    return plan_owned(&drawn->options, &drawn->plan.buckets[place->bucket], place->offset,
+                      drawn->tensors[tensor].count, rank);
+}
+
+static void segments_tile_each_tensor_on_block_edges(const example *drawn)
+{
+    for (int32_t t = 0; t < drawn->count; t++) {
+        const bool sharded = plan_is_sharded(&drawn->options) && !drawn->tensors[t].kind.frozen;
+        const plan_place *place = &drawn->plan.places[t];
+        const int64_t slice = drawn->plan.buckets[place->bucket].elements / drawn->options.ranks;
+        int64_t covered = 0;
+        for (int rank = 0; rank < drawn->options.ranks; rank++) {
+            const plan_segment part = owned_by(drawn, t, rank);
+            if (!sharded) {
+                assert_true(part.begin == 0 && part.count == drawn->tensors[t].count);
+            } else if (part.count != 0) {
+                assert_int_equal(part.begin, covered);
+                assert_int_equal(part.begin % BLOCK_ELEMENTS, 0);
+                assert_int_equal((place->offset + part.begin) / slice, rank);
+                assert_int_equal((place->offset + part.begin + part.count - 1) / slice, rank);
+                covered += part.count;
+            }
+        }
+        assert_int_equal(covered, sharded ? drawn->tensors[t].count : 0);
+    }
+}
+
+static void buckets_hold_each_tensor_once_with_little_padding(const example *drawn)
+{
+    const int64_t round = drawn->options.ranks * (int64_t)BLOCK_ELEMENTS;
+    int32_t seen = 0;
+    for (int32_t b = 0; b < drawn->plan.bucket_count; b++) {
+        const plan_bucket *bucket = &drawn->plan.buckets[b];
+        assert_true(b == 0 || bucket->first_tensor > bucket[-1].first_tensor);
+        int64_t end = 0;
+        int32_t members = 0;
+        for (int32_t t = bucket->first_tensor; t != NO_INDEX; t = drawn->plan.places[t].next) {
+            const tensor_kind *kind = &drawn->tensors[t].kind;
+            assert_int_equal(drawn->plan.places[t].bucket, b);
+            assert_in_range(drawn->plan.places[t].offset, end, end + BLOCK_ELEMENTS - 1);
+            assert_true(kind->weight_type == bucket->kind.weight_type &&
+                        kind->frozen == bucket->kind.frozen &&
+                        kind->caller_weights == bucket->kind.caller_weights);
+            assert_true(kind->frozen || kind->gradient_type == bucket->kind.gradient_type);
+            end = drawn->plan.places[t].offset + drawn->tensors[t].count;
+            members++;
+        }
+        assert_int_equal(members, bucket->tensor_count);
+        assert_in_range(bucket->elements, end, end + round - 1);
+        assert_int_equal(bucket->elements % round, 0);
+        seen += members;
+    }
+    assert_int_equal(seen, drawn->count);
+}
+
+static bool overlap(plan_range a, plan_range b)
+{
+    return a.arena == b.arena && a.bytes > 0 && b.bytes > 0 && a.offset < b.offset + b.bytes &&
+           b.offset < a.offset + a.bytes;
+}
+
+static void assert_within_arena(const plan *made, plan_range range)
+{
+    assert_true(range.offset >= 0 && range.offset + range.bytes <= made->arena_bytes[range.arena]);
+    assert_int_equal(range.offset % 256, 0);
+}
+
+static void only_inboxes_that_take_turns_share_memory(const example *drawn)
+{
+    const plan *made = &drawn->plan;
+    assert_within_arena(made, made->receiver);
+    for (int32_t b = 0; b < made->bucket_count; b++) {
+        const plan_bucket *bucket = &made->buckets[b];
+        assert_within_arena(made, bucket->weights);
+        assert_within_arena(made, bucket->inbox);
+        assert_within_arena(made, bucket->sum);
+        assert_false(overlap(bucket->inbox, made->receiver));
+        assert_true(bucket->waits_for == NO_INDEX || bucket->waits_for > b);
+        for (int32_t later = b + 1; later < made->bucket_count; later++) {
+            const plan_bucket *other = &made->buckets[later];
+            assert_false(overlap(bucket->weights, other->weights));
+            assert_false(overlap(bucket->sum, other->sum) || overlap(bucket->sum, other->inbox) ||
+                         overlap(bucket->inbox, other->sum));
+            // Buckets drain from the last, so all from `waits_for` on are done by then.
+            if (overlap(bucket->inbox, other->inbox)) {
+                assert_in_range(bucket->waits_for, b + 1, later);
+            }
+        }
+    }
+}
+
+static void stage_2_holds_a_share_of_the_gradient_and_two_buckets_a_kind(const example *drawn)
+{
+    const plan *made = &drawn->plan;
+    if (drawn->options.stage != 2 || drawn->options.ranks == 1) {
+        return;
+    }
+    int64_t elements = 0;
+    int64_t largest = 0;
+    for (int32_t b = 0; b < made->bucket_count; b++) {
+        const plan_bucket *bucket = &made->buckets[b];
+        elements += bucket->kind.frozen ? 0 : bucket->elements;
+        largest = bucket->elements > largest ? bucket->elements : largest;
+    }
+    assert_int_equal(made->arena_bytes[ARENA_GRADIENTS], 4 * elements / drawn->options.ranks);
+    assert_true(made->arena_bytes[ARENA_WINDOWS] - made->receiver.bytes <= largest * 4 * 2 * 3);
+}
+
+static void a_large_model_is_balanced_over_many_ranks(void **state)
+{
+    (void)state;
+    enum { TENSORS = 100000, RANKS = 4096 };
+    plan_tensor *tensors = calloc(TENSORS, sizeof *tensors);
+    assert_non_null(tensors);
+    int64_t total = 0;
+    for (int32_t t = 0; t < TENSORS; t++) {
+        tensors[t].count = t % 2 ? 8100000 : 1600;
+        tensors[t].kind = (tensor_kind){.weight_type = INSTEP_BF16, .gradient_type = INSTEP_BF16};
+        total += tensors[t].count;
+    }
+    const plan_options options = {.ranks = RANKS, .stage = 2};
+    plan made;
+    assert_ok(plan_make(&options, tensors, TENSORS, &made));
+    for (int rank = 0; rank < RANKS; rank += 585) {
+        int64_t owned = 0;
+        for (int32_t t = 0; t < TENSORS; t++) {
+            const plan_place *place = &made.places[t];
+            owned += plan_owned(&options, &made.buckets[place->bucket], place->offset,
+                                tensors[t].count, rank)
+                         .count;
+        }
+        assert_true((double)owned < 1.01 * (double)total / RANKS);
+    }
+    assert_true(made.buckets[made.bucket_count - 1].weights.offset > INT64_C(1) << 39);
+    plan_free(&made);
+    free(tensors);
+}
+
+#define PROPERTY(check)                                                                            \
+    {                                                                                              \
+#check, holds_for_every_seed, NULL, NULL, &(property *)                                    \
+        {                                                                                          \
+            check                                                                                  \
+        }                                                                                          \
+    }
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        PROPERTY(segments_tile_each_tensor_on_block_edges),
+        PROPERTY(buckets_hold_each_tensor_once_with_little_padding),
+        PROPERTY(only_inboxes_that_take_turns_share_memory),
+        PROPERTY(stage_2_holds_a_share_of_the_gradient_and_two_buckets_a_kind),
+        cmocka_unit_test(a_large_model_is_balanced_over_many_ranks),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
