@@ -144,12 +144,40 @@ static void no_whole_gradient_is_held(void **state)
     instep_optimizer_destroy(optimizer);
 }
 
+// The first layer's gradient comes while its bucket's space is still the last layer's.
+static void memory_for_a_step_out_of_order_is_given_back(void **state)
+{
+    enum { LAYERS = 4, STEPS = 16 };
+    instep_optimizer_options options = options_of(state);
+    options.bucket_bytes = 1;
+    options.micro_batches = 2;
+    const int64_t held_before = test_device_statistics().bytes_held;
+    instep_optimizer *optimizer = sgd_optimizer(options);
+    add_layers(optimizer, LAYERS, 5000, INSTEP_FP32);
+    const int64_t usual = footprint_of(optimizer).total;
+    for (int layer = 0; layer < LAYERS; layer++) {
+        report_uniform(optimizer, layer, 1);
+    }
+    assert_true(footprint_of(optimizer).total > usual);
+    assert_int_equal(footprint_of(optimizer).total,
+                     test_device_statistics().bytes_held - held_before);
+    assert_ok(instep_optimizer_step(optimizer));
+    for (int step = 0; step < STEPS; step++) {
+        backward(optimizer, LAYERS);
+        assert_ok(instep_optimizer_step(optimizer));
+    }
+    assert_int_equal(test_device_statistics().bytes_held - held_before, usual);
+    assert_weights(optimizer, 0, -1 - STEPS * float_of(0x3c3c3c3c));
+    instep_optimizer_destroy(optimizer);
+}
+
 int run_resource_tests(void)
 {
     const struct CMUnitTest memory[] = {
         AT_EVERY_STAGE(later_steps_allocate_and_build_nothing),
         AT_EVERY_STAGE(each_rank_holds_its_share_of_the_state),
         AT_STAGE(no_whole_gradient_is_held, 2),
+        AT_STAGE(memory_for_a_step_out_of_order_is_given_back, 2),
     };
     const struct CMUnitTest launches[] = {
         AT_EVERY_STAGE(launches_do_not_depend_on_the_number_of_tensors),

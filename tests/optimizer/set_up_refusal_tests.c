@@ -190,6 +190,7 @@ static void bad_descriptions(void **state)
     assert_bad(bad.name = NULL, "name");
     assert_bad(bad.name = "", "name");
     assert_bad(bad.name = "first", "first");
+    assert_bad(bad.name = memset((char[10000]){0}, 'x', 9999), "xxx", "longer");
     assert_bad(bad.group = 1, "second", "group");
     assert_bad(bad.group = INSTEP_ALL, "second", "group");
     assert_bad(bad.dims = -1, "second", "-1");
@@ -239,9 +240,13 @@ static void bad_memory(void **state)
     assert_bad((bad.weights = instep_memory_slice(memory, 16, 8), bad.shape[0] = 2), "second",
                "holder");
     assert_bad((bad.weights = holder.weights, bad.frozen = 1), "second", "holder");
+    const instep_memory vacant = instep_memory_slice(memory, 32, 16);
+    assert_bad((bad.weights = holder.weights, bad.gradient = vacant), "second", "holder");
+    assert_bad(bad.weights = bad.gradient = vacant, "second", "overlap");
+    assert_bad((bad.weights = vacant, bad.initial = (float[4]){0}), "second", "initial");
 
     instep_parameter neighbour = zeros("second", 4, INSTEP_FP32);
-    neighbour.weights = instep_memory_slice(memory, 32, 16);
+    neighbour.weights = vacant;
     assert_int_equal(add_and_commit(optimizer, neighbour), 1);
     instep_optimizer_destroy(optimizer);
     assert_ok(instep_device_free(test_device, memory));

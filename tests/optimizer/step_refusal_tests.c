@@ -44,9 +44,11 @@ static void nothing_works_before_the_commit(void **state)
     finish_the_first_step(optimizer);
 }
 
-static void a_new_parameter_needs_a_commit(void **state)
+static void a_new_group_or_parameter_needs_a_commit(void **state)
 {
     instep_optimizer *optimizer = committed_adam(state);
+    assert_ok(instep_optimizer_add_group(optimizer, "sgd", NULL));
+    assert_out_of_order(instep_optimizer_step(optimizer), "group 1", "commit");
     const int32_t late = add(optimizer, ones("late", COUNT, INSTEP_FP32));
     instep_tensor view;
     assert_out_of_order(instep_optimizer_view_weights(optimizer, late, &view), "commit");
@@ -78,10 +80,11 @@ static void values_that_would_stop_a_begun_step_are_refused(void **state)
     instep_optimizer_destroy(optimizer);
 }
 
-static void a_gradient_is_reported_once(void **state)
+static void a_gradient_is_written_and_then_reported_once(void **state)
 {
     instep_optimizer *optimizer = committed_adam(state);
     instep_tensor view;
+    assert_out_of_order(instep_optimizer_gradient_ready(optimizer, 0, NULL), "weight", "written");
     report_uniform(optimizer, 0, 1);
     assert_out_of_order(instep_optimizer_gradient_ready(optimizer, 0, NULL), "weight");
     assert_out_of_order(instep_optimizer_gradient_absent(optimizer, 0), "weight");
@@ -224,10 +227,10 @@ int run_step_refusal_tests(void)
 {
     const struct CMUnitTest step_refusals[] = {
         cmocka_unit_test(nothing_works_before_the_commit),
-        cmocka_unit_test(a_new_parameter_needs_a_commit),
+        cmocka_unit_test(a_new_group_or_parameter_needs_a_commit),
         cmocka_unit_test(new_state_needs_a_commit),
         cmocka_unit_test(values_that_would_stop_a_begun_step_are_refused),
-        AT_EVERY_STAGE(a_gradient_is_reported_once),
+        AT_EVERY_STAGE(a_gradient_is_written_and_then_reported_once),
         AT_EVERY_STAGE(micro_batches_are_limited),
         cmocka_unit_test(unknown_parameters),
         cmocka_unit_test(null_arguments),

@@ -74,6 +74,7 @@ static void memory_added_twice_is_updated_once(void **state)
     parameter.name = "head";
     assert_int_equal(add_and_commit(optimizer, parameter), first);
     report(optimizer, first, (float[]){3, 4});
+    assert_ok(instep_optimizer_gradient_ready(optimizer, first, NULL)); // For its second name.
     assert_ok(instep_optimizer_step(optimizer));
     assert_near(statistics_of(optimizer).gradient_norm, 5, 1e-6);
     assert_weights(optimizer, first, 0.9);

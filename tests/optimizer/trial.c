@@ -250,6 +250,21 @@ static void report_gradient(trial *run, int t, scenario_gradient gradient)
     }
 }
 
+// `chance` is a random number.
+static void leave_out_gradient(trial *run, int t, int64_t chance)
+{
+    // What is written but not reported counts for nothing.
+    if (chance % 3 == 0 && run->script->tensors[t].gradient_home == LIBRARY_HOLDS) {
+        instep_tensor view;
+        assert_ok(instep_optimizer_view_gradient(run->optimizer, t, &view));
+        assert_ok(instep_device_fill(run->device, NAN_BYTE, view.memory));
+    }
+    // An absence may be stated or left unsaid, except before INSTEP_ALL.
+    if (chance % 2 == 0 || run->script->order == ALL_AT_ONCE) {
+        assert_ok(instep_optimizer_gradient_absent(run->optimizer, t));
+    }
+}
+
 static void report_gradients(trial *run, micro_batch batch)
 {
     const scenario *script = run->script;
@@ -258,12 +273,10 @@ static void report_gradients(trial *run, micro_batch batch)
     for (int turn = 0; turn < script->tensor_count; turn++) {
         const int t = order[turn];
         const scenario_gradient gradient = scenario_gradient_of(script, batch, t);
-        // An absence may be stated or left unsaid, except before INSTEP_ALL.
-        const bool stated = script->order == ALL_AT_ONCE || gradient.start % 2 == 0;
         if (gradient.present) {
             report_gradient(run, t, gradient);
-        } else if (stated && t < run->added && !script->tensors[t].frozen) {
-            assert_ok(instep_optimizer_gradient_absent(run->optimizer, t));
+        } else if (t < run->added && !script->tensors[t].frozen) {
+            leave_out_gradient(run, t, gradient.start);
         }
     }
     if (script->order == ALL_AT_ONCE) {
