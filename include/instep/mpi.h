@@ -7,7 +7,8 @@
 #include <mpi.h>
 
 // Like instep_world_create(), over the ranks of `communicator`. instep works on a duplicate, and
-// never finalizes an MPI that it did not start. Collective over `communicator`.
+// never finalizes an MPI that it did not start. If MPI runs below MPI_THREAD_SERIALIZED, only the
+// thread that started it may use the world and its optimizers. Collective over `communicator`.
 INSTEP_API instep_status instep_world_create_mpi(MPI_Comm communicator,
                                                  const instep_world_options *options,
                                                  instep_world **world);

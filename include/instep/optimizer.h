@@ -148,8 +148,9 @@ INSTEP_API instep_status instep_optimizer_bind_gradient(instep_optimizer *optimi
 
 // Reports a gradient, once a micro-batch. With a null `buffer` it is in the parameter's own
 // gradient memory; if that is the caller's, it must stay unchanged until the micro-batch ends.
-// Otherwise it is copied from `buffer`, which later work on the stream may reuse. INSTEP_ALL
-// reports every gradient not yet reported, and takes no buffer. A frozen parameter is ignored.
+// Otherwise it is copied from `buffer`, which later work on the stream may reuse; the copy may go
+// into the parameter's own gradient memory. INSTEP_ALL reports every gradient not yet reported, and
+// takes no buffer. A frozen parameter is ignored, and so is a tied one that is reported again.
 //
 // At stage 2 a bucket is reduced as soon as it and all later buckets are reported. So reporting
 // last parameter first holds the least memory, and other collective calls must wait for the end

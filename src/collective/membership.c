@@ -84,6 +84,9 @@ instep_status membership_join(instep_world *world, const MPI_Comm *communicator)
         return FAIL(INSTEP_ERROR_UNSUPPORTED, "a world has at most %d ranks, not %d", MAX_RANKS,
                     info->ranks);
     }
+    int thread_level = 0;
+    TRY(MPI_CALL(world, MPI_Query_thread, &thread_level));
+    world->main_thread_only = thread_level < MPI_THREAD_SERIALIZED;
     TRY(NEW_ARRAY(world->scratch, CONTROL_SCRATCH_BYTES));
     TRY(mpi_duplicate(world, original, &world->control));
     joined_worlds++;

@@ -199,7 +199,19 @@ void instep_world_abort(instep_world *world, int exit_code)
 
 instep_status world_check(const instep_world *world)
 {
-    return world ? device_check(world->device) : FAIL(INSTEP_ERROR_ARGUMENT, "the world is null");
+    if (!world) {
+        return FAIL(INSTEP_ERROR_ARGUMENT, "the world is null");
+    }
+    int is_main = true;
+    if (world->main_thread_only) {
+        MPI_Is_thread_main(&is_main);
+    }
+    if (!is_main) {
+        return FAIL(INSTEP_ERROR_ORDER,
+                    "only the thread that started MPI may make this call; to allow others, start "
+                    "it with MPI_Init_thread and at least MPI_THREAD_SERIALIZED");
+    }
+    return device_check(world->device);
 }
 
 int32_t instep_world_rank(const instep_world *world)

@@ -15,9 +15,10 @@ struct instep_world {
 
     // Start-up, agreement and the host's collectives. MPI_COMM_NULL in single-GPU mode.
     MPI_Comm control;
-    MPI_Comm node; // The ranks on this host.
-    bool lost;     // MPI failed or timed out: no more calls to it, but for MPI_Abort.
-    char *scratch; // What control messages pass through. It outlives a time-out.
+    MPI_Comm node;         // The ranks on this host.
+    bool lost;             // MPI failed or timed out: no more calls to it, but for MPI_Abort.
+    bool main_thread_only; // The caller started MPI below MPI_THREAD_SERIALIZED.
+    char *scratch;         // What control messages pass through. It outlives a time-out.
 
     instep_device *device;
     bool shares_gpu; // Some ranks of this host have the same one.
@@ -26,5 +27,5 @@ struct instep_world {
     void *link; // The transport's own.
 };
 
-// Fails if `world` is null, or has failed before.
+// Fails if `world` is null or has failed before, or if this thread may not call MPI.
 instep_status world_check(const instep_world *world);

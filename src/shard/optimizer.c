@@ -84,7 +84,7 @@ void instep_optimizer_destroy(instep_optimizer *optimizer)
 
 instep_status optimizer_check(const instep_optimizer *optimizer)
 {
-    return optimizer ? device_check(optimizer->device)
+    return optimizer ? world_check(optimizer->world)
                      : FAIL(INSTEP_ERROR_ARGUMENT, "the optimizer is null");
 }
 

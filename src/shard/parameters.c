@@ -43,7 +43,20 @@ static parameter *find_by_address(const instep_optimizer *optimizer, instep_memo
 {
     const claim key = {device_flatten(optimizer->device, memory), NULL};
     claim **node = memory.bytes > 0 ? tfind(&key, &optimizer->by_address, compare_claims) : NULL;
-    return node ? (*node)->owner : NULL;
+    if (node) {
+        return (*node)->owner;
+    }
+    // It may also be a view of weights that the library holds.
+    for (int32_t i = 0; i < optimizer->bucket_count; i++) {
+        const bucket *holder = &optimizer->buckets[i];
+        const bool inside = device_overlap(optimizer->device, memory, holder->weights);
+        for (parameter *member = holder->first; inside && member; member = member->next_in_bucket) {
+            if (device_overlap(optimizer->device, memory, member->weights)) {
+                return member;
+            }
+        }
+    }
+    return NULL;
 }
 
 // ---- Checks

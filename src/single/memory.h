@@ -25,7 +25,7 @@ static inline uintptr_t memory_address(instep_memory memory)
 
 static inline void *memory_pointer(instep_memory memory)
 {
-    return (void *)memory_address(memory); // NOLINT(performance-no-int-to-ptr)
+    return (void *)memory_address(memory);
 }
 
 static inline instep_dtype dtype_or(instep_dtype dtype, instep_dtype fallback)

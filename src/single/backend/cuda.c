@@ -125,7 +125,7 @@ static instep_status cuda_allocate(instep_device *device, int64_t bytes, void **
         cuda.cuMemGetInfo(&free_bytes, &total_bytes) == CUDA_SUCCESS) {
         return FAIL(status, "%zu of its %zu bytes are free", free_bytes, total_bytes);
     }
-    *handle = (void *)(uintptr_t)pointer; // NOLINT(performance-no-int-to-ptr)
+    *handle = (void *)(uintptr_t)pointer;
     return status;
 }
 

@@ -39,5 +39,5 @@
 // An address in a table. On the CPU the launch's bases are all 0: see device_flatten().
 FUNCTION void *host_address(int64_t address)
 {
-    return (void *)address; // NOLINT(performance-no-int-to-ptr)
+    return (void *)address;
 }
