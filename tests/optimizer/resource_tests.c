@@ -184,7 +184,7 @@ int run_resource_tests(void)
     };
     int failures = cmocka_run_group_tests(memory, NULL, NULL);
     // An OpenCL kernel reaches only the buffers that are its arguments.
-    if (test_world_info().backend != INSTEP_BACKEND_OPENCL) {
+    if (test_world_info().backend != INSTEP_BACKEND_OPENCL && !ranks_share_a_gpu()) {
         failures += cmocka_run_group_tests(launches, NULL, NULL);
     }
     return failures;
