@@ -9,7 +9,7 @@
 
 root=$(CDPATH='' cd -- "$(dirname -- "${BASH_SOURCE[0]}")/.." && pwd)
 build=$(realpath --canonicalize-missing -- "${INSTEP_BUILD_DIR:-$root/build}")
-data=${INSTEP_DATA:-/usr/share/datasets/fashion-mnist}
+data=$(realpath --canonicalize-missing -- "${INSTEP_DATA:-/usr/share/datasets/fashion-mnist}")
 cores=$(nproc)
 
 say() {
@@ -40,11 +40,10 @@ missing=()
 # need PACKAGE TEST...: the Debian package is missing unless it is installed or TEST succeeds. The
 # test finds what came another way, as a cluster's own MPI does.
 need() {
-    local package=$1
-    shift
-    if [[ $(dpkg-query --show --showformat='${db:Status-Status}' "$package" 2>&1) != installed* ]] &&
-        ! "$@" >/dev/null 2>&1; then
-        missing+=("$package")
+    local state
+    state=$(dpkg-query --show --showformat='${db:Status-Status}' "$1" 2>/dev/null) || true
+    if [[ $state != installed* ]] && ! "${@:2}" >/dev/null 2>&1; then
+        missing+=("$1")
     fi
 }
 
@@ -96,14 +95,14 @@ install_missing() {
     if ! has_program apt-get >/dev/null; then
         die "there is no apt-get here. Install what Debian calls ${missing[*]}. $otherwise"
     fi
-    local apt=(env DEBIAN_FRONTEND=noninteractive apt-get --quiet --yes)
+    local how=apt-get apt=(env DEBIAN_FRONTEND=noninteractive apt-get --quiet --yes)
     if ((EUID != 0)); then
         has_program sudo >/dev/null ||
             die "you are not root and there is no sudo. Ask for" \
                 "\`apt-get install ${missing[*]}\`. $otherwise"
-        apt=(sudo "${apt[@]}")
+        how="sudo apt-get" apt=(sudo "${apt[@]}")
     fi
-    say "Installing with ${apt[0]/#env/apt-get}: ${missing[*]}"
+    say "Installing with $how: ${missing[*]}"
     # One unreachable source fails the update, and may not matter.
     "${apt[@]}" update >&2 || say "The package lists were not all updated"
     "${apt[@]}" install --no-install-recommends "${missing[@]}" >&2 ||

@@ -7,7 +7,8 @@ source "$(dirname -- "$0")/expect.sh"
 
 expect fails "0 includes" "$script" .
 
-for part in include/instep kernels src/{base,single,collective,shard,new} tools examples benchmarks; do
+programs=(tools examples benchmarks)
+for part in include/instep kernels src/{base,single,collective,shard,new} "${programs[@]}"; do
     mkdir -p "$part"
     touch "$part/own.h"
 done
@@ -34,7 +35,7 @@ expect fails "src/shard/own.h" with src/base/a.c '"base/../shard/own.h"'
 expect fails "src/base/own.h" with kernels/a.cl '"base/own.h"'
 expect fails "src/base/own.h" with include/instep/a.h '"base/own.h"'
 expect fails "src/new may not" with src/new/a.c '"base/own.h"'
-for program in tools examples benchmarks; do
+for program in "${programs[@]}"; do
     expect fails "src/base/own.h" with "$program/a.c" '"../src/base/own.h"'
     expect fails "kernels/own.h" with "$program/a.c" '"../kernels/own.h"'
 done
