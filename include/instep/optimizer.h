@@ -113,6 +113,7 @@ INSTEP_API instep_status instep_optimizer_add_parameter(instep_optimizer *optimi
 //   skip_nonfinite  Skips a step whose gradients hold an infinity or a NaN. Default: 1.
 //   max_skips       This many skips in a row are an error. Default: 100. May be infinity.
 //   divisor         Divides the reduced gradient, as by a count of tokens. Default: 1.
+// A group's values are checked together at its commit, and from then on at each change.
 // A value that needs more state, such as momentum where there was none, needs another commit.
 INSTEP_API instep_status instep_optimizer_set(instep_optimizer *optimizer, int32_t group,
                                               const char *name, double value);
@@ -152,9 +153,9 @@ INSTEP_API instep_status instep_optimizer_bind_gradient(instep_optimizer *optimi
 // into the parameter's own gradient memory. INSTEP_ALL reports every gradient not yet reported, and
 // takes no buffer. A frozen parameter is ignored, and so is a tied one that is reported again.
 //
-// At stage 2 a bucket is reduced as soon as it and all later buckets are reported. So reporting
-// last parameter first holds the least memory, and other collective calls must wait for the end
-// of the micro-batch, unless all ranks have reported the same parameters.
+// At stage 2, or with several micro-batches, buckets take turns in the same memory: report the last
+// parameter first, or more is allocated. At stage 2 a report can also start a reduction, so other
+// collective calls must wait for the micro-batch's end, unless all ranks have reported alike.
 INSTEP_API instep_status instep_optimizer_gradient_ready(instep_optimizer *optimizer,
                                                          int32_t number,
                                                          const instep_memory *buffer);

@@ -28,11 +28,12 @@ FUNCTION deposit deposit_for(float squares, int type, GLOBAL const void *gradien
     u32 extra_exponent = 0;
     // The square of a finite gradient can overflow. That is rare enough for one thread to handle.
     if (float_bits(squares) == FP32_INFINITY) {
-        squares = 0;
-        for (int i = 0; i < count && float_bits(squares) != FP32_INFINITY; i++) {
-            const float scaled = load_float(type, gradients, i) * 0x1p-70F;
-            squares += scaled * scaled;
+        double wide = 0;
+        for (int i = 0; i < count && wide < bits_float(FP32_INFINITY); i++) {
+            const double gradient = load_float(type, gradients, i);
+            wide += gradient * gradient;
         }
+        squares = (float)(wide * 0x1p-140);
         extra_exponent = 140;
     }
     const u32 bits = float_bits(squares) & 0x7fffffffU;

@@ -5,6 +5,7 @@
 #include "collective/mpi_calls.h"
 #include "collective/transport.h"
 
+#include <inttypes.h>
 #include <nccl.h>
 #include <pthread.h>
 #include <stdlib.h>
@@ -70,9 +71,13 @@ static instep_status poll_once(instep_world *world, const char *operation, doubl
 
 static instep_status watch_stream(void *context, double seconds_waited)
 {
+    instep_world *world = context;
+    char operation[96] = "a queued NCCL collective";
+    if (world->step > 0) {
+        APPEND_TEXT(operation, ", around step %" PRId64, world->step);
+    }
     ncclResult_t state = ncclSuccess;
-    return world_lose(context,
-                      poll_once(context, "a queued NCCL collective", seconds_waited, &state));
+    return world_lose(world, poll_once(world, operation, seconds_waited, &state));
 }
 
 // After ncclInProgress the work is not on the stream yet, and nothing may be queued behind it.

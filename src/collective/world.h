@@ -24,7 +24,8 @@ struct instep_world {
     bool shares_gpu; // Some ranks of this host have the same one.
 
     const struct transport *transport;
-    void *link; // The transport's own.
+    void *link;   // The transport's own.
+    int64_t step; // The last that an optimizer queued, for errors that surface after it.
 };
 
 // Fails if `world` is null or has failed before, or if this thread may not call MPI.

@@ -42,7 +42,8 @@ static instep_status complete_switch(const char *field, const char *variable, in
 static instep_status complete_transport(instep_transport *transport)
 {
     if ((unsigned)*transport >= INSTEP_TRANSPORT_SELF) {
-        return FAIL(INSTEP_ERROR_ARGUMENT, "the option transport is %s; it accepts auto, nccl, mpi",
+        return FAIL(INSTEP_ERROR_ARGUMENT,
+                    "the option transport is %d (%s); it accepts auto, nccl, mpi", (int)*transport,
                     instep_transport_name(*transport));
     }
     int choice = (int)*transport;

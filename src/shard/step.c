@@ -105,6 +105,7 @@ instep_status instep_optimizer_step(instep_optimizer *optimizer)
     TRY(step_outcome(optimizer, queue_step(optimizer, &earlier)));
 
     const int64_t number = optimizer->step_number++;
+    optimizer->world->step = number;
     optimizer->micro_batch = 0;
     optimizer->is_mid_step = false;
     memset(optimizer->has_gradient, 0, optimizer->parameter_count * sizeof(bool));

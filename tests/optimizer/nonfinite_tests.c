@@ -107,9 +107,9 @@ static void huge_finite_gradients_get_their_norm(void **state)
         optimizer_with(options_of(state), "sgd", SETTINGS({"lr", 1}, {"max_grad_norm", SIDE}));
     add_and_commit(optimizer, zeros("weight", (int64_t)SIDE * SIDE, INSTEP_FP32));
     step_with(optimizer, 1e30F);
-    assert_near(statistics_of(optimizer).gradient_norm / SIDE, 1e30, 1e25);
+    assert_near(statistics_of(optimizer).gradient_norm / SIDE, 1e30, 1e24);
     float *master = state_of(optimizer, 0, "master");
-    assert_near(master[SIDE], -1, 1e-5);
+    assert_near(master[SIDE], -1, 1e-6);
     free(master);
     instep_optimizer_destroy(optimizer);
 }
