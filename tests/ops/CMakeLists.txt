@@ -17,3 +17,7 @@ foreach(chooser instep user program)
     test_run(blas_threads.${chooser} COMMAND test_blas_threads ${chooser}
         ENVIRONMENT INSTEP_BACKEND=cpu LABELS cpu)
 endforeach()
+
+# Whatever the number of cores, a product is divided, and unevenly.
+test_run(gemm.cpu.threads COMMAND test_gemm
+    ENVIRONMENT INSTEP_BACKEND=cpu INSTEP_THREADS=3 LABELS cpu)

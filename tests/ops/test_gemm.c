@@ -78,6 +78,10 @@ static void large_products_are_right(void **state)
     (void)state;
     check_product((product){1031, 1021, 1033, 1, 0}, INSTEP_TRANSPOSE_A, true);
     check_product((product){1024, 1024, 1024, -1, 0.5}, INSTEP_TRANSPOSE_B, false);
+
+    // Tall and wide, since the CPU divides the longer side among its threads.
+    const product products[] = {{301, 97, 113, 2, -1}, {97, 301, 113, 1, 0}};
+    check_every_way(products, COUNT_OF(products));
 }
 
 static void empty_products_only_scale(void **state)
