@@ -135,7 +135,10 @@ void subject_step(const subject *tested, bool writes_gradients)
 {
     for (int32_t i = model_tensors(tested->work.model) - 1; i >= 0; i--) {
         instep_tensor gradient;
-        check(instep_optimizer_view_gradient(tested->optimizer, i, &gradient));
+        // A caller that holds a gradient knows where it is.
+        if (writes_gradients || !tested->work.caller_memory) {
+            check(instep_optimizer_view_gradient(tested->optimizer, i, &gradient));
+        }
         if (writes_gradients) {
             fill_random(gradient.dtype, gradient.memory);
         }

@@ -62,7 +62,7 @@ target_compile_definitions(instep_vendors INTERFACE CL_TARGET_OPENCL_VERSION=120
 foreach(part CUDA NCCL CUBLAS CLBLAST)
     get_filename_component(prefix "${INSTEP_${part}_INCLUDE_DIR}" DIRECTORY)
     set(folder ${prefix}/lib)
-    foreach(candidate lib/${CMAKE_LIBRARY_ARCHITECTURE} lib64)
+    foreach(candidate lib64 lib/${CMAKE_LIBRARY_ARCHITECTURE})
         if(IS_DIRECTORY ${prefix}/${candidate})
             set(folder ${prefix}/${candidate})
         endif()

@@ -19,7 +19,7 @@ static bool sum_is_whole(const bucket *owner)
 instep_memory gradient_for_update(const instep_optimizer *optimizer, const parameter *owner)
 {
     const bucket *place = &optimizer->buckets[owner->bucket];
-    if (plan_route(&optimizer->layout) == ROUTE_DIRECT) {
+    if (optimizer->route == ROUTE_DIRECT) {
         return owner->kind.caller_gradient ? owner->gradient
                                            : elements_of(place->home, owner->kind.gradient_type,
                                                          owner->offset, owner->count);
@@ -98,9 +98,8 @@ void buckets_begin_micro_batch(instep_optimizer *optimizer)
 
 static bool contributes(const instep_optimizer *optimizer, const parameter *member)
 {
-    return plan_route(&optimizer->layout) == ROUTE_AT_ONCE
-               ? member->report == REPORT_READY
-               : optimizer->has_gradient[member->number];
+    return optimizer->route == ROUTE_AT_ONCE ? member->report == REPORT_READY
+                                             : optimizer->has_gradient[member->number];
 }
 
 // Another rank may have a gradient that this one lacks. Neighbours are cleared in one fill.
@@ -171,7 +170,7 @@ static instep_status reduce_inbox(instep_optimizer *optimizer, bucket *owner)
 
 instep_status buckets_drain(instep_optimizer *optimizer, bool all)
 {
-    const bool reduces = plan_route(&optimizer->layout) == ROUTE_AT_ONCE;
+    const bool reduces = optimizer->route == ROUTE_AT_ONCE;
     for (; optimizer->undrained > 0; optimizer->undrained--) {
         bucket *next = &optimizer->buckets[optimizer->undrained - 1];
         if (next->unreported > 0 && !all) {
@@ -186,7 +185,7 @@ instep_status buckets_drain(instep_optimizer *optimizer, bool all)
 
 instep_status buckets_reduce_for_step(instep_optimizer *optimizer)
 {
-    const gradient_route route = plan_route(&optimizer->layout);
+    const gradient_route route = optimizer->route;
     if (optimizer->layout.ranks == 1 || route == ROUTE_AT_ONCE) {
         return INSTEP_OK;
     }

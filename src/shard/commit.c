@@ -88,7 +88,7 @@ static update_tensor describe_for_update(const instep_optimizer *optimizer, cons
     tensor.arrays[ARRAY_WEIGHTS] =
         elements_of(owner->weights, owner->kind.weight_type, owned.begin, owned.count);
     if (!owner->kind.frozen) {
-        const bool direct = plan_route(&optimizer->layout) == ROUTE_DIRECT;
+        const bool direct = optimizer->route == ROUTE_DIRECT;
         tensor.variant.rule = optimizer->groups[owner->group].named->rule;
         tensor.variant.gradient_type = direct ? owner->kind.gradient_type : INSTEP_FP32;
         tensor.variant.held_states = group_states(optimizer, owner->group);

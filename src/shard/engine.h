@@ -18,24 +18,26 @@ typedef struct parameter_group {
 // How far a gradient has come in this micro-batch.
 typedef enum report { REPORT_NONE, REPORT_VIEWED, REPORT_READY, REPORT_ABSENT } report;
 
+// A report reads only the fields up to `gradient`, so they lie together.
 typedef struct parameter {
     int32_t number;
-    int32_t group;
-    const char *name; // Its first.
-    bool is_tied;
+    int32_t bucket; // From the commit on.
+    report report;
     tensor_kind kind;
     int64_t count;
+    instep_memory gradient; // The caller's, if it has one.
+    instep_memory weights;  // The caller's; or, from the commit on, the library's.
+
+    const char *name; // Its first.
+    bool is_tied;
+    int32_t group;
     int32_t dims;
     int64_t shape[INSTEP_MAX_DIMS];
     const void *initial;
-    instep_memory weights;  // The caller's; or, from the commit on, the library's.
-    instep_memory gradient; // The caller's, if it has one.
 
     // From the commit on.
-    int32_t bucket;
     int64_t offset; // In elements, within the bucket.
     struct parameter *next_in_bucket;
-    report report;
 } parameter;
 
 typedef struct parameter_name {
@@ -65,6 +67,7 @@ struct instep_optimizer {
     instep_world *world;
     instep_device *device;
     plan_options layout;
+    gradient_route route;
     int64_t most_micro_batches;
     step_settings settings;
 
@@ -113,6 +116,9 @@ instep_status optimizer_check_between_steps(const instep_optimizer *optimizer, c
 
 // Also fails unless every parameter is committed.
 instep_status optimizer_check_committed(const instep_optimizer *optimizer);
+
+// Also fails if a group needs a commit.
+instep_status optimizer_check_can_step(const instep_optimizer *optimizer);
 
 // ---- groups.c
 

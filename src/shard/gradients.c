@@ -12,17 +12,16 @@ static instep_status check_unreported(const parameter *owner)
     return INSTEP_OK;
 }
 
-// Nothing that needs a commit may be left when a step begins, as none can be made until it ends.
-static instep_status check_can_report(const instep_optimizer *optimizer)
+// This runs for every tensor in every step. Nothing can come to need a commit in the middle of a
+// step, so only a step's first call checks for that.
+static inline instep_status find_for_report(const instep_optimizer *optimizer, int32_t number,
+                                            parameter **owner)
 {
-    TRY(optimizer_check_committed(optimizer));
-    return optimizer->is_mid_step ? INSTEP_OK : groups_check_committed(optimizer);
-}
-
-static instep_status find_for_report(const instep_optimizer *optimizer, int32_t number,
-                                     parameter **owner)
-{
-    TRY(check_can_report(optimizer));
+    if (optimizer && optimizer->is_mid_step && number >= 0 && number < optimizer->parameter_count) {
+        *owner = optimizer->parameters[number];
+        return world_check(optimizer->world);
+    }
+    TRY(optimizer_check_can_step(optimizer));
     return parameter_find(optimizer, number, owner);
 }
 
@@ -89,7 +88,7 @@ instep_status instep_optimizer_bind_gradient(instep_optimizer *optimizer, int32_
     TRY(parameter_take_memory(optimizer, owner, "the gradient's memory", owner->kind.gradient_type,
                               &gradient));
     owner->gradient = gradient;
-    if (plan_route(&optimizer->layout) == ROUTE_DIRECT) {
+    if (optimizer->route == ROUTE_DIRECT) {
         fused_step_move_gradient(optimizer->update, number, gradient);
     }
     return INSTEP_OK;
@@ -100,7 +99,7 @@ instep_status instep_optimizer_bind_gradient(instep_optimizer *optimizer, int32_
 // Takes the gradient at `source` as far along its route as it can go alone.
 static instep_status take(instep_optimizer *optimizer, const parameter *owner, instep_memory source)
 {
-    const gradient_route route = plan_route(&optimizer->layout);
+    const gradient_route route = optimizer->route;
     if (route == ROUTE_LOCAL_SUM) {
         const instep_memory sum = optimizer->buckets[owner->bucket].sum;
         return sum_rows(optimizer->device, owner->kind.gradient_type, source,
@@ -148,7 +147,7 @@ static instep_status check_was_written(const parameter *owner)
 
 static instep_status report_own(instep_optimizer *optimizer, parameter *owner)
 {
-    if (plan_route(&optimizer->layout) != ROUTE_DIRECT) {
+    if (optimizer->route != ROUTE_DIRECT) {
         instep_memory source = {0};
         TRY(find_own(optimizer, owner, &source));
         TRY(take(optimizer, owner, source));
@@ -163,7 +162,7 @@ static bool is_pending(const parameter *owner)
 
 static instep_status report_all(instep_optimizer *optimizer, const instep_memory *buffer)
 {
-    TRY(check_can_report(optimizer));
+    TRY(optimizer_check_can_step(optimizer));
     if (buffer) {
         return FAIL(INSTEP_ERROR_ARGUMENT, "INSTEP_ALL takes no buffer");
     }
@@ -183,7 +182,7 @@ static instep_status report_all(instep_optimizer *optimizer, const instep_memory
 // A loop over a model's names meets a tied parameter more than once.
 static bool needs_no_report(const parameter *owner, report outcome)
 {
-    return owner->kind.frozen || (owner->is_tied && owner->report == outcome);
+    return owner->kind.frozen || (owner->report == outcome && owner->is_tied);
 }
 
 instep_status instep_optimizer_gradient_ready(instep_optimizer *optimizer, int32_t number,

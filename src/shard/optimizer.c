@@ -58,6 +58,7 @@ instep_status instep_optimizer_create(instep_world *world, const instep_optimize
         .accumulates = chosen.micro_batches > 1,
         .bucket_bytes = chosen.bucket_bytes,
     };
+    created->route = plan_route(&created->layout);
     created->most_micro_batches = created->layout.accumulates ? chosen.micro_batches : 1;
     settings_reset(&created->settings);
     created->settings.takes_mean = chosen.reduction != INSTEP_SUM;
@@ -110,4 +111,10 @@ instep_status optimizer_check_committed(const instep_optimizer *optimizer)
                     optimizer->parameters[optimizer->committed_count]->name);
     }
     return INSTEP_OK;
+}
+
+instep_status optimizer_check_can_step(const instep_optimizer *optimizer)
+{
+    TRY(optimizer_check_committed(optimizer));
+    return groups_check_committed(optimizer);
 }

@@ -35,15 +35,9 @@ static instep_status end_micro_batch(instep_optimizer *optimizer)
     return buckets_drain(optimizer, true);
 }
 
-static instep_status check_can_step(const instep_optimizer *optimizer)
-{
-    TRY(optimizer_check_committed(optimizer));
-    return groups_check_committed(optimizer);
-}
-
 instep_status instep_optimizer_accumulate(instep_optimizer *optimizer)
 {
-    TRY(check_can_step(optimizer));
+    TRY(optimizer_check_can_step(optimizer));
     if (optimizer->micro_batch + 1 == optimizer->most_micro_batches) {
         return FAIL(INSTEP_ERROR_ORDER,
                     "the option micro_batches is %" PRId64 ", so this micro-batch is the step's "
@@ -100,7 +94,7 @@ static instep_status raise_alarm(const verdict *earlier, int64_t step)
 
 instep_status instep_optimizer_step(instep_optimizer *optimizer)
 {
-    TRY(check_can_step(optimizer));
+    TRY(optimizer_check_can_step(optimizer));
     verdict earlier = {0};
     TRY(step_outcome(optimizer, queue_step(optimizer, &earlier)));
 

@@ -59,8 +59,10 @@ static instep_status cuda_list(void *stream, device_list *list)
     TRY(library_load(&cuda_library));
     int count = 0;
     TRY(CUDA(cuDeviceGetCount, &count));
+    CUcontext context = NULL;
     CUdevice current = 0;
-    const bool has_current = cuda.cuCtxGetDevice(&current) == CUDA_SUCCESS;
+    TRY(CUDA(cuCtxGetCurrent, &context));
+    const bool has_current = context && cuda.cuCtxGetDevice(&current) == CUDA_SUCCESS;
     int newest = 0;
     for (; list->count < count && list->count < MAX_DEVICES; list->count++) {
         CUdevice id = 0;
@@ -149,12 +151,18 @@ static void cuda_unpin(instep_device *device, pinned_memory pinned)
 
 static const char *cuda_vet(const instep_device *device, instep_memory memory)
 {
+    // The plural call takes an unknown address without an error, which tools would report.
+    unsigned type = 0;
     int owner = 0;
-    if (cuda.cuPointerGetAttribute(&owner, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
-                                   memory_address(memory)) != CUDA_SUCCESS) {
+    CUpointer_attribute asked[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                                   CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
+    void *answers[] = {&type, &owner};
+    cuda.cuPointerGetAttributes(2, asked, answers, memory_address(memory));
+    if (type == 0) {
         return "is not CUDA memory";
     }
-    return owner == device->info.index ? NULL : "is on another GPU than this rank's";
+    const bool elsewhere = type == CU_MEMORYTYPE_DEVICE && owner != device->info.index;
+    return elsewhere ? "is on another GPU than this rank's" : NULL;
 }
 
 static instep_status cuda_upload(instep_device *device, const void *source, instep_memory target)
