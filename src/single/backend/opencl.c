@@ -211,14 +211,15 @@ static instep_status opencl_reach(instep_device *device, void *event, bool *reac
 
 // ---- Code
 
-static instep_status fail_with_log(const char *entry, cl_program program, cl_device_id id)
+static instep_status fail_with_log(const char *entry, cl_int result, cl_program program,
+                                   cl_device_id id)
 {
     size_t bytes = 0;
     TRY(OPENCL(clGetProgramBuildInfo, program, id, CL_PROGRAM_BUILD_LOG, 0, NULL, &bytes));
     char *log = NULL;
     TRY(NEW_ARRAY(log, (int64_t)bytes + 1));
     opencl.clGetProgramBuildInfo(program, id, CL_PROGRAM_BUILD_LOG, bytes, log, NULL);
-    set_error_message("OpenCL could not compile %s:\n%s", entry, log);
+    set_error_message("OpenCL could not build %s (error %d):\n%s", entry, result, log);
     free(log);
     return INSTEP_ERROR_DEVICE;
 }
@@ -228,10 +229,10 @@ static instep_status compile(cl_program program, cl_device_id id, const char *en
     // -w, because compilers print their warnings on the process's stderr.
     const char *options =
         opencl_rounds_correctly(id) ? "-w -cl-fp32-correctly-rounded-divide-sqrt" : "-w";
-    if (opencl.clBuildProgram(program, 1, &id, options, NULL, NULL) != CL_SUCCESS) {
-        return fail_with_log(entry, program, id);
+    cl_int result = opencl.clBuildProgram(program, 1, &id, options, NULL, NULL);
+    if (result != CL_SUCCESS) {
+        return fail_with_log(entry, result, program, id);
     }
-    cl_int result = CL_SUCCESS;
     *built = opencl.clCreateKernel(program, entry, &result);
     return opencl_check("clCreateKernel", result);
 }
