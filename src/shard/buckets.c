@@ -43,7 +43,7 @@ static instep_status open_inbox(instep_optimizer *optimizer, bucket *owner)
         owner->plan.waits_for == NO_INDEX || owner->plan.waits_for >= optimizer->undrained;
     if (!home_is_free) {
         if (!owner->spill.handle) {
-            TRY(device_allocate(optimizer->device, owner->home.bytes, &owner->spill));
+            TRY(device_allocate_padded(optimizer->device, owner->home.bytes, &owner->spill));
         }
         owner->spilled_at = optimizer->step_number;
     }

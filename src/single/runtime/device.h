@@ -56,6 +56,10 @@ bool device_overlap(const instep_device *device, instep_memory a, instep_memory 
 instep_status device_allocate(instep_device *device, int64_t bytes, instep_memory *memory);
 instep_status device_pin(instep_device *device, int64_t bytes, pinned_memory *pinned);
 
+// For memory whose padding is sent, but never used. It is zeroed, unless it is poisoned to check
+// just that.
+instep_status device_allocate_padded(instep_device *device, int64_t bytes, instep_memory *memory);
+
 // These settle the device first, and give up on one that is stuck.
 void device_release(instep_device *device, instep_memory memory);
 void device_release_all(instep_device *device);

@@ -140,6 +140,12 @@ instep_status device_allocate(instep_device *device, int64_t bytes, instep_memor
     return device->poisons_memory ? device_fill(device, POISON, *memory) : INSTEP_OK;
 }
 
+instep_status device_allocate_padded(instep_device *device, int64_t bytes, instep_memory *memory)
+{
+    TRY(device_allocate(device, bytes, memory));
+    return device->poisons_memory ? INSTEP_OK : device_fill(device, 0, *memory);
+}
+
 void device_release(instep_device *device, instep_memory memory)
 {
     instep_memory *allocation = find_allocation(device, memory);

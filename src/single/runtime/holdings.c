@@ -7,12 +7,10 @@
 instep_status holdings_allocate(holdings *held, purpose use, int64_t bytes, instep_memory *memory)
 {
     TRY(RESERVE(held->items, held->capacity, held->count + 1));
-    TRY(device_allocate(held->device, bytes, memory));
+    const bool padded = use == FOR_GRADIENTS || use == FOR_BUCKETS;
+    TRY((padded ? device_allocate_padded : device_allocate)(held->device, bytes, memory));
     held->items[held->count++] = (holding){*memory, use};
-    if (held->device->poisons_memory && (use == FOR_GRADIENTS || use == FOR_BUCKETS)) {
-        return INSTEP_OK;
-    }
-    return device_fill(held->device, 0, *memory);
+    return padded ? INSTEP_OK : device_fill(held->device, 0, *memory);
 }
 
 instep_status holdings_allocate_table(holdings *held, int64_t bytes, const void *data,

@@ -24,8 +24,7 @@ typedef struct holdings {
     int64_t capacity;
 } holdings;
 
-// The memory is zeroed. Gradients and buckets, which are written before they are read, keep the
-// device's poison if it has one.
+// The memory is zeroed; for gradients and buckets, as device_allocate_padded does it.
 instep_status holdings_allocate(holdings *held, purpose use, int64_t bytes, instep_memory *memory);
 
 // A table, holding a copy of `data`.
