@@ -75,6 +75,6 @@ function(test_on_backends name)
     endforeach()
 endfunction()
 
-foreach(folder unit placement collective optimizer ops programs)
+foreach(folder unit layout placement collective optimizer ops programs)
     add_subdirectory(${folder})
 endforeach()

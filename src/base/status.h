@@ -10,7 +10,7 @@ enum { MESSAGE_CAPACITY = 4096 };
 #define PRINTF_LIKE(position) __attribute__((format(printf, position, (position) + 1)))
 
 // Sets this thread's message. instep_error_message() may be among the arguments, to add context.
-PRINTF_LIKE(1) void set_error_message(const char *format, ...);
+__attribute__((cold)) PRINTF_LIKE(1) void set_error_message(const char *format, ...);
 
 // return FAIL(INSTEP_ERROR_ARGUMENT, "...", ...);
 // A macro, so that the compiler and the analyser see which status comes back.

@@ -197,21 +197,16 @@ void instep_world_abort(instep_world *world, int exit_code)
     _exit(exit_code);
 }
 
-instep_status world_check(const instep_world *world)
+instep_status world_check_thread(void)
 {
-    if (!world) {
-        return FAIL(INSTEP_ERROR_ARGUMENT, "the world is null");
-    }
-    int is_main = true;
-    if (world->main_thread_only) {
-        MPI_Is_thread_main(&is_main);
-    }
+    int is_main = false;
+    MPI_Is_thread_main(&is_main);
     if (!is_main) {
         return FAIL(INSTEP_ERROR_ORDER,
                     "only the thread that started MPI may make this call; to allow others, start "
                     "it with MPI_Init_thread and at least MPI_THREAD_SERIALIZED");
     }
-    return device_check(world->device);
+    return INSTEP_OK;
 }
 
 int32_t instep_world_rank(const instep_world *world)

@@ -28,5 +28,15 @@ struct instep_world {
     int64_t step; // The last that an optimizer queued, for errors that surface after it.
 };
 
+// For a world with `main_thread_only`.
+instep_status world_check_thread(void);
+
 // Fails if `world` is null or has failed before, or if this thread may not call MPI.
-instep_status world_check(const instep_world *world);
+static inline instep_status world_check(const instep_world *world)
+{
+    if (!world) {
+        return FAIL(INSTEP_ERROR_ARGUMENT, "the world is null");
+    }
+    TRY(device_check(world->device));
+    return world->main_thread_only ? world_check_thread() : INSTEP_OK;
+}

@@ -2,7 +2,7 @@
 #include "shard/engine.h"
 #include "single/update/sum_rows.h"
 
-static instep_status check_unreported(const parameter *owner)
+static inline instep_status check_unreported(const parameter *owner)
 {
     if (owner->report >= REPORT_READY) {
         return FAIL(INSTEP_ERROR_ORDER,
@@ -32,7 +32,7 @@ static instep_status check_has_gradient(const parameter *owner)
                : INSTEP_OK;
 }
 
-static instep_status check_is_bound(const parameter *owner)
+static inline instep_status check_is_bound(const parameter *owner)
 {
     if (owner->count > 0 && !owner->gradient.handle) {
         return FAIL(INSTEP_ERROR_ORDER,
@@ -119,7 +119,7 @@ static instep_status take(instep_optimizer *optimizer, const parameter *owner, i
     return device_copy(optimizer->device, source, target);
 }
 
-static instep_status record(instep_optimizer *optimizer, parameter *owner, report outcome)
+static inline instep_status record(instep_optimizer *optimizer, parameter *owner, report outcome)
 {
     owner->report = outcome;
     optimizer->has_gradient[owner->number] |= outcome == REPORT_READY;
@@ -131,7 +131,7 @@ static instep_status record(instep_optimizer *optimizer, parameter *owner, repor
 }
 
 // An old view may happen to work at one stage, and hold another tensor's gradient at the next.
-static instep_status check_was_written(const parameter *owner)
+static inline instep_status check_was_written(const parameter *owner)
 {
     if (owner->kind.caller_gradient) {
         return check_is_bound(owner);
@@ -145,7 +145,7 @@ static instep_status check_was_written(const parameter *owner)
     return INSTEP_OK;
 }
 
-static instep_status report_own(instep_optimizer *optimizer, parameter *owner)
+static inline instep_status report_own(instep_optimizer *optimizer, parameter *owner)
 {
     if (optimizer->route != ROUTE_DIRECT) {
         instep_memory source = {0};

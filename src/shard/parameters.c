@@ -218,6 +218,7 @@ static void free_name(void *name)
 
 static instep_status record_name(instep_optimizer *optimizer, const char *text, int32_t number)
 {
+    // NOLINTNEXTLINE(bugprone-sizeof-expression): the elements are pointers.
     TRY(RESERVE(optimizer->names, optimizer->name_capacity, optimizer->name_count + 1));
     parameter_name *name = NULL;
     TRY(NEW_ARRAY(name, 1));
@@ -244,6 +245,7 @@ static instep_status record_claim(instep_optimizer *optimizer, parameter *owner)
 
 static instep_status record_parameter(instep_optimizer *optimizer, const parameter *described)
 {
+    // NOLINTNEXTLINE(bugprone-sizeof-expression): the elements are pointers.
     TRY(RESERVE(optimizer->parameters, optimizer->parameter_capacity, described->number + 1));
     TRY(record_name(optimizer, described->name, described->number));
     parameter_name *name = optimizer->names[optimizer->name_count - 1];

@@ -82,6 +82,21 @@ static void memory_added_twice_is_updated_once(void **state)
     assert_ok(instep_device_free(test_device, parameter.weights));
 }
 
+static void a_view_of_the_librarys_weights_is_tied_too(void **state)
+{
+    instep_optimizer *optimizer = adam_optimizer(options_of(state));
+    const int32_t first = add_and_commit(optimizer, ones("embedding", 2, INSTEP_FP32));
+    instep_parameter head = zeros("head", 1, INSTEP_FP32);
+    head.weights = weights_of(optimizer, first).memory;
+    assert_fails(instep_optimizer_add_parameter(optimizer, &head, NULL), INSTEP_ERROR_ARGUMENT,
+                 "head", "embedding");
+    head.shape[0] = 2;
+    assert_int_equal(add_and_commit(optimizer, head), first);
+    step_with(optimizer, 1);
+    assert_weights(optimizer, first, 0.9);
+    instep_optimizer_destroy(optimizer);
+}
+
 static void no_gradient_is_not_a_zero_gradient(void **state)
 {
     instep_optimizer *optimizer = adam_optimizer(options_of(state));
@@ -277,6 +292,7 @@ int run_step_tests(void)
         AT_EVERY_STAGE(padding_reaches_no_norm_and_no_flag),
         AT_EVERY_STAGE(misaligned_bf16_gets_the_bits_of_aligned_bf16),
         AT_EVERY_STAGE(memory_added_twice_is_updated_once),
+        AT_STAGE(a_view_of_the_librarys_weights_is_tied_too, 1),
         AT_EVERY_STAGE(no_gradient_is_not_a_zero_gradient),
         AT_EVERY_STAGE(a_gradient_on_one_rank_is_averaged_over_all),
         AT_EVERY_STAGE(a_frozen_tensor_keeps_its_bits_and_has_no_state),

@@ -15,5 +15,3 @@ if(TARGET instep_command)
     test_run(command COMMAND $<TARGET_FILE:test_command> LABELS cpu
         ENVIRONMENT INSTEP=$<TARGET_FILE:instep_command> MPIRUN=${mpirun} INSTEP_BACKEND=cpu)
 endif()
-
-add_subdirectory(../layout ../layout)

@@ -8,6 +8,7 @@
 #include "single/runtime/copy_list.h"
 #include "single/runtime/divide.h"
 #include "single/runtime/embedded.h"
+#include "single/runtime/fill.h"
 #include "single/update/step_kernels.h"
 #include "single/update/sum_rows.h"
 
@@ -65,6 +66,7 @@ static void every_kernel_compiles(void **state)
     compile(decide_request());
     compile(copy_list_request());
     compile(divide_request());
+    compile(fill_request());
     for (int i = 0; i < ops_kernel_count(); i++) {
         compile(ops_kernel_request(i));
     }

@@ -76,6 +76,7 @@ typedef struct backend_table {
     instep_status (*upload)(instep_device *device, const void *source, instep_memory target);
     instep_status (*download)(instep_device *device, instep_memory source, void *target);
     instep_status (*copy)(instep_device *device, instep_memory source, instep_memory target);
+    // May be null: a kernel then does it.
     instep_status (*fill)(instep_device *device, uint8_t value, instep_memory target);
 
     // An event marks a place in the stream. It starts as null. `reach` blocks if `reached` is null.

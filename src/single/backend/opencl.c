@@ -1,11 +1,9 @@
 // Any OpenCL 1.2 device that has fp64 and 64-bit atomics.
-#include "base/arithmetic.h"
 #include "base/array.h"
 #include "base/signals.h"
 #include "single/backend/opencl_devices.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 typedef struct opencl_device {
     cl_device_id id;
@@ -161,20 +159,6 @@ static instep_status opencl_copy(instep_device *device, instep_memory source, in
                   NULL);
 }
 
-static instep_status opencl_fill(instep_device *device, uint8_t value, instep_memory target)
-{
-    // Drivers store one pattern at a time, and some count the patterns in 32 bits.
-    uint8_t pattern[4];
-    memset(pattern, value, sizeof pattern);
-    const size_t width = (target.offset | target.bytes) % sizeof pattern == 0 ? sizeof pattern : 1;
-    for (int64_t done = 0; done < target.bytes; done += GIB) {
-        TRY(OPENCL(clEnqueueFillBuffer, device->stream, target.handle, pattern, width,
-                   (size_t)(target.offset + done), (size_t)smaller(GIB, target.bytes - done), 0,
-                   NULL, NULL));
-    }
-    return INSTEP_OK;
-}
-
 // ---- Ordering
 
 static void opencl_forget(instep_device *device, void *event)
@@ -289,7 +273,7 @@ const backend_table opencl_backend = {
     .upload = opencl_upload,
     .download = opencl_download,
     .copy = opencl_copy,
-    .fill = opencl_fill,
+    // No fill: NVIDIA's clEnqueueFillBuffer faults 2^31 patterns into a buffer.
     .record = opencl_record,
     .reach = opencl_reach,
     .forget = opencl_forget,

@@ -49,17 +49,6 @@ void device_close(instep_device *device)
     free(device);
 }
 
-instep_status device_check(const instep_device *device)
-{
-    if (!device) {
-        return FAIL(INSTEP_ERROR_ARGUMENT, "the device is null");
-    }
-    if (device->failure.status != INSTEP_OK) {
-        return FAIL(device->failure.status, "an earlier call failed: %s", device->failure.message);
-    }
-    return INSTEP_OK;
-}
-
 instep_status device_fail(instep_device *device, instep_status status)
 {
     if (status != INSTEP_OK && device->failure.status == INSTEP_OK) {

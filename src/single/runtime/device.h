@@ -11,7 +11,16 @@ instep_status device_open(const backend_table *backend, const instep_device_info
 void device_close(instep_device *device);
 
 // Fails if `device` is null or has failed before. Every public call starts with it.
-instep_status device_check(const instep_device *device);
+static inline instep_status device_check(const instep_device *device)
+{
+    if (!device) {
+        return FAIL(INSTEP_ERROR_ARGUMENT, "the device is null");
+    }
+    if (device->failure.status != INSTEP_OK) {
+        return FAIL(device->failure.status, "an earlier call failed: %s", device->failure.message);
+    }
+    return INSTEP_OK;
+}
 
 // Unless `status` is INSTEP_OK, makes it and this thread's message the device's lasting failure.
 instep_status device_fail(instep_device *device, instep_status status);

@@ -3,6 +3,7 @@
 
 #include "base/arithmetic.h"
 #include "base/array.h"
+#include "single/runtime/fill.h"
 
 #include <inttypes.h>
 #include <search.h>
@@ -211,6 +212,9 @@ instep_status device_copy(instep_device *device, instep_memory source, instep_me
 
 instep_status device_fill(instep_device *device, uint8_t value, instep_memory target)
 {
+    if (target.bytes > 0 && !device->backend->fill) {
+        return fill_by_kernel(device, value, target);
+    }
     return count_launch(device, target) ? DEVICE_CALL(device, fill, value, target) : INSTEP_OK;
 }
 

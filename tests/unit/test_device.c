@@ -1,0 +1,76 @@
+// A device's memory, through the public calls.
+#include "support/harness.h"
+
+#include <pthread.h>
+#include <string.h>
+
+enum { BYTES = 9000, BACKGROUND = 0x11 };
+
+static void a_fill_covers_its_range_and_no_more(void **state)
+{
+    (void)state;
+    static uint8_t expected[BYTES];
+    static uint8_t got[BYTES];
+    memset(expected, BACKGROUND, BYTES);
+    const instep_memory memory = memory_with(expected, BYTES);
+    const int64_t offsets[] = {0, 1, 15, 16, 18};
+    const int64_t sizes[] = {0, 1, 14, 16, 17, 4095, 4096, 4097, 8200};
+    uint8_t value = 0x80;
+    for (int o = 0; o < COUNT_OF(offsets); o++) {
+        for (int s = 0; s < COUNT_OF(sizes); s++, value++) {
+            const instep_memory range = instep_memory_slice(memory, offsets[o], sizes[s]);
+            assert_ok(instep_device_fill(test_device, value, range));
+            memset(expected + offsets[o], value, sizes[s]);
+            assert_ok(instep_device_read(test_device, memory, got));
+            assert_memory_equal(got, expected, BYTES);
+        }
+    }
+    assert_ok(instep_device_free(test_device, memory));
+}
+
+static void bad_ranges_are_refused(void **state)
+{
+    (void)state;
+    instep_memory memory = {0};
+    assert_ok(instep_device_allocate(test_device, 64, &memory));
+    const instep_memory front = instep_memory_slice(memory, 0, 32);
+    assert_fails(instep_device_fill(test_device, 0, instep_memory_slice(memory, 60, 5)),
+                 INSTEP_ERROR_ARGUMENT, "not a range");
+    assert_fails(instep_device_copy(test_device, front, instep_memory_slice(memory, 31, 32)),
+                 INSTEP_ERROR_ARGUMENT, "overlap");
+    assert_fails(instep_device_copy(test_device, front, instep_memory_slice(memory, 32, 8)),
+                 INSTEP_ERROR_ARGUMENT, "32", "8");
+    assert_fails(instep_device_free(test_device, front), INSTEP_ERROR_ARGUMENT, "whole allocation");
+    assert_ok(instep_device_free(test_device, memory));
+    assert_fails(instep_device_free(test_device, memory), INSTEP_ERROR_ARGUMENT, "freed before");
+}
+
+static void *try_a_collective(void *status)
+{
+    *(instep_status *)status = instep_all_reduce_host(test_world, INSTEP_SUM, 1, &(double){1});
+    return NULL;
+}
+
+// The harness starts MPI with MPI_Init, which allows one thread.
+static void another_thread_may_not_use_a_single_threaded_mpi(void **state)
+{
+    (void)state;
+    instep_status status = INSTEP_OK;
+    pthread_t thread;
+    assert_int_equal(pthread_create(&thread, NULL, try_a_collective, &status), 0);
+    assert_int_equal(pthread_join(thread, NULL), 0);
+    assert_int_equal(status, INSTEP_ERROR_ORDER);
+    try_a_collective(&status);
+    assert_int_equal(status, INSTEP_OK);
+}
+
+int main(void)
+{
+    harness_start();
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_fill_covers_its_range_and_no_more),
+        cmocka_unit_test(bad_ranges_are_refused),
+        cmocka_unit_test(another_thread_may_not_use_a_single_threaded_mpi),
+    };
+    return harness_finish(cmocka_run_group_tests(tests, NULL, NULL));
+}
