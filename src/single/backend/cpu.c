@@ -15,6 +15,8 @@
 // With less work than this, waking the other threads takes longer than doing it.
 enum { PARALLEL_GROUPS = 32, PARALLEL_BYTES = 1 << 20 };
 
+enum { GROUPS_AT_A_TIME = 256 };
+
 enum { PAGE_BYTES = 4096, HUGE_PAGE_BYTES = 2 << 20 };
 
 static const char *const isa_names[] = {"baseline", "avx2", "avx512", [ISA_COUNT] = "auto"};
@@ -123,23 +125,13 @@ static void cpu_unpin(instep_device *device, pinned_memory pinned)
     cpu_release(device, pinned.data);
 }
 
-// The calling thread's part of `count` items. Each thread always gets the same part, so it works
-// on the pages that it touched first, which are on its own NUMA node.
-static void thread_share(int64_t count, int64_t *first, int64_t *end)
-{
-    const int64_t each = divide_up(count, omp_get_num_threads());
-    *first = smaller(each * omp_get_thread_num(), count);
-    *end = smaller(*first + each, count);
-}
-
 static void copy_bytes(const instep_device *device, const char *source, char *target, int64_t bytes)
 {
-#pragma omp parallel num_threads(device->info.compute_units) if (bytes >= PARALLEL_BYTES)
-    {
-        int64_t first = 0;
-        int64_t end = 0;
-        thread_share(bytes, &first, &end);
-        memcpy(target + first, source + first, (size_t)(end - first));
+    const int threads = device->info.compute_units;
+    const int64_t each = larger(divide_up(bytes, threads), PARALLEL_BYTES);
+#pragma omp parallel for num_threads(threads) if (each < bytes)
+    for (int64_t first = 0; first < bytes; first += each) {
+        memcpy(target + first, source + first, (size_t)smaller(each, bytes - first));
     }
 }
 
@@ -162,12 +154,12 @@ static instep_status cpu_copy(instep_device *device, instep_memory source, inste
 
 static instep_status cpu_fill(instep_device *device, uint8_t value, instep_memory target)
 {
-#pragma omp parallel num_threads(device->info.compute_units) if (target.bytes >= PARALLEL_BYTES)
-    {
-        int64_t first = 0;
-        int64_t end = 0;
-        thread_share(target.bytes, &first, &end);
-        memset((char *)memory_pointer(target) + first, value, (size_t)(end - first));
+    char *bytes = memory_pointer(target);
+    const int threads = device->info.compute_units;
+    const int64_t each = larger(divide_up(target.bytes, threads), PARALLEL_BYTES);
+#pragma omp parallel for num_threads(threads) if (each < target.bytes)
+    for (int64_t first = 0; first < target.bytes; first += each) {
+        memset(bytes + first, value, (size_t)smaller(each, target.bytes - first));
     }
     return INSTEP_OK;
 }
@@ -181,14 +173,12 @@ static instep_status cpu_launch(instep_device *device, const kernel_code *code, 
     for (int i = 0; i < arguments->memory_count; i++) {
         launch.memory[i] = memory_pointer(arguments->memories[i]);
     }
-#pragma omp parallel num_threads(device->info.compute_units) if (groups >= PARALLEL_GROUPS)
-    {
-        int64_t first = 0;
-        int64_t end = 0;
-        thread_share(groups, &first, &end);
-        if (first < end) {
-            function(&launch, first, end);
-        }
+    // Threads take work as they come free: equal shares would all wait for the slowest core.
+    const int threads = device->info.compute_units;
+    const int64_t each = smaller(GROUPS_AT_A_TIME, divide_up(groups, threads));
+#pragma omp parallel for schedule(dynamic) num_threads(threads) if (groups >= PARALLEL_GROUPS)
+    for (int64_t first = 0; first < groups; first += each) {
+        function(&launch, first, smaller(first + each, groups));
     }
     return INSTEP_OK;
 }
