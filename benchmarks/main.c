@@ -123,13 +123,18 @@ static request parse(int argc, char **argv)
         {"help", no_argument, NULL, 'h'},
         {0},
     };
-    request asked = {.steps = 30, .stage = 1};
+    request asked = {.stage = -1};
     for (int flag = 0; (flag = getopt_long(argc, argv, "", flags, NULL)) != -1;) {
         read_flag(flag, &asked);
     }
     if (optind < argc) {
         die("\"%s\" is not a flag; see --help", argv[optind]);
     }
+    if (asked.footprint ? asked.steps > 0 : asked.stage >= 0) {
+        die("--stage goes with --footprint, and --steps without it");
+    }
+    asked.steps = asked.steps > 0 ? asked.steps : 30;
+    asked.stage = asked.stage >= 0 ? asked.stage : 1;
     return asked;
 }
 
@@ -211,9 +216,10 @@ static bool fits(const model *chosen, const instep_device_info *info)
 int main(int argc, char **argv)
 {
     const request asked = parse(argc, argv);
-    const instep_world_options options = {
-        .size = sizeof options, .single_gpu = asked.footprint ? INSTEP_SWITCH_DEFAULT : INSTEP_ON};
-    check(instep_world_create(&options, &world));
+    check(instep_world_create(NULL, &world));
+    if (!asked.footprint && instep_world_ranks(world) > 1) {
+        die("times are for one device, so start it without a launcher, or add --footprint");
+    }
     device = instep_world_device(world);
     instep_device_info info = {.size = sizeof info};
     check(instep_device_get_info(device, &info));

@@ -43,7 +43,7 @@ typedef struct instep_parameter {
     instep_dtype dtype;
     instep_dtype gradient_dtype; // fp32 or bf16. Default: `dtype`.
 
-    // The caller's memory, which is updated in place and must outlive the optimizer. With a null
+    // The caller's memory, of just this size. It is updated in place, and must last. With a null
     // handle the library holds the weights, and they start as `initial`: host values of type
     // `dtype`, which must last until the commit. If that is null too, they start as zeros.
     instep_memory weights;
@@ -64,9 +64,10 @@ typedef struct instep_parameter {
 
 typedef struct instep_step_statistics {
     uint64_t size;
-    int64_t steps;          // Applied.
-    int64_t skipped_steps;  // Not applied, because a gradient was not finite.
-    int64_t skips_in_a_row; // 0 if the last step was applied.
+    int64_t steps;            // Applied.
+    int64_t skipped_steps;    // Not applied, because a gradient was not finite.
+    int64_t skips_in_a_row;   // Since the last step that was applied.
+    int64_t mismatched_steps; // Not applied, because the ranks disagreed.
     // The last step's global norm, before clipping. -1 if that step neither clipped nor checked.
     double gradient_norm;
     double clip_factor;
@@ -86,7 +87,7 @@ typedef struct instep_footprint {
 
 // ---- Set-up
 
-// `options` may be null. The world must outlive the optimizer.
+// `options` may be null.
 INSTEP_API instep_status instep_optimizer_create(instep_world *world,
                                                  const instep_optimizer_options *options,
                                                  instep_optimizer **optimizer);
@@ -150,12 +151,14 @@ INSTEP_API instep_status instep_optimizer_bind_gradient(instep_optimizer *optimi
 // Reports a gradient, once a micro-batch. With a null `buffer` it is in the parameter's own
 // gradient memory; if that is the caller's, it must stay unchanged until the micro-batch ends.
 // Otherwise it is copied from `buffer`, which later work on the stream may reuse; the copy may go
-// into the parameter's own gradient memory. INSTEP_ALL reports every gradient not yet reported, and
-// takes no buffer. A frozen parameter is ignored, and so is a tied one that is reported again.
+// into the parameter's own gradient memory, which must exist. INSTEP_ALL reports every gradient not
+// yet reported, and takes no buffer. A frozen parameter is ignored, and so is a tied one that is
+// reported again without a buffer.
 //
 // At stage 2, or with several micro-batches, buckets take turns in the same memory: report the last
-// parameter first, or more is allocated. At stage 2 a report can also start a reduction, so other
-// collective calls must wait for the micro-batch's end, unless all ranks have reported alike.
+// parameter first, or more is allocated. At stage 2 a report can also start a reduction. So other
+// collective calls, and reports to another optimizer at stage 2, must wait for the micro-batch's
+// end, unless all ranks have reported alike.
 INSTEP_API instep_status instep_optimizer_gradient_ready(instep_optimizer *optimizer,
                                                          int32_t number,
                                                          const instep_memory *buffer);
@@ -176,8 +179,8 @@ INSTEP_API instep_status instep_optimizer_accumulate(instep_optimizer *optimizer
 //
 // The device decides whether to skip, and the host hears of it INSTEP_STEPS_IN_FLIGHT steps later.
 // That step is queued as usual, and then returns, on every rank, INSTEP_ERROR_NOT_FINITE for too
-// many skips, or INSTEP_ERROR_MISMATCH for a step that was left out because the ranks had set
-// different hyperparameters. The host never runs further ahead of the device than that.
+// many skips, or INSTEP_ERROR_MISMATCH for a step that was left out because the ranks' settings or
+// collective calls differed. The host never runs further ahead of the device than that.
 INSTEP_API instep_status instep_optimizer_step(instep_optimizer *optimizer);
 
 enum { INSTEP_STEPS_IN_FLIGHT = 4 };

@@ -66,8 +66,9 @@ INSTEP_API const char *instep_transport_name(instep_transport transport);
 INSTEP_API instep_status instep_world_create(const instep_world_options *options,
                                              instep_world **world);
 
-// Destroy the world's optimizers first. If instep started MPI, destroying the last world ends it,
-// and MPI cannot start twice in a process. Collective. Blocks. A null world is ignored.
+// A world that still has optimizers ends with the last of them instead. If instep started MPI, the
+// last world ends it, and MPI cannot start twice in a process. Collective. Blocks. A null world is
+// ignored.
 INSTEP_API void instep_world_destroy(instep_world *world);
 
 // Ends every rank of the job with `exit_code`. For an error that only this rank may have met: the

@@ -89,7 +89,8 @@ FUNCTION void decide_step(SHARED_POINTER const u64 *bins, GLOBAL const u64 *tall
     result->applies = false;
     result->alarm = ALARM_NONE;
     if (tally[TALLY_FINGERPRINTS] != settings->fingerprints) {
-        result->alarm = ALARM_SETTINGS;
+        result->mismatched_steps++;
+        result->alarm = ALARM_MISMATCH;
     } else if (settings->skip_nonfinite != 0 && bins[BIN_NAN] + bins[BIN_INFINITE] > 0) {
         result->skipped_steps++;
         result->skips_in_a_row++;

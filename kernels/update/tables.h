@@ -56,13 +56,14 @@ enum {
     TALLY_GRADIENTS, // From here on, for each tensor, how many ranks have a gradient.
 };
 
-enum { ALARM_NONE, ALARM_SKIPS, ALARM_SETTINGS };
+enum { ALARM_NONE, ALARM_SKIPS, ALARM_MISMATCH };
 
 // What the device decided in the last step.
 typedef struct verdict {
     i64 steps;
     i64 skipped_steps;
     i64 skips_in_a_row;
+    i64 mismatched_steps;
     double gradient_norm;
     double clip_factor;
     double gradient_factor; // Clipping and every division, in one.

@@ -26,6 +26,12 @@ static instep_status check_reduction(instep_dtype dtype, instep_reduction reduct
     return INSTEP_OK;
 }
 
+static instep_reduction without_division(instep_reduction reduction)
+{
+    const bool sums = reduction == INSTEP_REDUCTION_DEFAULT || reduction == INSTEP_MEAN;
+    return sums ? INSTEP_SUM : reduction;
+}
+
 static instep_status check_ranges(const instep_world *world, exchange_kind kind, instep_dtype dtype,
                                   instep_memory source, instep_memory target)
 {
@@ -64,7 +70,7 @@ static instep_status reduce(instep_world *world, exchange_kind kind, instep_dtyp
     TRY(check_ranges(world, kind, dtype, source, target));
     const bool mean = reduction == INSTEP_MEAN;
     TRY((kind == ALL_REDUCE ? transport_all_reduce : transport_reduce_scatter)(
-        world, dtype, mean ? INSTEP_SUM : reduction, source, target));
+        world, dtype, without_division(reduction), source, target));
     return mean ? device_divide(world->device, dtype, world->info.ranks, target) : INSTEP_OK;
 }
 
@@ -122,7 +128,7 @@ instep_status instep_all_reduce_host(instep_world *world, instep_reduction reduc
     TRY(check_reduction(INSTEP_FP64, reduction));
     TRY(check_host_array("`values`", count, values));
     const bool mean = reduction == INSTEP_MEAN;
-    TRY(control_all_reduce(world, "an all-reduce on the host", mean ? INSTEP_SUM : reduction, count,
+    TRY(control_all_reduce(world, "an all-reduce on the host", without_division(reduction), count,
                            values));
     for (int64_t i = 0; mean && i < count; i++) {
         values[i] /= world->info.ranks;

@@ -1,24 +1,19 @@
 #include "collective/control.h"
 
 #include "base/arithmetic.h"
+#include "base/fingerprint.h"
 #include "collective/mpi_calls.h"
 
 #include <string.h>
 
-static instep_status check_not_lost(const instep_world *world, const char *operation)
-{
-    return world->lost ? FAIL(INSTEP_ERROR_TRANSPORT,
-                              "%s is not possible: an earlier exchange "
-                              "between the ranks failed",
-                              operation)
-                       : INSTEP_OK;
-}
-
 instep_status control_broadcast(instep_world *world, const char *operation, int root, int64_t bytes,
                                 void *data)
 {
-    TRY(check_not_lost(world, operation));
-    for (int64_t done = 0; world->info.ranks > 1 && done < bytes; done += CONTROL_SCRATCH_BYTES) {
+    if (world->info.ranks == 1) {
+        return INSTEP_OK;
+    }
+    TRY(mpi_meet(world, world->control, operation, fingerprint_add(bytes, root)));
+    for (int64_t done = 0; done < bytes; done += CONTROL_SCRATCH_BYTES) {
         const int length = (int)smaller(bytes - done, CONTROL_SCRATCH_BYTES);
         if (world->info.rank == root) {
             memcpy(world->scratch, (char *)data + done, length);
@@ -35,11 +30,11 @@ instep_status control_broadcast(instep_world *world, const char *operation, int 
 instep_status control_all_gather(instep_world *world, const char *operation, MPI_Comm ranks,
                                  int64_t bytes, const void *source, void *target)
 {
-    TRY(check_not_lost(world, operation));
     if (ranks == MPI_COMM_NULL) {
         memmove(target, source, (size_t)bytes);
         return INSTEP_OK;
     }
+    TRY(mpi_meet(world, ranks, operation, bytes));
     int rank = 0;
     int count = 0;
     TRY(MPI_CALL(world, MPI_Comm_rank, ranks, &rank));
@@ -62,9 +57,12 @@ instep_status control_all_gather(instep_world *world, const char *operation, MPI
 instep_status control_all_reduce(instep_world *world, const char *operation,
                                  instep_reduction reduction, int64_t count, double *values)
 {
-    TRY(check_not_lost(world, operation));
+    if (world->info.ranks == 1) {
+        return INSTEP_OK;
+    }
+    TRY(mpi_meet(world, world->control, operation, fingerprint_add(count, reduction)));
     const int64_t most = CONTROL_SCRATCH_BYTES / sizeof *values;
-    for (int64_t done = 0; world->info.ranks > 1 && done < count; done += most) {
+    for (int64_t done = 0; done < count; done += most) {
         const int length = (int)smaller(count - done, most);
         memcpy(world->scratch, values + done, length * sizeof *values);
         MPI_Request request = MPI_REQUEST_NULL;

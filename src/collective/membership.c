@@ -13,15 +13,6 @@
 static atomic_bool we_started_mpi;
 static atomic_int joined_worlds;
 
-bool mpi_is_running(void)
-{
-    int started = 0;
-    int ended = 0;
-    MPI_Initialized(&started);
-    MPI_Finalized(&ended);
-    return started && !ended;
-}
-
 static instep_status start_mpi(void)
 {
     int ended = 0;
@@ -129,7 +120,8 @@ void membership_leave(instep_world *world, bool may_finalize)
     const bool finalize = joined && --joined_worlds == 0 && we_started_mpi && may_finalize;
     const bool usable = joined && !world->lost && mpi_is_running();
     // MPI_Finalize would wait for a stopped rank for ever.
-    if (usable && finalize && control_agree(world, INSTEP_OK) != INSTEP_OK) {
+    if (usable && finalize &&
+        mpi_meet(world, world->control, "instep_world_destroy", 0) != INSTEP_OK) {
         log_line(LOG_WARN, "MPI was not finalized: %s", instep_error_message());
     }
     if (world->lost) {

@@ -12,6 +12,3 @@ instep_status membership_check_launch(instep_world *world);
 
 // With `may_finalize`, the last world to leave ends an MPI that instep started.
 void membership_leave(instep_world *world, bool may_finalize);
-
-// Whether MPI has started and not ended.
-bool mpi_is_running(void);

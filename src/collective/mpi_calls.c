@@ -1,6 +1,16 @@
 #include "collective/mpi_calls.h"
 
 #include "base/clock.h"
+#include "base/fingerprint.h"
+
+bool mpi_is_running(void)
+{
+    int started = 0;
+    int ended = 0;
+    MPI_Initialized(&started);
+    MPI_Finalized(&ended);
+    return started && !ended;
+}
 
 instep_status world_lose(instep_world *world, instep_status status)
 {
@@ -51,6 +61,33 @@ instep_status mpi_wait(instep_world *world, const char *operation, MPI_Request *
         TRY(world_check_deadline(world, operation, waited));
         clock_pause(waited);
     }
+}
+
+instep_status mpi_meet(instep_world *world, MPI_Comm ranks, const char *operation, uint64_t details)
+{
+    if (world->lost) {
+        return FAIL(INSTEP_ERROR_TRANSPORT,
+                    "%s is not possible: an earlier exchange between the ranks failed", operation);
+    }
+    uint64_t mine = fingerprint_add(0, details);
+    for (const char *letter = operation; *letter; letter++) {
+        mine = fingerprint_add(mine, (uint64_t)*letter);
+    }
+    // Every bit is set in one of the two results only if it is the same on all ranks.
+    uint64_t *common = (uint64_t *)world->scratch;
+    common[0] = mine;
+    common[1] = ~mine;
+    MPI_Request request = MPI_REQUEST_NULL;
+    TRY(MPI_CALL(world, MPI_Iallreduce, MPI_IN_PLACE, common, 2, MPI_UINT64_T, MPI_BAND, ranks,
+                 &request));
+    TRY(mpi_wait(world, operation, &request));
+    if ((common[0] | common[1]) == UINT64_MAX) {
+        return INSTEP_OK;
+    }
+    return world_lose(world, FAIL(INSTEP_ERROR_MISMATCH,
+                                  "rank %d on %s is in %s, but another rank is in a different "
+                                  "collective call, or gave it other sizes",
+                                  world->info.rank, world->info.host, operation));
 }
 
 instep_status mpi_duplicate(instep_world *world, MPI_Comm original, MPI_Comm *copy)

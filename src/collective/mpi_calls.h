@@ -5,6 +5,9 @@
 
 #include <instep/collectives.h>
 
+// Whether MPI has started and not ended.
+bool mpi_is_running(void);
+
 // TRY(MPI_CALL(world, MPI_Comm_rank, communicator, &rank)); A failure loses the world.
 #define MPI_CALL(world, function, ...) mpi_check(world, #function, function(__VA_ARGS__))
 
@@ -12,6 +15,11 @@ instep_status mpi_check(instep_world *world, const char *function, int result);
 
 // A collective cannot be cancelled. So if this fails, the request's buffers must never be freed.
 instep_status mpi_wait(instep_world *world, const char *operation, MPI_Request *request);
+
+// Waits for the other ranks, and loses the world unless all bring the same `operation` and
+// `details`. MPI would pair different collectives, and then crash or mix their data.
+instep_status mpi_meet(instep_world *world, MPI_Comm ranks, const char *operation,
+                       uint64_t details);
 
 // Under the deadline. The copy returns its errors, whatever the original does with them.
 instep_status mpi_duplicate(instep_world *world, MPI_Comm original, MPI_Comm *copy);

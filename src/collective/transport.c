@@ -1,6 +1,8 @@
 // Choosing a transport, and handing it work.
 #include "collective/transport.h"
 
+#include "base/arithmetic.h"
+#include "base/fingerprint.h"
 #include "base/log.h"
 #include "collective/control.h"
 #include "collective/mpi_calls.h"
@@ -82,6 +84,12 @@ static instep_status run(instep_world *world, exchange job)
         job.source_stride = job.part_bytes;
     }
     job.dtype = dtype_or(job.dtype, INSTEP_UINT8);
+    const int64_t details[] = {job.kind, job.dtype, job.reduction, job.root, job.part_bytes};
+    job.fingerprint = world->topic;
+    for (int i = 0; i < COUNT_OF(details); i++) {
+        job.fingerprint = fingerprint_add(job.fingerprint, details[i]);
+    }
+    world->history = fingerprint_add(world->history, job.fingerprint);
     return job.part_bytes > 0 ? world_lose(world, world->transport->run(world, &job)) : INSTEP_OK;
 }
 

@@ -24,6 +24,7 @@ typedef struct exchange {
     instep_memory source;
     instep_memory target;
     int64_t source_stride; // From part to part. Only an all-to-all may leave gaps.
+    uint64_t fingerprint;  // Of all that must be the same on every rank.
 } exchange;
 
 typedef struct exchange_shape {

@@ -56,6 +56,8 @@ static void mpi_close(instep_world *world)
     mpi_link *link = world->link;
     if (!world->lost) {
         device_unpin(world->device, link->staging);
+    }
+    if (!world->lost && mpi_is_running()) {
         MPI_Comm_free(&link->communicator);
     }
     for (int i = 0; i < LANES; i++) {
@@ -140,6 +142,8 @@ static instep_status mpi_run(instep_world *world, const exchange *job)
 {
     chunk piece = chunk_at(world, job, 0);
     TRY(download(world, job, piece));
+    TRY(mpi_meet(world, ((mpi_link *)world->link)->communicator, exchange_shapes[job->kind].name,
+                 job->fingerprint));
     for (int64_t index = 1; piece.bytes > 0; index++) {
         const chunk next = chunk_at(world, job, index);
         if (next.bytes > 0) {

@@ -64,8 +64,10 @@ static instep_status poll_once(instep_world *world, const char *operation, doubl
     TRY(check(world, operation, *state));
     // The rank that this one waits for may itself be waiting for MPI to make progress here.
     int arrived = 0;
-    TRY(MPI_CALL(world, MPI_Iprobe, MPI_ANY_SOURCE, MPI_ANY_TAG, world->control, &arrived,
-                 MPI_STATUS_IGNORE));
+    if (mpi_is_running()) {
+        TRY(MPI_CALL(world, MPI_Iprobe, MPI_ANY_SOURCE, MPI_ANY_TAG, world->control, &arrived,
+                     MPI_STATUS_IGNORE));
+    }
     return world_check_deadline(world, operation, seconds_waited);
 }
 
@@ -155,7 +157,7 @@ static ncclResult_t queue(instep_world *world, const exchange *job)
 
 static instep_status nccl_run(instep_world *world, const exchange *job)
 {
-    world->device->statistics.launches++;
+    TRY(device_count_launch(world->device));
     device_enter(world->device);
     return device_leave_with(
         world->device, finish_call(world, exchange_shapes[job->kind].name, queue(world, job)));

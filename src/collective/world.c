@@ -10,6 +10,7 @@
 #include "collective/control.h"
 #include "collective/launcher.h"
 #include "collective/membership.h"
+#include "collective/mpi_calls.h"
 #include "collective/transport.h"
 #include "collective/world_options.h"
 
@@ -91,7 +92,10 @@ static instep_status open_device(instep_world *world)
     world->info.backend = backend->id;
     TRY(agree_on_choices(world, &visible));
     if (visible.passed_over[0] && world->info.rank == 0) {
-        log_line(LOG_INFO, "%s", visible.passed_over);
+        // Leaving an NVIDIA GPU to a slower backend is seldom what was meant.
+        log_line(access("/dev/nvidiactl", F_OK) == 0 ? LOG_WARN : LOG_INFO,
+                 "using the %s backend, as %s", instep_backend_name(backend->id),
+                 visible.passed_over);
     }
 
     int wanted = -1;
@@ -151,6 +155,7 @@ static instep_status create(const instep_world_options *options, const MPI_Comm 
     *world = NULL;
     instep_world *created = NULL;
     TRY(NEW_ARRAY(created, 1));
+    created->references = 1;
     created->control = MPI_COMM_NULL;
     created->node = MPI_COMM_NULL;
     created->info = (instep_world_info){.ranks = 1, .local_ranks = 1, .numa_node = -1};
@@ -178,12 +183,19 @@ instep_status instep_world_create_mpi(MPI_Comm communicator, const instep_world_
     return create(options, &communicator, world);
 }
 
-void instep_world_destroy(instep_world *world)
+void world_release(instep_world *world)
 {
     // After a failure the others may be waiting for this rank. Exiting with MPI still up makes the
     // launcher end them.
-    if (world) {
+    if (--world->references == 0) {
         stop(world, world->device->failure.status == INSTEP_OK);
+    }
+}
+
+void instep_world_destroy(instep_world *world)
+{
+    if (world) {
+        world_release(world);
     }
 }
 

@@ -24,9 +24,17 @@ struct instep_world {
     bool shares_gpu; // Some ranks of this host have the same one.
 
     const struct transport *transport;
-    void *link;   // The transport's own.
-    int64_t step; // The last that an optimizer queued, for errors that surface after it.
+    void *link;       // The transport's own.
+    int64_t step;     // The last that an optimizer queued, for errors that surface after it.
+    uint64_t topic;   // A fingerprint of whose exchanges are under way; 0 for the caller's own.
+    uint64_t history; // A fingerprint of all exchanges so far.
+
+    int references;     // The caller's, and one for each optimizer.
+    int32_t optimizers; // Committed so far. It numbers them alike on all ranks.
 };
+
+// Drops a reference, and ends the world with its last.
+void world_release(instep_world *world);
 
 // For a world with `main_thread_only`.
 instep_status world_check_thread(void);

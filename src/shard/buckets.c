@@ -54,7 +54,11 @@ static instep_status open_inbox(instep_optimizer *optimizer, bucket *owner)
 
 static void warn_of_spill(instep_optimizer *optimizer, const parameter *early)
 {
-    const parameter *late = optimizer->buckets[optimizer->undrained - 1].first;
+    const bucket *waiting = &optimizer->buckets[optimizer->undrained - 1];
+    while (waiting->unreported == 0) {
+        waiting--;
+    }
+    const parameter *late = waiting->first;
     while (late->report >= REPORT_READY && late->next_in_bucket) {
         late = late->next_in_bucket;
     }

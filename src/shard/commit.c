@@ -149,6 +149,9 @@ static instep_status prepare(instep_optimizer *optimizer, fused_step **update)
 
 static void adopt(instep_optimizer *optimizer, fused_step *update)
 {
+    if (!optimizer->update) {
+        optimizer->serial = ++optimizer->world->optimizers;
+    }
     fused_step_destroy(optimizer->update);
     optimizer->update = update;
     optimizer->committed_count = optimizer->parameter_count;

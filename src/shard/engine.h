@@ -88,6 +88,7 @@ struct instep_optimizer {
     void *by_address; // caller's.
 
     // From the first commit on.
+    int32_t serial;          // Tells it from the world's other optimizers; from 1.
     int32_t committed_count; // Of parameters.
     holdings memory;
     bucket *buckets;
@@ -143,9 +144,9 @@ instep_status groups_check_committed(const instep_optimizer *optimizer);
 // A committed parameter, by the caller's number.
 instep_status parameter_find(const instep_optimizer *optimizer, int32_t number, parameter **found);
 
-// Checks the caller's range for one of the parameter's arrays, and cuts it to size.
-instep_status parameter_take_memory(const instep_optimizer *optimizer, const parameter *owner,
-                                    const char *array, instep_dtype dtype, instep_memory *memory);
+// Checks a range of the caller's that is to hold the parameter's gradient.
+instep_status parameter_check_gradient(const instep_optimizer *optimizer, const parameter *owner,
+                                       const char *what, instep_memory memory);
 
 instep_tensor parameter_view(const parameter *owner, instep_dtype dtype, instep_memory memory);
 plan_segment parameter_owned(const instep_optimizer *optimizer, const parameter *owner, int rank);
@@ -199,6 +200,10 @@ void buckets_begin_micro_batch(instep_optimizer *optimizer);
 
 // ---- step.c
 
-// For work that the ranks do together. A failure leaves them out of step for good, so it is made
-// lasting, with the step's number in its message.
-instep_status step_outcome(instep_optimizer *optimizer, instep_status status);
+// Does work that the ranks do together. Its exchanges are marked as this optimizer's, in this step
+// and micro-batch, so that a rank that is elsewhere is noticed. A failure leaves the ranks out of
+// step for good, so it is made lasting, with the step's number in its message.
+#define TOGETHER(optimizer, work) (together_begin(optimizer), together_end(optimizer, work))
+
+void together_begin(instep_optimizer *optimizer);
+instep_status together_end(instep_optimizer *optimizer, instep_status status);

@@ -85,8 +85,7 @@ instep_status instep_optimizer_bind_gradient(instep_optimizer *optimizer, int32_
     if (device_same_memory(optimizer->device, gradient, owner->gradient)) {
         return INSTEP_OK;
     }
-    TRY(parameter_take_memory(optimizer, owner, "the gradient's memory", owner->kind.gradient_type,
-                              &gradient));
+    TRY(parameter_check_gradient(optimizer, owner, "the gradient's memory", gradient));
     owner->gradient = gradient;
     if (optimizer->route == ROUTE_DIRECT) {
         fused_step_move_gradient(optimizer->update, number, gradient);
@@ -127,7 +126,7 @@ static inline instep_status record(instep_optimizer *optimizer, parameter *owner
     if (--optimizer->buckets[owner->bucket].unreported > 0) {
         return INSTEP_OK;
     }
-    return step_outcome(optimizer, buckets_drain(optimizer, false));
+    return TOGETHER(optimizer, buckets_drain(optimizer, false));
 }
 
 // An old view may happen to work at one stage, and hold another tensor's gradient at the next.
@@ -201,9 +200,10 @@ instep_status instep_optimizer_gradient_ready(instep_optimizer *optimizer, int32
         TRY(check_was_written(owner));
         return report_own(optimizer, owner);
     }
-    instep_memory source = *buffer;
-    TRY(parameter_take_memory(optimizer, owner, "the buffer", owner->kind.gradient_type, &source));
-    TRY(take(optimizer, owner, source));
+    // One rank copies the buffer there, and what works on several must work on one.
+    TRY(owner->kind.caller_gradient ? check_is_bound(owner) : INSTEP_OK);
+    TRY(parameter_check_gradient(optimizer, owner, "the buffer", *buffer));
+    TRY(take(optimizer, owner, *buffer));
     return record(optimizer, owner, REPORT_READY);
 }
 

@@ -16,6 +16,7 @@ instep_status instep_optimizer_get_statistics(instep_optimizer *optimizer,
         .steps = last.steps,
         .skipped_steps = last.skipped_steps,
         .skips_in_a_row = last.skips_in_a_row,
+        .mismatched_steps = last.mismatched_steps,
         .gradient_norm = last.gradient_norm,
         .clip_factor = last.clip_factor,
     };

@@ -1,5 +1,6 @@
 // An optimizer's life, and the checks that its calls start with.
 #include "base/array.h"
+#include "base/log.h"
 #include "base/sized.h"
 #include "shard/engine.h"
 
@@ -63,6 +64,7 @@ instep_status instep_optimizer_create(instep_world *world, const instep_optimize
     settings_reset(&created->settings);
     created->settings.takes_mean = chosen.reduction != INSTEP_SUM;
     created->step_number = 1;
+    world->references++;
     *optimizer = created;
     return INSTEP_OK;
 }
@@ -72,6 +74,12 @@ void instep_optimizer_destroy(instep_optimizer *optimizer)
     if (!optimizer) {
         return;
     }
+    if (optimizer->update && fused_step_has_unseen_mismatch(optimizer->update)) {
+        log_line(LOG_WARN,
+                 "some of the last %d steps were left out, because the ranks had set "
+                 "different hyperparameters, or had made different collective calls",
+                 INSTEP_STEPS_IN_FLIGHT);
+    }
     fused_step_destroy(optimizer->update);
     buckets_trim(optimizer, 0);
     holdings_trim(&optimizer->memory, 0);
@@ -80,6 +88,7 @@ void instep_optimizer_destroy(instep_optimizer *optimizer)
     free(optimizer->has_gradient);
     free(optimizer->groups);
     free(optimizer->options);
+    world_release(optimizer->world);
     free(optimizer);
 }
 

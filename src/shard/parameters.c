@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "shard/engine.h"
 
+#include <inttypes.h>
 #include <search.h>
 #include <stdlib.h>
 
@@ -61,15 +62,50 @@ static parameter *find_by_address(const instep_optimizer *optimizer, instep_memo
 
 // ---- Checks
 
-instep_status parameter_take_memory(const instep_optimizer *optimizer, const parameter *owner,
-                                    const char *array, instep_dtype dtype, instep_memory *memory)
+static instep_status check_array(const instep_optimizer *optimizer, const parameter *owner,
+                                 const char *array, instep_dtype dtype, instep_memory memory)
 {
     const instep_status status =
-        device_check_array(optimizer->device, array, *memory, dtype, owner->count);
+        device_check_array(optimizer->device, array, memory, dtype, owner->count);
     if (status != INSTEP_OK) {
         return FAIL(status, "\"%s\": %s", owner->name, instep_error_message());
     }
-    *memory = elements_of(*memory, dtype, 0, owner->count);
+    // Too much is a mistake too: most often, memory of a wider type.
+    const int64_t needed = owner->count * instep_dtype_size(dtype);
+    if (memory.bytes != needed) {
+        return FAIL(INSTEP_ERROR_ARGUMENT,
+                    "\"%s\": %s has %" PRId64 " bytes, but %s elements of %s take %" PRId64,
+                    owner->name, array, memory.bytes, shape_format(owner->dims, owner->shape).text,
+                    instep_dtype_name(dtype), needed);
+    }
+    return INSTEP_OK;
+}
+
+instep_status parameter_check_gradient(const instep_optimizer *optimizer, const parameter *owner,
+                                       const char *what, instep_memory memory)
+{
+    TRY(check_array(optimizer, owner, what, owner->kind.gradient_type, memory));
+    const parameter *in_the_way = device_overlap(optimizer->device, memory, owner->weights)
+                                      ? owner
+                                      : find_by_address(optimizer, memory);
+    if (in_the_way) {
+        return FAIL(INSTEP_ERROR_ARGUMENT, "\"%s\": %s overlaps the weights of \"%s\"", owner->name,
+                    what, in_the_way->name);
+    }
+    return INSTEP_OK;
+}
+
+static instep_status check_shape(const instep_parameter *given, int64_t *count)
+{
+    char quoted[MAX_NAME_BYTES + 3];
+    FORMAT_TEXT(quoted, "\"%s\"", given->name);
+    TRY(shape_count(quoted, given->dims, given->shape, count));
+    for (int i = given->dims; i < INSTEP_MAX_DIMS; i++) {
+        if (given->shape[i] != 0 && given->shape[i] != 1) {
+            return FAIL(INSTEP_ERROR_ARGUMENT, "%s has shape[%d] = %" PRId64 ", but dims = %d",
+                        quoted, i, given->shape[i], given->dims);
+        }
+    }
     return INSTEP_OK;
 }
 
@@ -131,9 +167,7 @@ static instep_status describe(const instep_optimizer *optimizer, const instep_pa
         return FAIL(INSTEP_ERROR_ARGUMENT, "\"%s\": there is no group %d; the optimizer has %d",
                     given->name, given->group, optimizer->group_count);
     }
-    char quoted[MAX_NAME_BYTES + 3];
-    FORMAT_TEXT(quoted, "\"%s\"", given->name);
-    TRY(shape_count(quoted, given->dims, given->shape, &result->count));
+    TRY(check_shape(given, &result->count));
     TRY(check_type(given->name, "weights", dtype));
     TRY(check_type(given->name, "gradient", result->kind.gradient_type));
     if (result->kind.caller_weights && given->initial) {
@@ -143,15 +177,10 @@ static instep_status describe(const instep_optimizer *optimizer, const instep_pa
                     given->name);
     }
     if (result->kind.caller_weights) {
-        TRY(parameter_take_memory(optimizer, result, "the weights' memory", dtype,
-                                  &result->weights));
+        TRY(check_array(optimizer, result, "the weights' memory", dtype, result->weights));
     }
     if (is_given(given->gradient)) {
-        TRY(parameter_take_memory(optimizer, result, "the gradient's memory",
-                                  result->kind.gradient_type, &result->gradient));
-    }
-    if (device_overlap(optimizer->device, result->weights, result->gradient)) {
-        return FAIL(INSTEP_ERROR_ARGUMENT, "\"%s\": its weights and gradient overlap", given->name);
+        TRY(parameter_check_gradient(optimizer, result, "the gradient's memory", result->gradient));
     }
     return INSTEP_OK;
 }

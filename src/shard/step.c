@@ -1,12 +1,22 @@
 // Ending a micro-batch, and the step.
+#include "base/fingerprint.h"
 #include "base/log.h"
 #include "collective/transport.h"
 #include "shard/engine.h"
 
 #include <inttypes.h>
 
-instep_status step_outcome(instep_optimizer *optimizer, instep_status status)
+void together_begin(instep_optimizer *optimizer)
 {
+    // Below stage 2, ranks may have different numbers of micro-batches.
+    const int64_t micro_batch = optimizer->route == ROUTE_AT_ONCE ? optimizer->micro_batch : 0;
+    optimizer->world->topic =
+        fingerprint_add(fingerprint_add(optimizer->serial, optimizer->step_number), micro_batch);
+}
+
+instep_status together_end(instep_optimizer *optimizer, instep_status status)
+{
+    optimizer->world->topic = 0;
     if (status == INSTEP_OK) {
         return INSTEP_OK;
     }
@@ -44,7 +54,7 @@ instep_status instep_optimizer_accumulate(instep_optimizer *optimizer)
                     "last; end it with instep_optimizer_step",
                     optimizer->most_micro_batches);
     }
-    TRY(step_outcome(optimizer, end_micro_batch(optimizer)));
+    TRY(TOGETHER(optimizer, end_micro_batch(optimizer)));
     optimizer->micro_batch++;
     optimizer->is_mid_step = true;
     buckets_begin_micro_batch(optimizer);
@@ -61,6 +71,7 @@ static instep_status queue_step(instep_optimizer *optimizer, verdict *earlier)
         .has_gradient = optimizer->has_gradient,
         .micro_batches = optimizer->micro_batch + 1,
         .ranks = optimizer->layout.ranks,
+        .history = optimizer->world->history,
     };
     TRY(fused_step_measure(optimizer->update, &inputs, earlier));
     if (optimizer->layout.ranks > 1) {
@@ -82,10 +93,11 @@ static instep_status raise_alarm(const verdict *earlier, int64_t step)
                     ", were skipped because their "
                     "gradients were not finite (max_skips sets the limit)",
                     earlier->skips_in_a_row, step);
-    case ALARM_SETTINGS:
+    case ALARM_MISMATCH:
         return FAIL(INSTEP_ERROR_MISMATCH,
                     "step %" PRId64 " was left out, because the ranks had set different "
-                    "hyperparameters; instep_optimizer_commit names the first that differs",
+                    "hyperparameters (instep_optimizer_commit names the first), or "
+                    "had made their collective calls in different orders",
                     step);
     default:
         return INSTEP_OK;
@@ -96,7 +108,7 @@ instep_status instep_optimizer_step(instep_optimizer *optimizer)
 {
     TRY(optimizer_check_can_step(optimizer));
     verdict earlier = {0};
-    TRY(step_outcome(optimizer, queue_step(optimizer, &earlier)));
+    TRY(TOGETHER(optimizer, queue_step(optimizer, &earlier)));
 
     const int64_t number = optimizer->step_number++;
     optimizer->world->step = number;

@@ -35,6 +35,22 @@ static void mpi_lasts_as_long_as_the_worlds(void **state)
     assert_fails(instep_world_create(NULL, &first), INSTEP_ERROR_ORDER, "MPI");
 }
 
+// As a garbage collector or a destructor may have it.
+static void clearing_up_works_in_any_order(void **state)
+{
+    (void)state;
+    instep_world *world = NULL;
+    instep_optimizer *optimizer = NULL;
+    MPI_Init(NULL, NULL);
+    assert_ok(instep_world_create(NULL, &world));
+    assert_ok(instep_optimizer_create(world, NULL, &optimizer));
+    instep_world_destroy(world);
+    assert_ok(instep_optimizer_commit(optimizer));
+    assert_ok(instep_optimizer_step(optimizer));
+    MPI_Finalize();
+    instep_optimizer_destroy(optimizer);
+}
+
 // Without PMIx, srun starts four jobs of one rank each. They would all train alone, unnoticed.
 static void a_launch_that_mpi_missed_is_refused(void **state)
 {
@@ -90,6 +106,7 @@ int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(mpi_lasts_as_long_as_the_worlds),
+        cmocka_unit_test(clearing_up_works_in_any_order),
         cmocka_unit_test(a_launch_that_mpi_missed_is_refused),
         cmocka_unit_test(single_gpu_mode_ignores_the_launcher),
         cmocka_unit_test(signal_handlers_survive),

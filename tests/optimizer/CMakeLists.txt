@@ -15,6 +15,10 @@ test_program(deadline test_deadline.c)
 target_link_libraries(test_deadline PRIVATE test_fixture)
 test_on_backends(deadline RANKS 2 EXIT_STATUS 42)
 
+test_program(strays test_strays.c)
+target_link_libraries(test_strays PRIVATE test_fixture)
+test_on_backends(strays RANKS 2 EXIT_STATUS 42)
+
 test_program(huge test_huge.c)
 target_link_libraries(test_huge PRIVATE test_fixture)
 test_on_backends(huge RANKS 1 BACKENDS cuda opencl)

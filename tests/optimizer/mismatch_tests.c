@@ -141,6 +141,7 @@ static void check_step_left_out(void **state, const char *name, double usual, do
     add_and_commit(optimizer, zeros("weight", 8000, INSTEP_FP32));
     assert_ok(instep_optimizer_set(optimizer, INSTEP_ALL, name, is_odd_rank() ? other : usual));
     step_with(optimizer, 100);
+    assert_int_equal(statistics_of(optimizer).mismatched_steps, 1);
     assert_ok(instep_optimizer_set(optimizer, INSTEP_ALL, name, usual));
     for (int step = 1; step < INSTEP_STEPS_IN_FLIGHT; step++) {
         step_with(optimizer, 1);

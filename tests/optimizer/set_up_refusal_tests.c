@@ -262,6 +262,35 @@ static void a_model_larger_than_the_device(void **state)
     assert_int_equal(test_device_statistics().bytes_held, held);
 }
 
+// Each of these would otherwise train, wrongly.
+static void likely_slips(void **state)
+{
+    instep_optimizer *optimizer = *state;
+    instep_parameter slip = {.size = sizeof slip, .name = "slip", .shape = {3, 4}};
+    assert_refused(instep_optimizer_add_parameter(optimizer, &slip, NULL), "slip", "dims = 0");
+
+    const instep_memory floats = memory_with((float[4]){0}, 4 * sizeof(float));
+    slip = zeros("slip", 4, INSTEP_BF16);
+    slip.gradient = floats;
+    assert_refused(instep_optimizer_add_parameter(optimizer, &slip, NULL), "16 bytes", "bf16");
+    assert_ok(instep_device_free(test_device, floats));
+
+    assert_ok(instep_optimizer_commit(optimizer));
+    slip = zeros("slip", 4, INSTEP_FP32);
+    slip.gradient = weights_of(optimizer, 0).memory;
+    assert_refused(instep_optimizer_add_parameter(optimizer, &slip, NULL), "overlaps", "first");
+    assert_refused(instep_optimizer_set(optimizer, INSTEP_ALL, "divisor", 1e-40), "divisor");
+}
+
+static void the_librarys_memory_cannot_be_freed(void **state)
+{
+    instep_optimizer *optimizer = adam_optimizer(options_of(state));
+    add_and_commit(optimizer, ones("whole arena", 1024, INSTEP_FP32));
+    assert_refused(instep_device_free(test_device, weights_of(optimizer, 0).memory),
+                   "instep_device_allocate");
+    instep_optimizer_destroy(optimizer);
+}
+
 #define WITH_OPTIMIZER(test)                                                                       \
     cmocka_unit_test_setup_teardown(test, create_optimizer, step_and_destroy)
 
@@ -279,6 +308,8 @@ int run_set_up_refusal_tests(void)
         WITH_OPTIMIZER(nesterov_needs_momentum_and_no_dampening),
         WITH_OPTIMIZER(bad_descriptions),
         WITH_OPTIMIZER(bad_ties),
+        WITH_OPTIMIZER(likely_slips),
+        cmocka_unit_test(the_librarys_memory_cannot_be_freed),
     };
     return cmocka_run_group_tests(set_up_refusals, NULL, NULL);
 }

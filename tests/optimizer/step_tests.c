@@ -87,13 +87,36 @@ static void a_view_of_the_librarys_weights_is_tied_too(void **state)
     instep_optimizer *optimizer = adam_optimizer(options_of(state));
     const int32_t first = add_and_commit(optimizer, ones("embedding", 2, INSTEP_FP32));
     instep_parameter head = zeros("head", 1, INSTEP_FP32);
-    head.weights = weights_of(optimizer, first).memory;
+    const instep_memory both = weights_of(optimizer, first).memory;
+    head.weights = instep_memory_slice(both, 0, sizeof(float));
     assert_fails(instep_optimizer_add_parameter(optimizer, &head, NULL), INSTEP_ERROR_ARGUMENT,
                  "head", "embedding");
     head.shape[0] = 2;
+    head.weights = both;
     assert_int_equal(add_and_commit(optimizer, head), first);
     step_with(optimizer, 1);
     assert_weights(optimizer, first, 0.9);
+    instep_optimizer_destroy(optimizer);
+}
+
+static void a_bound_gradient_may_be_freed_after_its_step(void **state)
+{
+    instep_optimizer *optimizer = adam_optimizer(options_of(state));
+    instep_parameter expert = ones("expert", 3, INSTEP_FP32);
+    expert.binds_gradient = true;
+    add(optimizer, ones("trunk", 3, INSTEP_FP32));
+    const int32_t number = add_and_commit(optimizer, expert);
+    const instep_memory gradient = memory_with((float[]){1, 1, 1}, 3 * sizeof(float));
+    assert_fails(instep_optimizer_gradient_ready(optimizer, number, &gradient), INSTEP_ERROR_ORDER,
+                 "expert", "bind");
+    assert_ok(instep_optimizer_bind_gradient(optimizer, number, gradient));
+    assert_ok(instep_optimizer_gradient_ready(optimizer, number, NULL));
+    step_with(optimizer, 1);
+    assert_ok(instep_device_free(test_device, gradient));
+    assert_ok(instep_optimizer_gradient_absent(optimizer, number));
+    step_with(optimizer, 1);
+    assert_weights(optimizer, 0, 0.8);
+    assert_weights(optimizer, number, 0.9);
     instep_optimizer_destroy(optimizer);
 }
 
@@ -292,6 +315,7 @@ int run_step_tests(void)
         AT_EVERY_STAGE(padding_reaches_no_norm_and_no_flag),
         AT_EVERY_STAGE(misaligned_bf16_gets_the_bits_of_aligned_bf16),
         AT_EVERY_STAGE(memory_added_twice_is_updated_once),
+        AT_EVERY_STAGE(a_bound_gradient_may_be_freed_after_its_step),
         AT_STAGE(a_view_of_the_librarys_weights_is_tied_too, 1),
         AT_EVERY_STAGE(no_gradient_is_not_a_zero_gradient),
         AT_EVERY_STAGE(a_gradient_on_one_rank_is_averaged_over_all),

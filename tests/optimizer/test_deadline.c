@@ -17,13 +17,18 @@ static instep_optimizer *take_the_first_step(void)
     return optimizer;
 }
 
-// Over NCCL a step is only queued, so the error may come from the next call that blocks.
-static instep_status step_and_wait(instep_optimizer *optimizer)
+// Over NCCL a step is only queued, so the error comes from a later call. It must come before the
+// driver's queue is full, as the driver would then block for good.
+static instep_status step_and_go_on(instep_optimizer *optimizer)
 {
+    enum { MORE_THAN_A_QUEUE_HOLDS = 20000 };
+    const instep_memory other_work = memory_with(&(float){0}, sizeof(float));
     report_uniform(optimizer, 0, 1);
-    const instep_status status = instep_optimizer_step(optimizer);
-    instep_step_statistics statistics = {.size = sizeof statistics};
-    return status == INSTEP_OK ? instep_optimizer_get_statistics(optimizer, &statistics) : status;
+    instep_status status = instep_optimizer_step(optimizer);
+    for (int i = 0; i < MORE_THAN_A_QUEUE_HOLDS && status == INSTEP_OK; i++) {
+        status = instep_device_fill(test_device, 0, other_work);
+    }
+    return status;
 }
 
 int main(void)
@@ -43,7 +48,7 @@ int main(void)
         sleep(NAP_SECONDS);
         _exit(EXIT_FAILURE);
     }
-    assert_fails(step_and_wait(optimizer), INSTEP_ERROR_TIMEOUT, "step 2", "INSTEP_TIMEOUT");
+    assert_fails(step_and_go_on(optimizer), INSTEP_ERROR_TIMEOUT, "step 2", "INSTEP_TIMEOUT");
     assert_int_not_equal(instep_optimizer_step(optimizer), INSTEP_OK);
     assert_int_not_equal(instep_all_reduce_host(test_world, INSTEP_SUM, 1, &(double){0}),
                          INSTEP_OK);

@@ -115,12 +115,13 @@ struct instep_device {
     instep_device_statistics statistics;
     failure failure;
     bool poisons_memory;
-    void *allocations; // A search tree of instep_memory, by handle.
+    void *allocations; // A search tree, by handle.
     struct kernel *kernels;
     device_attachment *attachments;
     void *last_event;
     device_watch *watch;
     void *watch_context;
+    void *pace_events[2];
 };
 
 extern const backend_table cpu_backend;

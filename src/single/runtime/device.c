@@ -45,6 +45,8 @@ void device_close(instep_device *device)
         free(attachment);
     }
     device_forget(device, device->last_event);
+    device_forget(device, device->pace_events[0]);
+    device_forget(device, device->pace_events[1]);
     device->backend->close(device);
     free(device);
 }
@@ -143,6 +145,19 @@ instep_status device_synchronize(instep_device *device)
 {
     TRY(device_record(device, &device->last_event));
     return device_wait(device, device->last_event);
+}
+
+instep_status device_count_launch(instep_device *device)
+{
+    // CUDA queues about a thousand launches, and then blocks with no deadline.
+    enum { LAUNCHES_A_MARK = 128 };
+    const int64_t count = ++device->statistics.launches;
+    if (!device->watch || count % LAUNCHES_A_MARK != 0) {
+        return INSTEP_OK;
+    }
+    void **oldest = &device->pace_events[count / LAUNCHES_A_MARK % 2];
+    TRY(device_wait(device, *oldest));
+    return device_record(device, oldest);
 }
 
 bool device_settle(instep_device *device)

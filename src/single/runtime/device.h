@@ -92,6 +92,10 @@ instep_status device_wait(instep_device *device, void *event);
 void device_forget(instep_device *device, void *event);
 instep_status device_synchronize(instep_device *device);
 
+// Before queueing anything. If the stream can get stuck on another rank, this keeps the host a few
+// hundred launches ahead at most, under the deadline.
+instep_status device_count_launch(instep_device *device);
+
 // Waits until nothing queued can touch memory any more; false if the device is stuck. For clearing
 // up, so it keeps this thread's error message.
 bool device_settle(instep_device *device);

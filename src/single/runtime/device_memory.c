@@ -89,56 +89,68 @@ bool device_overlap(const instep_device *device, instep_memory a, instep_memory 
 
 // ---- Allocation
 
+typedef struct allocation {
+    instep_memory memory;
+    bool is_callers;
+} allocation;
+
 static int compare_handles(const void *left, const void *right)
 {
-    const uintptr_t a = (uintptr_t)((const instep_memory *)left)->handle;
-    const uintptr_t b = (uintptr_t)((const instep_memory *)right)->handle;
+    const uintptr_t a = (uintptr_t)((const allocation *)left)->memory.handle;
+    const uintptr_t b = (uintptr_t)((const allocation *)right)->memory.handle;
     return (a > b) - (a < b);
 }
 
-static instep_memory *find_allocation(instep_device *device, instep_memory memory)
+static allocation *find_allocation(instep_device *device, instep_memory memory)
 {
-    instep_memory **node = tfind(&memory, &device->allocations, compare_handles);
+    const allocation key = {.memory = memory};
+    allocation **node = tfind(&key, &device->allocations, compare_handles);
     return node ? *node : NULL;
 }
 
-static void release(instep_device *device, instep_memory *allocation)
+static void release(instep_device *device, allocation *held)
 {
-    tdelete(allocation, &device->allocations, compare_handles);
+    tdelete(held, &device->allocations, compare_handles);
     device_enter(device);
-    device->backend->release(device, allocation->handle);
+    device->backend->release(device, held->memory.handle);
     device_leave(device);
-    device->statistics.bytes_held -= allocation->bytes;
-    free(allocation);
+    device->statistics.bytes_held -= held->memory.bytes;
+    free(held);
 }
 
-instep_status device_allocate(instep_device *device, int64_t bytes, instep_memory *memory)
+static instep_status allocate(instep_device *device, int64_t bytes, bool is_callers,
+                              instep_memory *memory)
 {
     *memory = (instep_memory){0};
     if (bytes == 0) {
         return INSTEP_OK;
     }
     instep_device_statistics *statistics = &device->statistics;
-    instep_memory *allocation = NULL;
-    TRY(NEW_ARRAY(allocation, 1));
-    const instep_status status = DEVICE_CALL(device, allocate, bytes, &allocation->handle);
+    allocation *held = NULL;
+    TRY(NEW_ARRAY(held, 1));
+    *held = (allocation){{.bytes = bytes}, is_callers};
+    const instep_status status = DEVICE_CALL(device, allocate, bytes, &held->memory.handle);
     if (status != INSTEP_OK) {
-        free(allocation);
+        free(held);
         return FAIL(status,
                     "could not allocate %" PRId64 " bytes on %s, where instep holds %" PRId64
                     ": %s",
                     bytes, device->info.name, statistics->bytes_held, instep_error_message());
     }
-    allocation->bytes = bytes;
     statistics->bytes_held += bytes;
-    if (!tsearch(allocation, &device->allocations, compare_handles)) {
-        release(device, allocation);
+    if (!tsearch(held, &device->allocations, compare_handles)) {
+        release(device, held);
         return FAIL_NO_MEMORY();
     }
     statistics->allocations++;
     statistics->peak_bytes_held = larger(statistics->peak_bytes_held, statistics->bytes_held);
-    *memory = *allocation;
+    *memory = held->memory;
     return device->poisons_memory ? device_fill(device, POISON, *memory) : INSTEP_OK;
+}
+
+instep_status device_allocate(instep_device *device, int64_t bytes, instep_memory *memory)
+{
+    return allocate(device, bytes, false, memory);
 }
 
 instep_status device_allocate_padded(instep_device *device, int64_t bytes, instep_memory *memory)
@@ -149,16 +161,16 @@ instep_status device_allocate_padded(instep_device *device, int64_t bytes, inste
 
 void device_release(instep_device *device, instep_memory memory)
 {
-    instep_memory *allocation = find_allocation(device, memory);
-    if (allocation && device_settle(device)) {
-        release(device, allocation);
+    allocation *held = find_allocation(device, memory);
+    if (held && device_settle(device)) {
+        release(device, held);
     }
 }
 
 void device_release_all(instep_device *device)
 {
     while (device->allocations && device_settle(device)) {
-        release(device, *(instep_memory **)device->allocations);
+        release(device, *(allocation **)device->allocations);
     }
 }
 
@@ -185,37 +197,43 @@ void device_unpin(instep_device *device, pinned_memory pinned)
 
 // ---- Moving bytes
 
-// Whether there is anything to queue; if so, it is counted.
-static bool count_launch(instep_device *device, instep_memory memory)
-{
-    device->statistics.launches += memory.bytes > 0;
-    return memory.bytes > 0;
-}
-
 instep_status device_upload(instep_device *device, const void *source, instep_memory target)
 {
-    return count_launch(device, target) ? DEVICE_CALL(device, upload, source, target) : INSTEP_OK;
+    if (target.bytes == 0) {
+        return INSTEP_OK;
+    }
+    TRY(device_count_launch(device));
+    return DEVICE_CALL(device, upload, source, target);
 }
 
 instep_status device_download(instep_device *device, instep_memory source, void *target)
 {
-    return count_launch(device, source) ? DEVICE_CALL(device, download, source, target) : INSTEP_OK;
+    if (source.bytes == 0) {
+        return INSTEP_OK;
+    }
+    TRY(device_count_launch(device));
+    return DEVICE_CALL(device, download, source, target);
 }
 
 instep_status device_copy(instep_device *device, instep_memory source, instep_memory target)
 {
-    if (device_same_memory(device, source, target)) {
+    if (source.bytes == 0 || device_same_memory(device, source, target)) {
         return INSTEP_OK;
     }
-    return count_launch(device, source) ? DEVICE_CALL(device, copy, source, target) : INSTEP_OK;
+    TRY(device_count_launch(device));
+    return DEVICE_CALL(device, copy, source, target);
 }
 
 instep_status device_fill(instep_device *device, uint8_t value, instep_memory target)
 {
-    if (target.bytes > 0 && !device->backend->fill) {
+    if (target.bytes == 0) {
+        return INSTEP_OK;
+    }
+    if (!device->backend->fill) {
         return fill_by_kernel(device, value, target);
     }
-    return count_launch(device, target) ? DEVICE_CALL(device, fill, value, target) : INSTEP_OK;
+    TRY(device_count_launch(device));
+    return DEVICE_CALL(device, fill, value, target);
 }
 
 // With memory that is not pinned the driver waits for the stream itself, and has no deadline.
@@ -247,7 +265,7 @@ instep_status instep_device_allocate(instep_device *device, int64_t bytes, inste
     if (bytes < 0) {
         return FAIL(INSTEP_ERROR_ARGUMENT, "cannot allocate %" PRId64 " bytes", bytes);
     }
-    return device_allocate(device, bytes, memory);
+    return allocate(device, bytes, true, memory);
 }
 
 instep_status instep_device_free(instep_device *device, instep_memory memory)
@@ -256,10 +274,10 @@ instep_status instep_device_free(instep_device *device, instep_memory memory)
     if (!memory.handle) {
         return INSTEP_OK;
     }
-    const instep_memory *allocation = find_allocation(device, memory);
-    if (!allocation || !device_same_memory(device, memory, *allocation)) {
-        return FAIL(INSTEP_ERROR_ARGUMENT, "the memory to free is not a whole allocation of this "
-                                           "device, or was freed before");
+    const allocation *held = find_allocation(device, memory);
+    if (!held || !held->is_callers || !device_same_memory(device, memory, held->memory)) {
+        return FAIL(INSTEP_ERROR_ARGUMENT, "the memory to free is not a whole allocation from "
+                                           "instep_device_allocate, or was freed before");
     }
     device_release(device, memory);
     return INSTEP_OK;

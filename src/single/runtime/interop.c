@@ -25,6 +25,10 @@ instep_status instep_cuda_set_stream(instep_device *device, struct CUstream_st *
         return INSTEP_OK;
     }
 #if INSTEP_HAS_CUDA
+    if (stream == CU_STREAM_PER_THREAD) {
+        return FAIL(INSTEP_ERROR_UNSUPPORTED, "cudaStreamPerThread is another stream on each "
+                                              "thread, and NCCL has its own; create a stream");
+    }
     TRY(device_record(device, &device->last_event));
     device_enter(device);
     TRY(device_leave_with(device, CUDA(cuStreamWaitEvent, stream, device->last_event, 0)));

@@ -74,7 +74,7 @@ instep_status kernel_launch(instep_device *device, const kernel *launched, int64
     if (groups == 0) {
         return INSTEP_OK;
     }
-    device->statistics.launches++;
+    TRY(device_count_launch(device));
     return DEVICE_CALL(device, launch, &launched->code, launched->built, groups, arguments);
 }
 

@@ -2,6 +2,7 @@
 
 #include "base/arithmetic.h"
 #include "base/array.h"
+#include "base/fingerprint.h"
 #include "single/update/work_list.h"
 
 #include <instep/optimizer.h>
@@ -174,18 +175,14 @@ static flight *flight_of(fused_step *step, int64_t number)
     return &step->flights[(number + INSTEP_STEPS_IN_FLIGHT) % INSTEP_STEPS_IN_FLIGHT];
 }
 
-// The ranks add their fingerprints, so nearby values must not give nearby fingerprints.
-static u64 fingerprint(const void *data, int64_t bytes)
+static u64 fingerprint_of(const void *data, int64_t bytes, u64 fingerprint)
 {
-    u64 hash = 0;
-    for (int64_t offset = 0; offset < bytes; offset += sizeof hash) {
+    for (int64_t offset = 0; offset < bytes; offset += sizeof(u64)) {
         u64 word = 0;
         memcpy(&word, (const char *)data + offset, sizeof word);
-        for (int round = 0; round < 2; round++) {
-            hash = (hash ^ word ^ hash >> 29) * 0x9e3779b97f4a7c15U + 1;
-        }
+        fingerprint = fingerprint_add(fingerprint, word);
     }
-    return hash ^ hash >> 29;
+    return fingerprint;
 }
 
 static void write_inputs(const fused_step *step, const step_inputs *inputs, flight *now)
@@ -198,7 +195,8 @@ static void write_inputs(const fused_step *step, const step_inputs *inputs, flig
         memcpy(settings + 1, inputs->options, step->settings.bytes - sizeof *settings);
     }
     // One rank cannot disagree, and a changing fingerprint would make it send the census anew.
-    const u64 mine = inputs->ranks > 1 ? fingerprint(settings, step->settings.bytes) : 0;
+    const u64 mine =
+        inputs->ranks > 1 ? fingerprint_of(settings, step->settings.bytes, inputs->history) : 0;
     settings->fingerprints = mine * (u64)inputs->ranks;
 
     now->census[0] = (u64)inputs->micro_batches;
@@ -235,25 +233,33 @@ static instep_status send_inputs(fused_step *step, const step_inputs *inputs, fl
 
 // ---- The step
 
+static instep_status launch_measure(const fused_step *step, const work_run *run, bool skips_absent)
+{
+    launch_range range = run->range;
+    range.skips_absent = skips_absent;
+    const instep_memory memories[] = {
+        step->work.owners, step->segments, step->tally, {.handle = run->handles[ARRAY_GRADIENT]}};
+    return kernel_launch(step->tables.device, step->work.batches[range.batch].measure,
+                         divide_up(range.end - range.first, MEASURE_BLOCKS),
+                         KERNEL_ARGUMENTS(memories, range));
+}
+
 instep_status fused_step_measure(fused_step *step, const step_inputs *inputs, verdict *earlier)
 {
-    instep_device *device = step->tables.device;
-    const work_list *work = &step->work;
     flight *now = flight_of(step, step->steps_begun);
-    TRY(device_wait(device, now->landed));
+    TRY(device_wait(step->tables.device, now->landed));
     *earlier = *now->decided;
     TRY(send_inputs(step, inputs, now));
 
-    for (int32_t i = 0; now->settings->measures_norm && i < work->run_count; i++) {
-        const work_run *run = &work->runs[i];
-        launch_range range = run->range;
-        // With several ranks, what was absent here has been reduced as zeros.
-        range.skips_absent = inputs->ranks == 1;
-        const instep_memory memories[] = {
-            work->owners, step->segments, step->tally, {.handle = run->handles[ARRAY_GRADIENT]}};
-        TRY(kernel_launch(device, work->batches[range.batch].measure,
-                          divide_up(range.end - range.first, MEASURE_BLOCKS),
-                          KERNEL_ARGUMENTS(memories, range)));
+    // With several ranks, what was absent here has been reduced as zeros.
+    const bool is_alone = inputs->ranks == 1;
+    if (is_alone) {
+        work_list_find_idle(&step->work, inputs->has_gradient);
+    }
+    for (int32_t i = 0; now->settings->measures_norm && i < step->work.run_count; i++) {
+        if (!step->work.runs[i].is_idle) {
+            TRY(launch_measure(step, &step->work.runs[i], is_alone));
+        }
     }
     return INSTEP_OK;
 }
@@ -293,11 +299,25 @@ instep_status fused_step_apply(fused_step *step)
         TRY(launch_advance(step, i));
     }
     for (int32_t i = 0; i < step->work.run_count; i++) {
-        TRY(launch_update(step, &step->work.runs[i]));
+        if (!step->work.runs[i].is_idle) {
+            TRY(launch_update(step, &step->work.runs[i]));
+        }
     }
     flight *now = flight_of(step, step->steps_begun++);
     TRY(device_download(step->tables.device, step->decided, now->decided));
     return device_record(step->tables.device, &now->landed);
+}
+
+bool fused_step_has_unseen_mismatch(const fused_step *step)
+{
+    if (!device_settle(step->tables.device)) {
+        return false;
+    }
+    bool found = false;
+    for (int i = 0; i < INSTEP_STEPS_IN_FLIGHT; i++) {
+        found |= step->flights[i].decided->alarm == ALARM_MISMATCH;
+    }
+    return found;
 }
 
 instep_status fused_step_read_verdict(const fused_step *step, verdict *last)

@@ -16,6 +16,7 @@ typedef struct step_inputs {
     const bool *has_gradient;      // For each tensor, on this rank.
     int64_t micro_batches;
     int ranks;
+    uint64_t history; // A fingerprint of whatever else must be the same on all ranks.
 } step_inputs;
 
 // Takes over `tensors`, even if it fails. `previous` may be null; otherwise its tensors are the
@@ -36,6 +37,7 @@ instep_memory fused_step_tally(const fused_step *step, bool with_squares);
 
 instep_status fused_step_apply(fused_step *step);
 
-// These two block.
+// These block.
+bool fused_step_has_unseen_mismatch(const fused_step *step);
 instep_status fused_step_read_verdict(const fused_step *step, verdict *last);
 instep_status fused_step_read_progress(const fused_step *step, int32_t tensor, progress *result);

@@ -3,6 +3,8 @@
 #include "base/arithmetic.h"
 #include "base/text.h"
 
+#include <float.h>
+
 #include "rule_files.h" // The build declares <file>_rule for each rule file.
 
 const named_rule named_rules[] = {
@@ -60,7 +62,7 @@ instep_status hyperparameter_check(const hyperparameter *known, double value)
     } ranges[] = {
         [FINITE] = {finite, "finite"},
         [NOT_NEGATIVE] = {finite && value >= 0, "finite and not negative"},
-        [POSITIVE] = {finite && value > 0, "finite and positive"},
+        [POSITIVE] = {finite && value >= FLT_MIN, "positive, and within the range of fp32"},
         [BELOW_ONE] = {value >= 0 && value < 1, "at least 0 and below 1"},
         [FLAG] = {value == 0 || value == 1, "0 or 1"},
         [LIMIT] = {value > 0, "positive, or infinity for no limit"},

@@ -131,6 +131,18 @@ void work_list_refresh(const instep_device *device, work_list *list)
         } else {
             last = &list->runs[list->run_count++];
             *last = run;
+            last->first = i;
+        }
+        last->end = i + 1;
+    }
+}
+
+void work_list_find_idle(work_list *list, const bool *has_gradient)
+{
+    for (work_run *run = list->runs; run < list->runs + list->run_count; run++) {
+        run->is_idle = true;
+        for (int32_t i = run->first; run->is_idle && i < run->end; i++) {
+            run->is_idle = !has_gradient[list->order[i]];
         }
     }
 }

@@ -17,6 +17,9 @@ typedef struct batch {
 typedef struct work_run {
     launch_range range;
     void *handles[ARRAY_COUNT];
+    int32_t first; // In `order`.
+    int32_t end;
+    bool is_idle; // In this step.
 } work_run;
 
 typedef struct work_list {
@@ -38,5 +41,9 @@ instep_status work_list_make(holdings *held, update_tensor *tensors, int32_t cou
 
 // Brings the segments and the runs up to date with the tensors' arrays. It allocates nothing.
 void work_list_refresh(const instep_device *device, work_list *list);
+
+// Marks the runs in which no tensor has a gradient. They must not be launched: the caller may have
+// freed the buffer that their handle names.
+void work_list_find_idle(work_list *list, const bool *has_gradient);
 
 void work_list_free(work_list *list);

@@ -1,0 +1,85 @@
+// Two ranks make different collective calls, which must be an error on both, and never mixed data.
+// Such an error ends a world, so the test passes by the status that it gives instep_world_abort().
+#include "optimizer/fixture.h"
+
+#include <mpi.h>
+#include <stdlib.h>
+
+enum { COUNT = 4096, EXIT_NOTICED = 42 };
+
+static instep_optimizer *at_stage_2(void)
+{
+    const instep_optimizer_options options = {
+        .size = sizeof options, .stage = INSTEP_STAGE_2, .micro_batches = 2};
+    instep_optimizer *optimizer = sgd_optimizer(options);
+    add_and_commit(optimizer, zeros("weight", COUNT, INSTEP_FP32));
+    return optimizer;
+}
+
+// Rank 1 has no gradient for the first, so it reduces the second's bucket first. Both are as large.
+static void two_optimizers_cross(void)
+{
+    instep_optimizer *first = at_stage_2();
+    instep_optimizer *second = at_stage_2();
+    float *values = repeated(1, COUNT);
+    const instep_memory gradient = memory_with(values, COUNT * sizeof *values);
+    instep_status status =
+        instep_optimizer_gradient_ready(test_rank ? second : first, 0, &gradient);
+    if (status == INSTEP_OK && test_rank == 0) {
+        status = instep_optimizer_gradient_ready(second, 0, &gradient);
+    }
+    for (int step = 0; step <= INSTEP_STEPS_IN_FLIGHT && status == INSTEP_OK; step++) {
+        status = instep_optimizer_step(first);
+    }
+    assert_fails(status, INSTEP_ERROR_MISMATCH, "step 1", "collective call");
+    free(values);
+}
+
+static void one_rank_reads_state_alone(void)
+{
+    static float weights[COUNT];
+    double loss = 2.3;
+    instep_optimizer *optimizer = at_stage_2();
+    assert_fails(test_rank == 0
+                     ? instep_optimizer_read_state(optimizer, 0, "master", COUNT, weights)
+                     : instep_all_reduce_host(test_world, INSTEP_MIN, 1, &loss),
+                 INSTEP_ERROR_MISMATCH, "different collective call");
+}
+
+static void one_rank_has_another_micro_batch(void)
+{
+    instep_optimizer *optimizer = at_stage_2();
+    if (test_rank == 0) {
+        assert_ok(instep_optimizer_accumulate(optimizer));
+    }
+    assert_fails(instep_optimizer_step(optimizer), INSTEP_ERROR_MISMATCH, "step 1",
+                 test_rank == 0 ? "reduce-scatter" : "all-reduce");
+}
+
+static void sizes_differ(void)
+{
+    const instep_memory values = memory_with((float[2]){0}, (1 + test_rank) * sizeof(float));
+    assert_fails(instep_all_reduce(test_world, INSTEP_FP32, INSTEP_SUM, values, values),
+                 INSTEP_ERROR_MISMATCH, "all-reduce", "sizes");
+}
+
+static void in_a_new_world(void (*test)(void))
+{
+    assert_ok(instep_world_create(NULL, &test_world));
+    test_device = instep_world_device(test_world);
+    test();
+}
+
+int main(void)
+{
+    harness_start();
+    two_optimizers_cross();
+    in_a_new_world(one_rank_reads_state_alone);
+    // NCCL cannot compare calls without the host waiting, so these would only meet the deadline.
+    if (test_world_info().transport == INSTEP_TRANSPORT_MPI) {
+        in_a_new_world(one_rank_has_another_micro_batch);
+        in_a_new_world(sizes_differ);
+    }
+    MPI_Barrier(MPI_COMM_WORLD);
+    instep_world_abort(test_world, EXIT_NOTICED);
+}
