@@ -47,6 +47,9 @@ function(test_run name)
     add_test(NAME ${name} COMMAND ${arg_COMMAND})
     set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600
         ENVIRONMENT "${test_environment};${arg_ENVIRONMENT}" LABELS "${arg_LABELS}")
+    if(arg_RANKS)
+        set_tests_properties(${name} PROPERTIES PROCESSORS ${arg_RANKS})
+    endif()
 endfunction()
 
 # test_on_backends(name RANKS n... [BACKENDS ...] [EXIT_STATUS n])

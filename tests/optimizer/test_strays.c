@@ -58,7 +58,8 @@ static void one_rank_has_another_micro_batch(void)
 
 static void sizes_differ(void)
 {
-    const instep_memory values = memory_with((float[2]){0}, (1 + test_rank) * sizeof(float));
+    const int64_t bytes = (1 + test_rank) * instep_dtype_size(INSTEP_FP32);
+    const instep_memory values = memory_with((float[2]){0}, bytes);
     assert_fails(instep_all_reduce(test_world, INSTEP_FP32, INSTEP_SUM, values, values),
                  INSTEP_ERROR_MISMATCH, "all-reduce", "sizes");
 }
