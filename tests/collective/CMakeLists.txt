@@ -19,6 +19,9 @@ endfunction()
 test_start_of(mpi_lasts_as_long_as_the_worlds cpu 1)
 test_start_of(mpi_lasts_as_long_as_the_worlds cpu 2)
 test_start_of(clearing_up_works_in_any_order cpu 2)
+# It ends MPI under a live world, whose communicators nobody can free after that.
+set_property(TEST start.clearing_up_works_in_any_order.cpu.2
+    APPEND PROPERTY ENVIRONMENT LSAN_OPTIONS=detect_leaks=0)
 test_start_of(a_launch_that_mpi_missed_is_refused cpu 1)
 test_start_of(single_gpu_mode_ignores_the_launcher cpu 2)
 test_start_of(signal_handlers_survive opencl 1)
