@@ -12,4 +12,7 @@ done
 INSTEP_BACKEND=abacus refused 1 1 'INSTEP_BACKEND is "abacus"'
 
 lines=$(wc -l <"$(dirname "$0")/../../examples/first.c")
-((lines <= 30)) || fail "first.c has $lines lines, and the README promises 30"
+((lines <= 30)) || fail "first.c has $lines lines, and the manual promises 30"
+
+shown=$(awk '/^```/ { inside = $0 == "```c"; next } inside' "$(dirname "$0")/../../README.md")
+[[ $shown == "$(<"$(dirname "$0")/../../examples/first.c")" ]] || fail "the README's copy differs"

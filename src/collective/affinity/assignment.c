@@ -72,7 +72,7 @@ int count_gpus(const device_list *visible)
     return gpus;
 }
 
-// OpenCL may list the CPU beside the GPUs. A rank gets it only by asking.
+// A device that is no GPU must never stand in for one that is taken.
 static bool may_take(const rank_request *request, int position)
 {
     if (request->wanted >= 0) {

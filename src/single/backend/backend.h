@@ -13,7 +13,7 @@ enum { MAX_DEVICES = 64, MAX_KERNEL_MEMORIES = 12 };
 typedef struct device_list {
     int count;
     int in_use; // The device that the caller is working on already, or -1.
-    instep_device_info devices[MAX_DEVICES]; // GPUs first.
+    instep_device_info devices[MAX_DEVICES]; // All are GPUs, or none is.
     char passed_over[1024];                  // Why "auto" took no better backend.
 } device_list;
 
