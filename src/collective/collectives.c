@@ -69,8 +69,7 @@ static instep_status reduce(instep_world *world, exchange_kind kind, instep_dtyp
     TRY(check_reduction(dtype, reduction));
     TRY(check_ranges(world, kind, dtype, source, target));
     const bool mean = reduction == INSTEP_MEAN;
-    TRY((kind == ALL_REDUCE ? transport_all_reduce : transport_reduce_scatter)(
-        world, dtype, without_division(reduction), source, target));
+    TRY(transport_reduce(world, kind, dtype, without_division(reduction), source, target));
     return mean ? device_divide(world->device, dtype, world->info.ranks, target) : INSTEP_OK;
 }
 

@@ -30,7 +30,7 @@ instep_status control_broadcast(instep_world *world, const char *operation, int 
 instep_status control_all_gather(instep_world *world, const char *operation, MPI_Comm ranks,
                                  int64_t bytes, const void *source, void *target)
 {
-    if (ranks == MPI_COMM_NULL) {
+    if (world->info.ranks == 1) {
         memmove(target, source, (size_t)bytes);
         return INSTEP_OK;
     }

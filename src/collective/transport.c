@@ -93,23 +93,11 @@ static instep_status run(instep_world *world, exchange job)
     return job.part_bytes > 0 ? world_lose(world, world->transport->run(world, &job)) : INSTEP_OK;
 }
 
-instep_status transport_all_reduce(instep_world *world, instep_dtype dtype,
-                                   instep_reduction reduction, instep_memory source,
-                                   instep_memory target)
+instep_status transport_reduce(instep_world *world, exchange_kind kind, instep_dtype dtype,
+                               instep_reduction reduction, instep_memory source,
+                               instep_memory target)
 {
-    return run(world, (exchange){.kind = ALL_REDUCE,
-                                 .dtype = dtype,
-                                 .reduction = reduction,
-                                 .part_bytes = target.bytes,
-                                 .source = source,
-                                 .target = target});
-}
-
-instep_status transport_reduce_scatter(instep_world *world, instep_dtype dtype,
-                                       instep_reduction reduction, instep_memory source,
-                                       instep_memory target)
-{
-    return run(world, (exchange){.kind = REDUCE_SCATTER,
+    return run(world, (exchange){.kind = kind,
                                  .dtype = dtype,
                                  .reduction = reduction,
                                  .part_bytes = target.bytes,

@@ -54,12 +54,10 @@ void transport_close(instep_world *world);
 
 // These trust their arguments, which follow the rules of <instep/collectives.h>.
 
-instep_status transport_all_reduce(instep_world *world, instep_dtype dtype,
-                                   instep_reduction reduction, instep_memory source,
-                                   instep_memory target);
-instep_status transport_reduce_scatter(instep_world *world, instep_dtype dtype,
-                                       instep_reduction reduction, instep_memory source,
-                                       instep_memory target);
+// `kind` is ALL_REDUCE or REDUCE_SCATTER.
+instep_status transport_reduce(instep_world *world, exchange_kind kind, instep_dtype dtype,
+                               instep_reduction reduction, instep_memory source,
+                               instep_memory target);
 instep_status transport_all_gather(instep_world *world, instep_memory source, instep_memory target);
 instep_status transport_all_to_all(instep_world *world, instep_memory source, int64_t source_stride,
                                    instep_memory target);

@@ -188,7 +188,7 @@ static instep_status try_a_collective(instep_world *world)
     instep_memory word = {0};
     TRY(device_allocate(world->device, sizeof(int32_t), &word));
     TRY(device_fill(world->device, 0, word));
-    TRY(transport_all_reduce(world, INSTEP_INT32, INSTEP_SUM, word, word));
+    TRY(transport_reduce(world, ALL_REDUCE, INSTEP_INT32, INSTEP_SUM, word, word));
     TRY(device_synchronize(world->device));
     device_release(world->device, word);
     return INSTEP_OK;

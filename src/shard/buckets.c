@@ -157,10 +157,10 @@ static instep_status reduce(instep_optimizer *optimizer, const bucket *owner, in
         return sharded ? INSTEP_OK : transport_all_gather(world, slice_sum, owner->sum);
     }
     if (!sharded) {
-        return transport_all_reduce(world, type, INSTEP_SUM, gradients, owner->sum);
+        return transport_reduce(world, ALL_REDUCE, type, INSTEP_SUM, gradients, owner->sum);
     }
     const instep_memory landing = adds ? own_part(world, gradients) : slice_sum;
-    TRY(transport_reduce_scatter(world, type, INSTEP_SUM, gradients, landing));
+    TRY(transport_reduce(world, REDUCE_SCATTER, type, INSTEP_SUM, gradients, landing));
     return adds ? sum_rows(optimizer->device, type, landing, true, slice_sum) : INSTEP_OK;
 }
 

@@ -181,6 +181,6 @@ instep_status instep_optimizer_commit(instep_optimizer *optimizer)
         return status;
     }
     adopt(optimizer, update);
-    TRY(weights_broadcast(optimizer, buckets_before));
+    TRY(TOGETHER(optimizer, weights_broadcast(optimizer, buckets_before)));
     return device_synchronize(optimizer->device);
 }

@@ -77,7 +77,7 @@ static instep_status queue_step(instep_optimizer *optimizer, verdict *earlier)
     if (optimizer->layout.ranks > 1) {
         const instep_memory tally =
             fused_step_tally(optimizer->update, plan_is_sharded(&optimizer->layout));
-        TRY(transport_all_reduce(optimizer->world, INSTEP_INT64, INSTEP_SUM, tally, tally));
+        TRY(transport_reduce(optimizer->world, ALL_REDUCE, INSTEP_INT64, INSTEP_SUM, tally, tally));
     }
     TRY(fused_step_apply(optimizer->update));
     return weights_gather(optimizer);

@@ -98,6 +98,6 @@ instep_status instep_optimizer_view_weights(const instep_optimizer *optimizer, i
 instep_status instep_optimizer_weights_changed(instep_optimizer *optimizer)
 {
     TRY(optimizer_check_committed(optimizer));
-    TRY(weights_broadcast(optimizer, 0));
+    TRY(TOGETHER(optimizer, weights_broadcast(optimizer, 0)));
     return holdings_zero(&optimizer->memory, FOR_REMAINDERS);
 }

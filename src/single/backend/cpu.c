@@ -96,8 +96,9 @@ static void cpu_close(instep_device *device)
 
 static instep_status cpu_allocate(instep_device *device, int64_t bytes, void **handle)
 {
-    (void)device;
-    if (posix_memalign(handle, PAGE_BYTES, (size_t)bytes) != 0) {
+    // A system that overcommits would grant any size, and kill the process once it is used.
+    const bool fits = bytes <= device->info.memory_bytes - device->statistics.bytes_held;
+    if (!fits || posix_memalign(handle, PAGE_BYTES, (size_t)bytes) != 0) {
         return FAIL(INSTEP_ERROR_MEMORY, "the host has too little memory");
     }
 #ifdef MADV_HUGEPAGE
