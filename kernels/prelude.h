@@ -1,10 +1,10 @@
 // The words that let one text compile as CUDA, as OpenCL and, for plain functions, as the host's C.
 //
 // Everywhere:
-//   u8 u16 u32 u64 i16 i32 i64   integers
+//   u8 to u64, i8 to i64         integers
 //   FUNCTION                     starts a function, which is always inlined
 //   GLOBAL, SHARED_POINTER       mark a pointer to device memory, or to a group's
-//   float_bits, bits_float       reinterpret
+//   float_bits, bits_float       reinterpret; so do double_bits and bits_double
 //   square_root, atomic_add_u64  correctly rounded; relaxed
 //   exponential, logarithm       of a float; their last bits differ between backends
 // In kernels:

@@ -1,4 +1,4 @@
-// Element types. Arithmetic is in fp32; bf16 is only stored.
+// Element types. The 16-bit ones are only stored; arithmetic on them is in fp32.
 #ifndef TYPES_H
 #define TYPES_H
 
@@ -11,9 +11,13 @@
 #define INT32 4
 #define INT64 5
 #define UINT8 6
+#define FP16 7
 
 #define FP32_INFINITY 0x7f800000U
+#define FP32_SIGN 0x80000000U
 #define BF16_NAN 0x7fc0U
+#define FP16_INFINITY 0x7c00U
+#define FP16_NAN 0x7e00U
 
 // By the bits, which no compiler's option can reason away.
 FUNCTION bool is_nan(float value)
@@ -33,18 +37,56 @@ FUNCTION u16 float_to_bf16(float value)
     return (u16)(is_nan(value) ? BF16_NAN : (bits + 0x7fffU + ((bits >> 16) & 1)) >> 16);
 }
 
-// `type` is FP32 or BF16. Where it is a constant, the test costs nothing.
+// An fp16's exponent and significand, moved to where an fp32 has them, are its value over 2^112.
+FUNCTION float fp16_to_float(u16 value)
+{
+    const u32 moved = (value & 0x7fffU) << 13;
+    const u32 magnitude = moved >= FP16_INFINITY << 13 ? moved | FP32_INFINITY
+                                                       : float_bits(bits_float(moved) * 0x1p112F);
+    return bits_float((value & 0x8000U) << 16 | magnitude);
+}
 
+// To nearest, ties to even.
+FUNCTION u16 float_to_fp16(float value)
+{
+    const u32 bits = float_bits(value) & ~FP32_SIGN;
+    const u32 normal = (bits - (112U << 23) + 0xfffU + ((bits >> 13) & 1)) >> 13;
+    // Adding a half leaves just the bits that a subnormal has, and rounds them.
+    const u32 subnormal = float_bits(bits_float(bits) + 0.5F) - float_bits(0.5F);
+    const u32 rounded = bits < float_bits(0x1p-14F) ? subnormal : normal;
+    const u32 sign = (float_bits(value) & FP32_SIGN) >> 16;
+    return (u16)(is_nan(value) ? FP16_NAN
+                               : sign | (rounded < FP16_INFINITY ? rounded : FP16_INFINITY));
+}
+
+// Where `type` is a constant, the tests below cost nothing.
+
+FUNCTION bool is_half(int type)
+{
+    return type == BF16 || type == FP16;
+}
+
+FUNCTION float half_to_float(int type, u16 value)
+{
+    return type == BF16 ? bf16_to_float(value) : fp16_to_float(value);
+}
+
+FUNCTION u16 float_to_half(int type, float value)
+{
+    return type == BF16 ? float_to_bf16(value) : float_to_fp16(value);
+}
+
+// For FP32, BF16 or FP16.
 FUNCTION float load_float(int type, GLOBAL const void *array, i64 index)
 {
-    return type == BF16 ? bf16_to_float(((GLOBAL const u16 *)array)[index])
-                        : ((GLOBAL const float *)array)[index];
+    return is_half(type) ? half_to_float(type, ((GLOBAL const u16 *)array)[index])
+                         : ((GLOBAL const float *)array)[index];
 }
 
 FUNCTION void store_float(int type, GLOBAL void *array, i64 index, float value)
 {
-    if (type == BF16) {
-        ((GLOBAL u16 *)array)[index] = float_to_bf16(value);
+    if (is_half(type)) {
+        ((GLOBAL u16 *)array)[index] = float_to_half(type, value);
     } else {
         ((GLOBAL float *)array)[index] = value;
     }

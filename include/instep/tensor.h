@@ -14,6 +14,7 @@ typedef enum instep_dtype {
     INSTEP_INT32 = 4,
     INSTEP_INT64 = 5,
     INSTEP_UINT8 = 6,
+    INSTEP_FP16 = 7,
 } instep_dtype;
 
 // A range of device memory. To use your own, fill one in: `handle` is a host pointer on the CPU, a

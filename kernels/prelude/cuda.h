@@ -2,6 +2,7 @@ typedef unsigned char u8;
 typedef unsigned short u16;
 typedef unsigned int u32;
 typedef unsigned long long u64;
+typedef signed char i8;
 typedef short i16;
 typedef int i32;
 typedef long long i64;
@@ -19,6 +20,8 @@ typedef long long i64;
 
 #define float_bits __float_as_uint
 #define bits_float __uint_as_float
+#define double_bits(value) ((u64)__double_as_longlong(value))
+#define bits_double(bits) __longlong_as_double((i64)(bits))
 #define square_root sqrt
 #define exponential expf
 #define logarithm logf

@@ -7,6 +7,7 @@ typedef uint8_t u8;
 typedef uint16_t u16;
 typedef uint32_t u32;
 typedef uint64_t u64;
+typedef int8_t i8;
 typedef int16_t i16;
 typedef int32_t i32;
 typedef int64_t i64;
@@ -30,6 +31,20 @@ FUNCTION u32 float_bits(float value)
 FUNCTION float bits_float(u32 bits)
 {
     float value = 0;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+FUNCTION u64 double_bits(double value)
+{
+    u64 bits = 0;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+FUNCTION double bits_double(u64 bits)
+{
+    double value = 0;
     memcpy(&value, &bits, sizeof value);
     return value;
 }

@@ -6,6 +6,7 @@ typedef uchar u8;
 typedef ushort u16;
 typedef uint u32;
 typedef ulong u64;
+typedef char i8;
 typedef short i16;
 typedef int i32;
 typedef long i64;
@@ -24,6 +25,8 @@ typedef long i64;
 
 #define float_bits as_uint
 #define bits_float as_float
+#define double_bits as_ulong
+#define bits_double(bits) as_double((u64)(bits))
 #define square_root sqrt
 #define exponential exp
 #define logarithm log

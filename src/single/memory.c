@@ -12,7 +12,7 @@ static const struct {
     [INSTEP_DTYPE_DEFAULT] = {"fp32", 4}, [INSTEP_FP32] = {"fp32", 4},
     [INSTEP_BF16] = {"bf16", 2},          [INSTEP_FP64] = {"fp64", 8},
     [INSTEP_INT32] = {"int32", 4},        [INSTEP_INT64] = {"int64", 8},
-    [INSTEP_UINT8] = {"uint8", 1},
+    [INSTEP_UINT8] = {"uint8", 1},        [INSTEP_FP16] = {"fp16", 2},
 };
 
 static bool is_dtype(instep_dtype dtype)

@@ -12,7 +12,7 @@ const char *kernel_type_name(instep_dtype dtype)
     static const char *const names[] = {
         [INSTEP_DTYPE_DEFAULT] = "FP32", [INSTEP_FP32] = "FP32",   [INSTEP_BF16] = "BF16",
         [INSTEP_FP64] = "FP64",          [INSTEP_INT32] = "INT32", [INSTEP_INT64] = "INT64",
-        [INSTEP_UINT8] = "UINT8",
+        [INSTEP_UINT8] = "UINT8",        [INSTEP_FP16] = "FP16",
     };
     return names[dtype];
 }
