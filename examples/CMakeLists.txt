@@ -22,3 +22,5 @@ target_link_libraries(examples_common
 
 add_executable(train_mlp mlp/data.c mlp/idx.c mlp/main.c mlp/model.c)
 target_link_libraries(train_mlp PRIVATE examples_common PkgConfig::EXAMPLES_zlib)
+
+add_subdirectory(own_rule)

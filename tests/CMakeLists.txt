@@ -78,6 +78,7 @@ function(test_on_backends name)
     endforeach()
 endfunction()
 
-foreach(folder unit layout placement collective optimizer ops programs)
+foreach(folder unit layout placement collective optimizer rules schedule
+        adafactor lbfgs muon sparse ops programs)
     add_subdirectory(${folder})
 endforeach()

@@ -1,0 +1,3 @@
+foreach(method adafactor lbfgs muon sparse)
+    add_subdirectory(${method})
+endforeach()
