@@ -29,9 +29,14 @@ INSTEP_API instep_status instep_gemm(instep_device *device, instep_transpose tra
 
 // ---- Element by element
 
-// Between fp32 and bf16, rounding to nearest and ties to even. Equal types make a copy.
+// Among fp64, fp32, bf16 and fp16, rounding once: to nearest, and ties to even. What is too large
+// becomes an infinity. Equal types make a copy.
 INSTEP_API instep_status instep_cast(instep_device *device, const instep_tensor *input,
                                      const instep_tensor *output);
+
+// input * factor. `factor` has one element, and is read on the device, as a loss scale must be.
+INSTEP_API instep_status instep_scale(instep_device *device, const instep_tensor *input,
+                                      const instep_tensor *factor, const instep_tensor *output);
 
 // max(input, 0). A NaN stays one.
 INSTEP_API instep_status instep_relu(instep_device *device, const instep_tensor *input,

@@ -6,12 +6,13 @@ KERNEL elementwise(MEMORY(left), MEMORY(right), MEMORY(result), elementwise_para
     for (int turn = 0; turn < GROUP_ELEMENTS / THREADS; turn++) {
         const i64 index = GROUP_INDEX * GROUP_ELEMENTS + turn * THREADS + THREAD_INDEX;
         if (index < parameters.count) {
-            const i64 right_index =
-                OPERATION == ADD_TO_ROWS ? index % parameters.right_count : index;
-            const float a = load_float(SOURCE, VIEW(void, left), index);
-            const float b = load_float(SOURCE, VIEW(void, right), right_index);
-            store_float(TARGET, VIEW(void, result), index,
-                        apply(OPERATION, a, b, parameters.factor));
+            const i64 right_index = OPERATION == ADD_TO_ROWS    ? index % parameters.right_count
+                                    : OPERATION == TIMES_SCALAR ? 0
+                                                                : index;
+            const float a = load_element(SOURCE, TARGET, VIEW(void, left), index);
+            const float b = load_element(SOURCE, TARGET, VIEW(void, right), right_index);
+            store_element(TARGET, VIEW(void, result), index,
+                          apply(OPERATION, a, b, parameters.factor));
         }
     }
 }

@@ -1,12 +1,12 @@
 add_library(ops_support STATIC blas_probe.c tensors.c)
 target_link_libraries(ops_support PUBLIC test_harness)
 
-foreach(name elementwise reductions gemm huge_rows blas_threads)
+foreach(name cast elementwise reductions gemm huge_rows blas_threads)
     test_program(${name} test_${name}.c)
     target_link_libraries(test_${name} PRIVATE ops_support instep::instep ${CMAKE_DL_LIBS})
 endforeach()
 
-foreach(name elementwise reductions gemm)
+foreach(name cast elementwise reductions gemm)
     test_on_backends(${name} RANKS 1)
 endforeach()
 

@@ -17,7 +17,8 @@ typedef struct test_tensor {
     union { // The host's copy.
         void *bytes;
         float *fp32;
-        uint16_t *bf16;
+        double *fp64;
+        uint16_t *half;
         int64_t *int64;
     };
 } test_tensor;

@@ -1,10 +1,9 @@
-// The cast, ReLU and the bias, against arithmetic in double; and the checks that all operations
+// Scaling, ReLU and the bias, against arithmetic in double; and the checks that all operations
 // make of their tensors.
 #include "ops/tensors.h"
 
 #include <float.h>
 #include <math.h>
-#include <string.h>
 
 // Around a group of threads and a group of elements; the last needs several CPU threads.
 static const int64_t counts[] = {0, 1, 7, 255, 256, 257, 1023, 1024, 1025, 70001};
@@ -18,69 +17,27 @@ static void on_every_count(void (*check)(int64_t count))
     }
 }
 
-static float widen(uint16_t bf16)
-{
-    const uint32_t bits = (uint32_t)bf16 << 16;
-    float value = 0;
-    memcpy(&value, &bits, sizeof value);
-    return value;
-}
+// ---- Scaling
 
-// To 8 significant bits, by the floating-point unit's own rounding.
-static double round_to_bf16(double value)
+static void check_scale(int64_t count)
 {
-    int exponent = 0;
-    const double fraction = frexp(value, &exponent);
-    return ldexp(nearbyint(256 * fraction), exponent - 8);
-}
-
-// ---- The cast
-
-static void check_cast(int64_t count)
-{
-    const test_tensor x = random_tensor(SHAPE(count), 1000);
-    const test_tensor copy = tensor_with(INSTEP_FP32, SHAPE(count), NULL);
-    const test_tensor narrow = tensor_with(INSTEP_BF16, SHAPE(count), NULL);
-    const test_tensor wide = tensor_with(INSTEP_FP32, SHAPE(count), NULL);
-    assert_ok(instep_cast(test_device, &x.tensor, &copy.tensor));
-    assert_ok(instep_cast(test_device, &copy.tensor, &narrow.tensor));
-    assert_ok(instep_cast(test_device, &narrow.tensor, &narrow.tensor));
-    assert_ok(instep_cast(test_device, &narrow.tensor, &wide.tensor));
-    pull(&copy);
-    pull(&narrow);
-    pull(&wide);
-    for (int64_t i = 0; i < count; i++) {
-        assert_near(copy.fp32[i], x.fp32[i], 0);
-        assert_near(widen(narrow.bf16[i]), round_to_bf16(x.fp32[i]), 0);
-        assert_near(wide.fp32[i], round_to_bf16(x.fp32[i]), 0);
-    }
-}
-
-static void a_cast_rounds_to_nearest(void **state)
-{
-    (void)state;
-    on_every_count(check_cast);
-}
-
-static void a_cast_handles_ties_and_extremes(void **state)
-{
-    (void)state;
-    const float values[] = {1 + 0x1p-8F, 1 + 0x3p-8F, -0.0F, FLT_MAX, -INFINITY, 0x1p-133F};
-    const uint16_t expected[] = {0x3f80, 0x3f82, 0x8000, 0x7f80, 0xff80, 0x0001};
-    // Cutting would make the first an infinity, and rounding up would make the second a zero.
-    const uint32_t nan_bits[] = {0x7f800001, 0xffffffff};
-    case_begin(32, true);
-    const test_tensor x = tensor_with(INSTEP_FP32, SHAPE(6), values);
-    const test_tensor y = tensor_with(INSTEP_BF16, SHAPE(6), NULL);
-    const test_tensor nans = tensor_with(INSTEP_FP32, SHAPE(2), nan_bits);
-    const test_tensor narrow_nans = tensor_with(INSTEP_BF16, SHAPE(2), expected);
-    assert_ok(instep_cast(test_device, &x.tensor, &y.tensor));
-    assert_ok(instep_cast(test_device, &nans.tensor, &narrow_nans.tensor));
+    const test_tensor x = random_tensor(SHAPE(count), 1);
+    const test_tensor factor = random_tensor(SCALAR, 1000);
+    const test_tensor y = tensor_with(INSTEP_FP32, SHAPE(count), NULL);
+    assert_ok(instep_scale(test_device, &x.tensor, &factor.tensor, &y.tensor));
     pull(&y);
-    pull(&narrow_nans);
-    assert_memory_equal(y.bf16, expected, sizeof expected);
-    assert_true(isnan(widen(narrow_nans.bf16[0])) && isnan(widen(narrow_nans.bf16[1])));
-    case_end();
+    for (int64_t i = 0; i < count; i++) {
+        assert_near(y.fp32[i], x.fp32[i] * factor.fp32[0], 0);
+    }
+    assert_ok(instep_scale(test_device, &x.tensor, &factor.tensor, &x.tensor));
+    pull(&x);
+    assert_memory_equal(x.fp32, y.fp32, count * sizeof(float));
+}
+
+static void scaling_is_right_apart_and_in_place(void **state)
+{
+    (void)state;
+    on_every_count(check_scale);
 }
 
 // ---- ReLU
@@ -213,10 +170,12 @@ static void wrong_shapes_and_types_are_refused(void **state)
                  "`bias` must be [3], not [2]");
     assert_fails(instep_bias_add(test_device, &scalar, &pair, &scalar), INSTEP_ERROR_ARGUMENT,
                  "`input` is a scalar");
+    assert_fails(instep_scale(test_device, &x, &pair, &x), INSTEP_ERROR_ARGUMENT,
+                 "`factor` is [2], but must have one element");
     assert_fails(instep_relu(test_device, &narrow, &narrow), INSTEP_ERROR_UNSUPPORTED,
                  "instep_relu", "bf16", backend);
     assert_fails(instep_cast(test_device, &x, &integers), INSTEP_ERROR_UNSUPPORTED, "instep_cast",
-                 "int32", backend, "it takes fp32, bf16");
+                 "int32", backend, "it takes fp32, bf16, fp64, fp16");
     case_end();
 }
 
@@ -243,6 +202,10 @@ static void wrong_memory_is_refused(void **state)
     y.memory = instep_memory_slice(whole.memory, 16, 16);
     assert_ok(instep_relu(test_device, &x, &y));
 
+    const instep_tensor first = {.memory = whole.memory};
+    assert_fails(instep_scale(test_device, &x, &first, &x), INSTEP_ERROR_ARGUMENT,
+                 "`output` overlaps `factor`");
+
     y = x;
     y.dtype = INSTEP_BF16;
     assert_fails(instep_cast(test_device, &x, &y), INSTEP_ERROR_ARGUMENT, "overlaps");
@@ -252,8 +215,7 @@ static void wrong_memory_is_refused(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_cast_rounds_to_nearest),
-        cmocka_unit_test(a_cast_handles_ties_and_extremes),
+        cmocka_unit_test(scaling_is_right_apart_and_in_place),
         cmocka_unit_test(relu_is_right_apart_and_in_place),
         cmocka_unit_test(relu_keeps_a_nan),
         cmocka_unit_test(a_bias_is_added_to_every_row),

@@ -37,13 +37,31 @@ instep_status instep_cast(instep_device *device, const instep_tensor *input,
 {
     operand x;
     operand y;
-    TRY(READ_OPERAND(device, input, TAKES_FP32 | TAKES_BF16, &x));
-    TRY(READ_OPERAND(device, output, TAKES_FP32 | TAKES_BF16, &y));
+    TRY(READ_OPERAND(device, input, TAKES_FLOATS, &x));
+    TRY(READ_OPERAND(device, output, TAKES_FLOATS, &y));
     TRY(require_element_for_element(&y, &x));
     if (x.dtype == y.dtype) {
         return device_copy(device, x.memory, y.memory);
     }
-    return launch(device, y.dtype == INSTEP_BF16 ? OPS_TO_BF16 : OPS_FROM_BF16, &x, &x, 1, &y);
+    return launch(device, ops_cast_kernel(x.dtype, y.dtype), &x, &x, 1, &y);
+}
+
+instep_status instep_scale(instep_device *device, const instep_tensor *input,
+                           const instep_tensor *factor, const instep_tensor *output)
+{
+    operand x;
+    operand scalar;
+    operand y;
+    TRY(READ_OPERAND(device, input, TAKES_FP32, &x));
+    TRY(READ_OPERAND(device, factor, TAKES_FP32, &scalar));
+    TRY(READ_OPERAND(device, output, TAKES_FP32, &y));
+    if (scalar.count != 1) {
+        return FAIL(INSTEP_ERROR_ARGUMENT, "%s: `factor` is %s, but must have one element",
+                    __func__, operand_shape(&scalar).text);
+    }
+    TRY(require_element_for_element(&y, &x));
+    TRY(require_apart_or_same(&y, &scalar));
+    return launch(device, OPS_TIMES_SCALAR, &x, &scalar, 1, &y);
 }
 
 instep_status instep_relu(instep_device *device, const instep_tensor *input,

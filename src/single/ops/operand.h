@@ -19,7 +19,7 @@ typedef struct operand {
 // Sets of types.
 enum {
     TAKES_FP32 = 1 << INSTEP_FP32,
-    TAKES_BF16 = 1 << INSTEP_BF16,
+    TAKES_FLOATS = TAKES_FP32 | 1 << INSTEP_FP64 | 1 << INSTEP_BF16 | 1 << INSTEP_FP16,
     TAKES_INT64 = 1 << INSTEP_INT64,
 };
 

@@ -15,9 +15,8 @@
 
 // clang-format off
 #define ELEMENTWISE_VARIANTS(X)                                                                    \
-    X(OPS_TO_BF16,       COPY,          FP32, BF16)                                                \
-    X(OPS_FROM_BF16,     COPY,          BF16, FP32)                                                \
     X(OPS_SCALE,         SCALE,         FP32, FP32)                                                \
+    X(OPS_TIMES_SCALAR,  TIMES_SCALAR,  FP32, FP32)                                                \
     X(OPS_RELU,          RELU,          FP32, FP32)                                                \
     X(OPS_RELU_BACKWARD, RELU_BACKWARD, FP32, FP32)                                                \
     X(OPS_BIAS_ADD,      ADD_TO_ROWS,   FP32, FP32)
@@ -35,6 +34,7 @@
                    "OPERATION=" #operation " SOURCE=" #source " TARGET=" #target),
 
 ELEMENTWISE_VARIANTS(ELEMENTWISE_TWIN)
+OPS_CASTS(ELEMENTWISE_TWIN)
 HOST_KERNEL(column_sums_on_host, column_sums_groups);
 HOST_KERNEL(cross_entropy_on_host, cross_entropy_groups);
 HOST_KERNEL(argmax_on_host, argmax_groups);
@@ -43,7 +43,14 @@ static const kernel_request requests[] = {
     [OPS_COLUMN_SUMS] = REQUEST(column_sums, column_sums_on_host, ""),
     [OPS_CROSS_ENTROPY] = REQUEST(cross_entropy, cross_entropy_on_host, ""),
     [OPS_ARGMAX] = REQUEST(argmax, argmax_on_host, ""),
-    ELEMENTWISE_VARIANTS(ELEMENTWISE_REQUEST)};
+    ELEMENTWISE_VARIANTS(ELEMENTWISE_REQUEST) OPS_CASTS(ELEMENTWISE_REQUEST)};
+
+ops_kernel ops_cast_kernel(instep_dtype source, instep_dtype target)
+{
+#define CAST_ENTRY(id, operation, source, target) [source][target] = (id),
+    static const ops_kernel casts[FP16 + 1][FP16 + 1] = {OPS_CASTS(CAST_ENTRY)};
+    return casts[source][target];
+}
 
 int ops_kernel_count(void)
 {
