@@ -22,7 +22,7 @@ int main(void)
         CHECK(instep_device_write(instep_world_device(world), &slope, gradient.memory));
         CHECK(instep_optimizer_gradient_ready(adam, 0, NULL));
         CHECK(instep_optimizer_step(adam));
-        CHECK(instep_optimizer_read_state(adam, 0, "master", 1, &w));
+        CHECK(instep_optimizer_read_state(adam, 0, "master", INSTEP_FP32, 1, &w));
     }
     printf("rank %d: w = %.2f\n", instep_world_rank(world), w);
     instep_optimizer_destroy(adam);

@@ -5,14 +5,21 @@
 //   FUNCTION                     starts a function, which is always inlined
 //   GLOBAL, SHARED_POINTER       mark a pointer to device memory, or to a group's
 //   float_bits, bits_float       reinterpret; so do double_bits and bits_double
-//   square_root, atomic_add_u64  correctly rounded; relaxed
+//   UNROLLED                     before a loop that a device's compiler is to unroll
+//   float_size                   the absolute value
+//   lesser_number                of two floats, of which only the first may be NaN; it then gives
+//                                the second. So does greater_number.
+//   square_root                  correctly rounded
+//   atomic_add_u64               relaxed; so are the statements atomic_max_u32 and atomic_max_u64
 //   exponential, logarithm       of a float; their last bits differ between backends
 // In kernels:
 //   KERNEL name(MEMORY(a), MEMORY(b), some_struct parameters)
 //   VIEW(type, a)                the memory `a` as a pointer
 //   THREADS, THREAD_INDEX, GROUP_INDEX, SHARED, BARRIER()
-//   SUM_32_LANES(value, scratch) adds over each 32 threads by halving, for the first of them.
-//                                The whole group must call it; `scratch` is SHARED float[THREADS].
+//   SUM_32_LANES(value, scratch) adds a float or a double over each 32 threads, for the first of
+//                                them: in pairs of neighbours, then pairs of pairs, and so on. The
+//                                whole group must call it; `scratch` is SHARED, one for each
+//                                thread.
 //
 // No compiler may fuse a multiply and an add, or approximate a division or a root: that is what
 // makes the backends agree to the bit.

@@ -38,12 +38,15 @@ FUNCTION u16 float_to_bf16(float value)
 }
 
 // An fp16's exponent and significand, moved to where an fp32 has them, are its value over 2^112.
+FUNCTION float fp16_widen(u32 sign_bit, u32 moved)
+{
+    const u32 finite = float_bits(bits_float(moved) * 0x1p112F);
+    return bits_float(sign_bit | (moved < FP16_INFINITY << 13 ? finite : moved | FP32_INFINITY));
+}
+
 FUNCTION float fp16_to_float(u16 value)
 {
-    const u32 moved = (value & 0x7fffU) << 13;
-    const u32 magnitude = moved >= FP16_INFINITY << 13 ? moved | FP32_INFINITY
-                                                       : float_bits(bits_float(moved) * 0x1p112F);
-    return bits_float((value & 0x8000U) << 16 | magnitude);
+    return fp16_widen((value & 0x8000U) << 16, (value & 0x7fffU) << 13);
 }
 
 // To nearest, ties to even.

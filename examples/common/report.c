@@ -71,7 +71,8 @@ static uint64_t hash_weights(instep_optimizer *optimizer, int32_t parameters)
         check(instep_optimizer_view_weights(optimizer, parameter, &view));
         const int64_t count = element_count(&view);
         float *values = allocate(count, sizeof *values);
-        check(instep_optimizer_read_state(optimizer, parameter, "master", count, values));
+        check(instep_optimizer_read_state(optimizer, parameter, "master", INSTEP_FP32, count,
+                                          values));
         hash = XXH3_64bits_withSeed(values, count * sizeof *values, hash);
         free(values);
     }

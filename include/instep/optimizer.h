@@ -22,6 +22,23 @@ typedef enum instep_stage {
     INSTEP_STAGE_2 = 2,       // The gradients too.
 } instep_stage;
 
+// What stands behind a bf16 or fp16 weight. Where bits are lost, the rounding is stochastic.
+typedef enum instep_master {
+    INSTEP_MASTER_DEFAULT = 0,
+    INSTEP_MASTER_EXACT = 1,  // All of an fp32: 2 more bytes for bf16, and 4 for fp16.
+    INSTEP_MASTER_24_BIT = 2, // 1 more byte.
+    INSTEP_MASTER_NONE = 3,
+} instep_master;
+
+// How moments are stored. The narrow formats round stochastically, and are not for fp64 weights.
+// State that is a copy of the weights, such as their average, always stays full.
+typedef enum instep_state_format {
+    INSTEP_STATE_DEFAULT = 0,
+    INSTEP_STATE_FULL = 1, // fp32; fp64 for fp64 weights.
+    INSTEP_STATE_BF16 = 2,
+    INSTEP_STATE_8_BIT = 3, // A byte each, and one more for the scale of each 16.
+} instep_state_format;
+
 typedef struct instep_optimizer_options {
     uint64_t size;
     instep_stage stage;
@@ -31,6 +48,11 @@ typedef struct instep_optimizer_options {
     int64_t micro_batches;
     // A bucket takes whole tensors until it has this many bytes of gradient. Default: 32 MiB.
     int64_t bucket_bytes;
+    // For the parameters that do not choose their own. Default: exact, and full.
+    instep_master master;
+    instep_state_format state_format;
+    // Stochastic rounding depends on this, the parameter's name, its step count and the element.
+    uint64_t seed;
 } instep_optimizer_options;
 
 typedef struct instep_parameter {
@@ -39,9 +61,9 @@ typedef struct instep_parameter {
     int32_t group;
     int32_t dims; // 0 for a scalar. A dimension may be 0.
     int64_t shape[INSTEP_MAX_DIMS];
-    // fp32 or bf16. A bf16 weight has an exact fp32 master: itself and a 16-bit remainder.
+    // fp64, fp32, bf16 or fp16. The arithmetic is in fp64 for fp64 weights, and else in fp32.
     instep_dtype dtype;
-    instep_dtype gradient_dtype; // fp32 or bf16. Default: `dtype`.
+    instep_dtype gradient_dtype; // Default: `dtype`. It is fp64 if, and only if, `dtype` is.
 
     // The caller's memory, of just this size. It is updated in place, and must last. With a null
     // handle the library holds the weights, and they start as `initial`: host values of type
@@ -60,6 +82,13 @@ typedef struct instep_parameter {
     // The two share one number, one gradient (the caller sums their uses) and one update. They
     // must agree in size, types, group and `frozen`.
     const char *tied_to;
+
+    // Default: as in the optimizer's options.
+    instep_master master;
+    instep_state_format state_format;
+
+    // For "sparse_adam": the most rows in a rank's gradient of one micro-batch. See sparse.h.
+    int64_t gradient_rows;
 } instep_parameter;
 
 typedef struct instep_step_statistics {
@@ -71,6 +100,7 @@ typedef struct instep_step_statistics {
     // The last step's global norm, before clipping. -1 if that step neither clipped nor checked.
     double gradient_norm;
     double clip_factor;
+    double loss_scale; // For the next step.
 } instep_step_statistics;
 
 // The device memory that the optimizer holds on this rank, in bytes.
@@ -81,7 +111,8 @@ typedef struct instep_footprint {
     int64_t gradients;       // What lasts until the step.
     int64_t bucket_space;    // What buckets pass through.
     int64_t tables;          // What the kernels find their work by.
-    int64_t total;           // Of the five above.
+    int64_t scratch;         // What some rules work in during a step, and weights put aside.
+    int64_t total;           // Of the six above.
     int64_t unsharded_state; // What `state` would be on one rank.
 } instep_footprint;
 
@@ -95,10 +126,8 @@ INSTEP_API instep_status instep_optimizer_create(instep_world *world,
 // Blocks. A null optimizer is ignored.
 INSTEP_API void instep_optimizer_destroy(instep_optimizer *optimizer);
 
-// Adds a group that follows `rule`. The names, defaults and results are those of torch.optim:
-//   "sgd"    lr, momentum, dampening, weight_decay, nesterov, maximize
-//   "adam"   lr, beta1, beta2, eps, weight_decay, amsgrad, decoupled_weight_decay, maximize
-//   "adamw"  the same, with decoupled decay of 0.01
+// Adds a group that follows `rule`: "sgd", "adamw", "muon" or any other in docs/rules.md, or one of
+// your own (see rule.h). Where torch.optim has the rule, the names, defaults and results are its.
 // `group` gets its number, and may be null.
 INSTEP_API instep_status instep_optimizer_add_group(instep_optimizer *optimizer, const char *rule,
                                                     int32_t *group);
@@ -109,11 +138,20 @@ INSTEP_API instep_status instep_optimizer_add_parameter(instep_optimizer *optimi
                                                         int32_t *number);
 
 // Sets a hyperparameter of a group, or of INSTEP_ALL, from the next step on. A flag is 0 or 1.
-// Every rank must set the same values. These belong to the whole optimizer, and take INSTEP_ALL:
-//   max_grad_norm   Clips the global norm to this. Default: infinity, which is no clipping.
-//   skip_nonfinite  Skips a step whose gradients hold an infinity or a NaN. Default: 1.
-//   max_skips       This many skips in a row are an error. Default: 100. May be infinity.
-//   divisor         Divides the reduced gradient, as by a count of tokens. Default: 1.
+// Every rank must set the same values. Beside its rule's, every group has these:
+//   lookahead_steps  After each so many steps, Lookahead moves its slow weights toward the weights,
+//   lookahead_alpha  by this share (0.5), and goes on from there. Default: 0 steps, which is off.
+//   ema_decay        Keeps an average of the weights. Default: 0, which is off.
+//   sam_rho          How far instep_optimizer_perturb() moves the weights. Default: 0.
+// These belong to the whole optimizer, and take INSTEP_ALL:
+//   max_grad_norm    Clips the global norm to this. Default: infinity, which is no clipping.
+//   max_grad_value   Then clips each element's size to this. Default: infinity.
+//   skip_nonfinite   Skips a step whose gradients hold an infinity or a NaN. Default: 1.
+//   max_skips        This many skips in a row are an error. Default: 100. May be infinity.
+//   divisor          Divides the reduced gradient, as by a count of tokens. Default: 1.
+//   loss_scaling     Scales the loss, and skips whatever skip_nonfinite says. Default: 0. As in
+//                    PyTorch, it has init_scale (65536), growth_factor (2), backoff_factor (0.5)
+//                    and growth_interval (2000). Changing it or init_scale starts it anew.
 // A group's values are checked together at its commit, and from then on at each change.
 // A value that needs more state, such as momentum where there was none, needs another commit.
 INSTEP_API instep_status instep_optimizer_set(instep_optimizer *optimizer, int32_t group,
@@ -134,10 +172,21 @@ INSTEP_API instep_status instep_optimizer_view_weights(const instep_optimizer *o
                                                        int32_t number, instep_tensor *view);
 
 // Call this after writing to weights. Rank 0's become the masters on every rank, and the
-// remainders are cleared. The rest of the state stays. Collective.
+// remainders are cleared. Lookahead starts anew, and the rest of the state stays. Collective.
 INSTEP_API instep_status instep_optimizer_weights_changed(instep_optimizer *optimizer);
 
+// Puts averages in place of the weights, to evaluate or export them: that of `ema_decay`, or else a
+// schedule-free rule's own. Other parameters stay as they are. There can be no step until
+// instep_optimizer_swap_out_average() puts back the same bits. Both are collective, and block.
+INSTEP_API instep_status instep_optimizer_swap_in_average(instep_optimizer *optimizer);
+INSTEP_API instep_status instep_optimizer_swap_out_average(instep_optimizer *optimizer);
+
 // ---- Gradients
+
+// The fp32 scalar, on the device, to multiply the loss by; the step divides by it. It is 1 without
+// `loss_scaling`. The view lasts as long as the optimizer, and is only to be read.
+INSTEP_API instep_status instep_optimizer_view_loss_scale(const instep_optimizer *optimizer,
+                                                          instep_tensor *view);
 
 // Where to write this micro-batch's gradient. The library's memory holds nothing in particular, so
 // write all of it; the view lasts until the gradient is reported, or the micro-batch ends.
@@ -174,6 +223,12 @@ INSTEP_API instep_status instep_optimizer_gradient_absent(instep_optimizer *opti
 // below it, ranks may have different numbers of micro-batches.
 INSTEP_API instep_status instep_optimizer_accumulate(instep_optimizer *optimizer);
 
+// The first half of a step of sharpness-aware minimisation (SAM). It ends the last micro-batch as a
+// step would, but moves the weights uphill: by sam_rho times the gradient over its global norm, if
+// that is finite. Report the gradients there, and step: that puts the weights back first.
+// Collective. It returns late errors as a step does.
+INSTEP_API instep_status instep_optimizer_perturb(instep_optimizer *optimizer);
+
 // Ends the last micro-batch, and updates every parameter that has a gradient on some rank. The
 // others keep their weights, state and step counts. Collective.
 //
@@ -198,11 +253,11 @@ INSTEP_API instep_status instep_optimizer_get_footprint(const instep_optimizer *
 INSTEP_API instep_status instep_optimizer_get_step_count(instep_optimizer *optimizer,
                                                          int32_t number, int64_t *steps);
 
-// Gathers all `count` elements of one of a parameter's arrays onto every rank's host: "master" for
-// the fp32 weights, or state by PyTorch's name ("momentum_buffer", "exp_avg", "exp_avg_sq",
-// "max_exp_avg_sq"). Collective. Blocks.
+// Gathers all `count` elements of one of a parameter's arrays onto every rank's host, as fp32 or
+// fp64: "master" for the weights in full precision, "slow_weights", "average", or a state of its
+// rule, such as "exp_avg". Collective. Blocks.
 INSTEP_API instep_status instep_optimizer_read_state(instep_optimizer *optimizer, int32_t number,
-                                                     const char *name, int64_t count,
-                                                     float *values);
+                                                     const char *name, instep_dtype dtype,
+                                                     int64_t count, void *values);
 
 #endif

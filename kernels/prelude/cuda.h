@@ -17,21 +17,27 @@ typedef long long i64;
 #define GROUP_INDEX ((i64)blockIdx.x)
 #define SHARED __shared__
 #define BARRIER() __syncthreads()
+#define UNROLLED _Pragma("unroll")
 
 #define float_bits __float_as_uint
 #define bits_float __uint_as_float
 #define double_bits(value) ((u64)__double_as_longlong(value))
 #define bits_double(bits) __longlong_as_double((i64)(bits))
+#define float_size fabsf
+#define lesser_number fminf
+#define greater_number fmaxf
 #define square_root sqrt
 #define exponential expf
 #define logarithm logf
 #define atomic_add_u64 atomicAdd
+#define atomic_max_u32 atomicMax
+#define atomic_max_u64 atomicMax
 
 #define SUM_32_LANES(value, scratch) ((void)(scratch), sum_32_lanes(value))
 
-FUNCTION float sum_32_lanes(float value)
+template <typename number> FUNCTION number sum_32_lanes(number value)
 {
-    for (int distance = 16; distance > 0; distance /= 2) {
+    for (int distance = 1; distance < 32; distance *= 2) {
         value += __shfl_down_sync(0xffffffff, value, distance);
     }
     return value;

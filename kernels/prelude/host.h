@@ -15,11 +15,30 @@ typedef int64_t i64;
 #define FUNCTION static inline __attribute__((always_inline))
 #define GLOBAL
 #define SHARED_POINTER
+#define UNROLLED
 
+#define float_size fabsf
 #define square_root(value) _Generic((value), float : sqrtf, default : sqrt)(value)
 #define exponential expf
 #define logarithm logf
 #define atomic_add_u64(target, value) __atomic_fetch_add(target, value, __ATOMIC_RELAXED)
+#define atomic_max_u32 atomic_max_u64
+#define atomic_max_u64(target, value)                                                              \
+    for (__typeof__(*(target) + 0) held = __atomic_load_n(target, __ATOMIC_RELAXED);               \
+         held < (value) && !__atomic_compare_exchange_n(target, &held, value, true,                \
+                                                        __ATOMIC_RELAXED, __ATOMIC_RELAXED);)
+
+// Unlike fminf and fmaxf, these vectorise.
+
+FUNCTION float lesser_number(float a, float b)
+{
+    return a < b ? a : b;
+}
+
+FUNCTION float greater_number(float a, float b)
+{
+    return a > b ? a : b;
+}
 
 FUNCTION u32 float_bits(float value)
 {

@@ -1,112 +1,134 @@
-// The fused update: every byte is read once and written once. A group takes a block, and a thread
-// four elements. Compiled for a rule, a WEIGHT type, a GRADIENT type and the HELD_STATES.
-#include "update/master.h"
-#include "update/quads.h"
+// One fused pass: every byte is read once and written once. A group takes a block, and a thread
+// WIDTH elements. Compiled for a rule, a REAL_TYPE, and the fields of a pass_plan: FORMATS, PASS,
+// READS, WRITES and NORMS.
+#define WIDTH (BLOCK_ELEMENTS / THREADS)
+
+#include "update/norm.h"
+#include "update/workpiece.h"
+
 #include "update/rule.h"
 
-// Where a thread's elements are.
-typedef struct addresses {
-    GLOBAL char *weights;
-    GLOBAL const char *gradient;
-    GLOBAL char *remainder;
-    GLOBAL char *state[MAX_STATES];
-} addresses;
-
-// The library's own arrays are aligned and padded, so they always move WHOLE.
-
-FUNCTION void load_masters(const addresses *at, int count, float *masters)
+FUNCTION void scale_gradients(const real *constants, real *gradients)
 {
-    if (WEIGHT == FP32) {
-        load_floats(at->weights, count, masters);
-        return;
+    EACH_ELEMENT(i) {
+        gradients[i] *= constants[VALUE_GRADIENT_FACTOR];
     }
-    u16 weights[QUAD];
-    u16 remainders[QUAD];
-    load_halves(at->weights, count, weights);
-    load_halves(at->remainder, WHOLE, remainders);
-    for (int i = 0; i < QUAD; i++) {
-        masters[i] = master_join(weights[i], (i16)remainders[i]);
-    }
-}
-
-FUNCTION void store_masters(const addresses *at, int count, const float *masters)
-{
-    if (WEIGHT == FP32) {
-        store_floats(at->weights, count, masters);
-        return;
-    }
-    u16 weights[QUAD];
-    u16 remainders[QUAD];
-    for (int i = 0; i < QUAD; i++) {
-        weights[i] = master_weight(masters[i]);
-        remainders[i] = (u16)master_remainder(masters[i]);
-    }
-    store_halves(at->weights, count, weights);
-    store_halves(at->remainder, WHOLE, remainders);
-}
-
-FUNCTION void update_quad(const addresses *at, int count, const coefficients *constants)
-{
-    float masters[QUAD];
-    float gradients[QUAD];
-    float states[MAX_STATES][QUAD] = {{0}};
-    load_masters(at, count, masters);
-    load_as_floats(GRADIENT, at->gradient, count, gradients);
-    for (int s = 0; s < STATE_COUNT; s++) {
-        if (HELD_STATES >> s & 1) {
-            load_floats(at->state[s], WHOLE, states[s]);
-        }
-    }
-
-#pragma unroll
-    for (int i = 0; i < QUAD; i++) {
-        float state[MAX_STATES];
-        for (int s = 0; s < STATE_COUNT; s++) {
-            state[s] = states[s][i];
-        }
-        masters[i] = rule_apply(constants->values, masters[i],
-                                gradients[i] * constants->gradient_factor, state);
-        for (int s = 0; s < STATE_COUNT; s++) {
-            states[s][i] = state[s];
-        }
-    }
-
-    store_masters(at, count, masters);
-    for (int s = 0; s < STATE_COUNT; s++) {
-        if (HELD_STATES >> s & 1) {
-            store_floats(at->state[s], WHOLE, states[s]);
+    if (pass_is_the_rules(PASS) && limits_gradients(constants[VALUE_GRADIENT_LIMIT])) {
+        EACH_ELEMENT(i) {
+            gradients[i] = limited(gradients[i], constants[VALUE_GRADIENT_LIMIT]);
         }
     }
 }
 
-KERNEL update(MEMORY(owners), MEMORY(segments), MEMORY(constants), MEMORY(gradients),
-              MEMORY(weights), MEMORY(remainders), MEMORY(state0), MEMORY(state1), MEMORY(state2),
+// `squares` gets the thread's share of each norm.
+FUNCTION void apply_rule(const real *constants, workpiece *piece, real *squares)
+{
+    real terms[MAX_NORMS][WIDTH];
+    EACH_ELEMENT(i) {
+        element it = {piece->values[ARRAY_WEIGHTS][i], piece->values[ARRAY_GRADIENT][i],
+                      piece->values[ARRAY_DIRECTION][i]};
+        EACH_ARRAY(array, ARRAY_STATE) {
+            it.state[array - ARRAY_STATE] = piece->values[array][i];
+        }
+        rule_per_element(PASS, constants + VALUE_RULE, &it);
+        piece->values[ARRAY_WEIGHTS][i] = it.weight;
+        piece->values[ARRAY_DIRECTION][i] = it.direction;
+        EACH_ARRAY(array, ARRAY_STATE) {
+            piece->values[array][i] = it.state[array - ARRAY_STATE];
+        }
+        for (int n = 0; n < NORMS; n++) {
+            terms[n][i] = it.norms[n] * it.norms[n];
+        }
+    }
+    for (int n = 0; n < NORMS; n++) {
+        clear_padding(piece, terms[n]);
+        squares[n] = add_as_neighbours(terms[n], WIDTH);
+    }
+}
+
+FUNCTION void apply_wrappers(const real *constants, bool looks_back, workpiece *piece)
+{
+    real *weights = piece->values[ARRAY_WEIGHTS];
+    real *averages = piece->values[ARRAY_AVERAGE];
+    if (looks_back) {
+        load_whole(SIZE(ARRAY_SLOW), piece->at[ARRAY_SLOW], &piece->strips[ARRAY_SLOW]);
+        EACH_ELEMENT(i) {
+            weights[i] = looked_back(weights[i], decode_element(piece, ARRAY_SLOW, i),
+                                     constants[VALUE_LOOKAHEAD_LAG]);
+        }
+    }
+    EACH_ELEMENT(i) {
+        piece->values[ARRAY_SLOW][i] = weights[i];
+        if (PASS == PASS_PERTURB) {
+            weights[i] += piece->values[ARRAY_GRADIENT][i];
+        } else if (PASS == PASS_AVERAGE) {
+            weights[i] = averages[i];
+        } else {
+            averages[i] = averaged(averages[i], weights[i], constants[VALUE_AVERAGE_GAIN]);
+        }
+    }
+}
+
+// The whole group must call it. `scratch` has room for each thread, and then for each 32.
+FUNCTION void deposit_block(real squares, SHARED_POINTER real *scratch, GLOBAL u64 *bins)
+{
+    squares = SUM_32_LANES(squares, scratch);
+    if (THREAD_INDEX % 32 == 0) {
+        scratch[THREADS + THREAD_INDEX / 32] = squares;
+    }
+    BARRIER();
+    if (THREAD_INDEX == 0) {
+        real sums[THREADS / 32];
+        UNROLLED
+        for (int i = 0; i < THREADS / 32; i++) {
+            sums[i] = scratch[THREADS + i];
+        }
+        deposit_into(bins, add_as_neighbours(sums, THREADS / 32));
+    }
+}
+
+KERNEL update(MEMORY(owners), MEMORY(segments), MEMORY(all_constants), MEMORY(norms),
+              MEMORY(gradients), MEMORY(weights), MEMORY(directions), MEMORY(remainders),
+              MEMORY(slow), MEMORY(averages), MEMORY(state0), MEMORY(state1), MEMORY(state2),
               MEMORY(state3), launch_range range)
 {
+    SHARED real scratch[MAX_NORMS][THREADS + THREADS / 32];
     const u32 block = range.first + GROUP_INDEX;
     const u32 tensor = VIEW(const u32, owners)[block];
     GLOBAL const segment *part = VIEW(const segment, segments) + tensor;
-    const coefficients constants = VIEW(const coefficients, constants)[tensor];
-    const i64 index = block_start(part, block) + THREAD_INDEX * QUAD;
-    const int count = elements_from(part, index, QUAD);
-    const addresses at = {
-        VIEW(char, weights) + part->weights + index * type_size(WEIGHT),
-        VIEW(char, gradients) + part->gradient + index * type_size(GRADIENT),
-        VIEW(char, remainders) + part->remainder + index * sizeof(i16),
-        {
-            VIEW(char, state0) + part->state[0] + index * sizeof(float),
-            VIEW(char, state1) + part->state[1] + index * sizeof(float),
-            VIEW(char, state2) + part->state[2] + index * sizeof(float),
-            VIEW(char, state3) + part->state[3] + index * sizeof(float),
-        },
+    GLOBAL const coefficients *given = VIEW(const coefficients, all_constants) + tensor;
+    const i64 start = block_start(part, block) + THREAD_INDEX * WIDTH;
+    workpiece piece = {
+        part,
+        start,
+        elements_from(part, start, WIDTH),
+        given->noise_key,
+        {VIEW(char, gradients), VIEW(char, weights), VIEW(char, directions), VIEW(char, remainders),
+         VIEW(char, slow), VIEW(char, averages), VIEW(char, state0), VIEW(char, state1),
+         VIEW(char, state2), VIEW(char, state3)},
     };
-    if (!constants.active || count <= 0) {
-        return;
+    EACH_ARRAY(array, 0) {
+        piece.at[array] += part->arrays[array];
+        piece.at[array] += FORMAT(array) == FACTORED ? 0 : format_offset(FORMAT(array), start);
     }
-    if (count == QUAD && quad_is_aligned(WEIGHT, at.weights) &&
-        quad_is_aligned(GRADIENT, at.gradient)) {
-        update_quad(&at, WHOLE, &constants);
-    } else {
-        update_quad(&at, count, &constants);
+    real constants[VALUE_RULE + RULE_VALUES];
+    UNROLLED
+    for (int i = 0; i < VALUE_RULE + RULE_VALUES; i++) {
+        constants[i] = REAL_VALUES(given)[i];
+    }
+    const bool looks_back = IS_READ(ARRAY_SLOW) && given->looks_back;
+    const bool is_active = given->active;
+
+    real squares[MAX_NORMS] = {0};
+    if (is_active && piece.count > 0) {
+        load_values(&piece);
+        scale_gradients(constants, piece.values[ARRAY_GRADIENT]);
+        apply_rule(constants, &piece, squares);
+        apply_wrappers(constants, looks_back, &piece);
+        store_values(&piece, looks_back || PASS == PASS_REMEMBER);
+    }
+    UNROLLED
+    for (int n = 0; n < NORMS; n++) {
+        deposit_block(squares[n], scratch[n], VIEW(u64, norms) + norm_bins(part, n));
     }
 }

@@ -1,6 +1,5 @@
-target_sources(instep_objects PRIVATE
-    buckets.c commit.c gradients.c groups.c inspect.c optimizer.c parameters.c plan.c signature.c
-    step.c weights.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+target_sources(instep_objects PRIVATE ${sources})
 
 add_subdirectory(methods)
 add_subdirectory(schedule)

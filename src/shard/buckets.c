@@ -11,9 +11,14 @@
 // A spill is freed after this many steps without use. Freeing waits for the device, so not at once.
 enum { SPILL_IDLE_STEPS = 8 };
 
+static instep_dtype type_of_sum(const bucket *owner)
+{
+    return sum_type(owner->plan.kind.gradient_type);
+}
+
 static bool sum_is_whole(const bucket *owner)
 {
-    return owner->sum.bytes == owner->plan.elements * (int64_t)sizeof(float);
+    return owner->sum.bytes == owner->plan.elements * instep_dtype_size(type_of_sum(owner));
 }
 
 instep_memory gradient_for_update(const instep_optimizer *optimizer, const parameter *owner)
@@ -28,7 +33,7 @@ instep_memory gradient_for_update(const instep_optimizer *optimizer, const param
     const plan_segment owned = parameter_owned(optimizer, owner, rank);
     const int64_t sum_begins =
         sum_is_whole(place) ? 0 : rank * (place->plan.elements / optimizer->layout.ranks);
-    return elements_of(place->sum, INSTEP_FP32, owner->offset + owned.begin - sum_begins,
+    return elements_of(place->sum, type_of_sum(place), owner->offset + owned.begin - sum_begins,
                        owned.count);
 }
 
@@ -152,7 +157,7 @@ static instep_status reduce(instep_optimizer *optimizer, const bucket *owner, in
     const instep_memory slice_sum = sum_is_whole(owner) ? own_part(world, owner->sum) : owner->sum;
     const bool sharded = plan_is_sharded(&optimizer->layout);
     TRY(clear_absent(optimizer, owner, type, gradients));
-    if (type != INSTEP_FP32) {
+    if (is_half(type)) {
         TRY(reduce_halves(optimizer, owner, gradients, adds, slice_sum));
         return sharded ? INSTEP_OK : transport_all_gather(world, slice_sum, owner->sum);
     }
@@ -196,8 +201,9 @@ instep_status buckets_reduce_for_step(instep_optimizer *optimizer)
     for (int32_t i = optimizer->bucket_count - 1; i >= 0; i--) {
         bucket *owner = &optimizer->buckets[i];
         if (!owner->plan.kind.frozen) {
-            TRY(route == ROUTE_AT_STEP ? reduce_inbox(optimizer, owner)
-                                       : reduce(optimizer, owner, INSTEP_FP32, owner->sum, false));
+            TRY(route == ROUTE_AT_STEP
+                    ? reduce_inbox(optimizer, owner)
+                    : reduce(optimizer, owner, type_of_sum(owner), owner->sum, false));
         }
     }
     return INSTEP_OK;

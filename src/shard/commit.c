@@ -1,11 +1,20 @@
 // The commit: plans the new parameters, and gets everything that their steps will need. It only
 // ever adds to what earlier commits made, so undoing it is trimming a few lists.
 #include "base/array.h"
+#include "base/fingerprint.h"
 #include "collective/control.h"
-#include "shard/engine.h"
+#include "shard/methods/methods.h"
+#include "shard/schedules.h"
 #include "single/update/sum_rows.h"
 
 #include <stdlib.h>
+
+// What a commit makes anew, in place of what the last one made.
+typedef struct machinery {
+    fused_step *update;
+    method_set methods;
+    weight_stash sam_stash;
+} machinery;
 
 static instep_memory resolve(const instep_memory *arenas, plan_range range)
 {
@@ -75,29 +84,48 @@ void buckets_trim(instep_optimizer *optimizer, int32_t first)
     }
 }
 
-static update_tensor describe_for_update(const instep_optimizer *optimizer, const parameter *owner)
+static segment facts_of(const instep_optimizer *optimizer, const parameter *owner)
 {
     const plan_segment owned = parameter_owned(optimizer, owner, optimizer->world->info.rank);
+    return (segment){
+        .count = owned.count,
+        .begin = owned.begin,
+        .elements = owner->count,
+        .rows = owner->dims > 1 ? owner->shape[owner->dims - 2] : 1,
+        .columns = owner->dims > 0 ? owner->shape[owner->dims - 1] : 1,
+        // By its name, which stays the same if the parameters are added in another order.
+        .seed = fingerprint_bytes(fingerprint_add(0, optimizer->seed), owner->name,
+                                  strlen(owner->name)),
+        .dims = (u32)owner->dims,
+        .group = (u32)owner->group,
+    };
+}
+
+static update_tensor describe_for_update(const instep_optimizer *optimizer, const parameter *owner)
+{
     update_tensor tensor = {0};
     if (owner->number < optimizer->committed_count) {
         tensor = *fused_step_tensor(optimizer->update, owner->number);
     }
-    tensor.group = owner->group;
-    tensor.count = owned.count;
-    tensor.variant.weight_type = owner->kind.weight_type;
+    const tensor_kind *kind = &owner->kind;
+    tensor.facts = facts_of(optimizer, owner);
+    tensor.variant.formats[ARRAY_WEIGHTS] = (uint8_t)kind->weight_type;
     tensor.arrays[ARRAY_WEIGHTS] =
-        elements_of(owner->weights, owner->kind.weight_type, owned.begin, owned.count);
-    if (!owner->kind.frozen) {
+        elements_of(owner->weights, kind->weight_type, tensor.facts.begin, tensor.facts.count);
+    if (!kind->frozen) {
         const bool direct = optimizer->route == ROUTE_DIRECT;
+        const unsigned held = group_needs(optimizer, owner->group);
         tensor.variant.rule = optimizer->groups[owner->group].named->rule;
-        tensor.variant.gradient_type = direct ? owner->kind.gradient_type : INSTEP_FP32;
-        tensor.variant.held_states = group_states(optimizer, owner->group);
+        tensor.variant.is_perturbed = held & STASH_BIT;
+        tensor.variant.formats[ARRAY_GRADIENT] =
+            (uint8_t)(direct ? kind->gradient_type : sum_type(kind->gradient_type));
+        precision_set_state_formats(owner, held, &tensor.variant);
         tensor.arrays[ARRAY_GRADIENT] = gradient_for_update(optimizer, owner);
     }
     return tensor;
 }
 
-static instep_status make_update(instep_optimizer *optimizer, fused_step **update)
+static instep_status make_machinery(instep_optimizer *optimizer, machinery *made)
 {
     const int32_t count = optimizer->parameter_count;
     update_tensor *tensors = NULL;
@@ -105,13 +133,25 @@ static instep_status make_update(instep_optimizer *optimizer, fused_step **updat
     for (int32_t i = 0; i < count; i++) {
         tensors[i] = describe_for_update(optimizer, optimizer->parameters[i]);
     }
-    const instep_status status = state_allocate(&optimizer->memory, tensors, count);
+    instep_status status = methods_create(optimizer, tensors, &made->methods);
+    if (status == INSTEP_OK) {
+        status = state_allocate(&optimizer->memory, tensors, count);
+    }
     if (status != INSTEP_OK) {
         free(tensors);
         return status;
     }
-    return fused_step_create(optimizer->device, tensors, count, optimizer->group_count,
-                             optimizer->update, update);
+    TRY(fused_step_create(optimizer->device, tensors, count, optimizer->group_count,
+                          optimizer->update, &made->update));
+    TRY(stash_make(optimizer, made->update, PASS_PERTURB, PASS_PERTURB, &made->sam_stash));
+    return schedules_prepare(optimizer, made->update);
+}
+
+static void machinery_free(machinery *unused)
+{
+    stash_free(&unused->sam_stash);
+    methods_destroy(&unused->methods);
+    fused_step_destroy(unused->update);
 }
 
 // So that no step has to.
@@ -120,7 +160,7 @@ static instep_status build_sum_kernels(instep_optimizer *optimizer)
     for (int32_t i = 0; i < optimizer->bucket_count; i++) {
         const bucket *owner = &optimizer->buckets[i];
         const instep_dtype type = owner->plan.kind.gradient_type;
-        if (owner->sum.bytes > 0 && (optimizer->layout.accumulates || type != INSTEP_FP32)) {
+        if (owner->sum.bytes > 0 && (optimizer->layout.accumulates || is_half(type))) {
             const kernel_request request = sum_rows_request(type);
             const kernel *built = NULL;
             TRY(kernel_get(optimizer->device, &request, &built));
@@ -130,33 +170,40 @@ static instep_status build_sum_kernels(instep_optimizer *optimizer)
 }
 
 // All that can fail on one rank alone.
-static instep_status prepare(instep_optimizer *optimizer, fused_step **update)
+static instep_status prepare(instep_optimizer *optimizer, machinery *made)
 {
     TRY(RESERVE(optimizer->has_gradient, optimizer->has_gradient_capacity,
                 optimizer->parameter_count + 1));
     memset(optimizer->has_gradient, 0, optimizer->parameter_count * sizeof(bool));
-    plan made = {0};
-    instep_status status = plan_new_parameters(optimizer, &made);
+    plan layout = {0};
+    instep_status status = plan_new_parameters(optimizer, &layout);
     if (status == INSTEP_OK) {
-        status = add_buckets(optimizer, &made);
+        status = add_buckets(optimizer, &layout);
     }
-    plan_free(&made);
+    plan_free(&layout);
     TRY(status);
     TRY(build_sum_kernels(optimizer));
-    TRY(make_update(optimizer, update));
+    if (!optimizer->update) {
+        TRY(holdings_allocate(&optimizer->memory, FOR_TABLES, sizeof(loss_scaler),
+                              &optimizer->scaler));
+        TRY(loss_scale_start(optimizer, &optimizer->settings));
+    }
+    TRY(make_machinery(optimizer, made));
     return device_synchronize(optimizer->device);
 }
 
-static void adopt(instep_optimizer *optimizer, fused_step *update)
+static void adopt(instep_optimizer *optimizer, const machinery *made)
 {
     if (!optimizer->update) {
         optimizer->serial = ++optimizer->world->optimizers;
     }
-    fused_step_destroy(optimizer->update);
-    optimizer->update = update;
+    machinery_free(&(machinery){optimizer->update, optimizer->methods, optimizer->sam_stash});
+    optimizer->update = made->update;
+    optimizer->methods = made->methods;
+    optimizer->sam_stash = made->sam_stash;
     optimizer->committed_count = optimizer->parameter_count;
     for (int32_t group = 0; group < optimizer->group_count; group++) {
-        optimizer->groups[group].held_states = group_states(optimizer, group);
+        optimizer->groups[group].held = group_needs(optimizer, group);
         optimizer->groups[group].is_committed = true;
     }
     buckets_begin_micro_batch(optimizer);
@@ -172,15 +219,16 @@ instep_status instep_optimizer_commit(instep_optimizer *optimizer)
 
     const int64_t held_before = optimizer->memory.count;
     const int32_t buckets_before = optimizer->bucket_count;
-    fused_step *update = NULL;
-    const instep_status status = control_agree(world, prepare(optimizer, &update));
+    machinery made = {0};
+    const instep_status status = control_agree(world, prepare(optimizer, &made));
     if (status != INSTEP_OK) {
-        fused_step_destroy(update);
+        machinery_free(&made);
         buckets_trim(optimizer, buckets_before);
         holdings_trim(&optimizer->memory, held_before);
         return status;
     }
-    adopt(optimizer, update);
+    adopt(optimizer, &made);
     TRY(TOGETHER(optimizer, weights_broadcast(optimizer, buckets_before)));
+    TRY(fused_step_run_alone(optimizer->update, PASS_REMEMBER));
     return device_synchronize(optimizer->device);
 }

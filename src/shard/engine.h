@@ -12,8 +12,13 @@
 typedef struct parameter_group {
     const named_rule *named;
     bool is_committed;
-    unsigned held_states;
+    unsigned held; // See group_needs.
 } parameter_group;
+
+// Beside the ARRAY_BITs: room to put the weights aside for SAM.
+enum { STASH_BIT = ARRAY_BIT(ARRAY_COUNT) };
+
+enum { STATE_NAMES_BYTES = 512 };
 
 // How far a gradient has come in this micro-batch.
 typedef enum report { REPORT_NONE, REPORT_VIEWED, REPORT_READY, REPORT_ABSENT } report;
@@ -34,6 +39,9 @@ typedef struct parameter {
     int32_t dims;
     int64_t shape[INSTEP_MAX_DIMS];
     const void *initial;
+    instep_master master;
+    instep_state_format state_format;
+    int64_t gradient_rows;
 
     // From the commit on.
     int64_t offset; // In elements, within the bucket.
@@ -63,13 +71,43 @@ typedef struct bucket {
     int64_t spilled_at;  // The last step in which that happened.
 } bucket;
 
+typedef struct method method;
+
+typedef struct method_in_use {
+    const method *does;
+    void *self;
+    int passes; // Of its rule.
+} method_in_use;
+
+enum { METHOD_COUNT = 4 };
+
+typedef struct method_set {
+    method_in_use items[METHOD_COUNT];
+    int count;
+} method_set;
+
+typedef struct weight_stash {
+    bool is_needed; // By some parameter, though this rank may own none of it.
+    holdings memory;
+    copy_list put_aside;
+    copy_list put_back;
+} weight_stash;
+
+// What is in the weights' place.
+typedef enum stand_in { STAND_IN_NONE, STAND_IN_AVERAGE, STAND_IN_PERTURBED } stand_in;
+
 struct instep_optimizer {
     instep_world *world;
     instep_device *device;
     plan_options layout;
     gradient_route route;
     int64_t most_micro_batches;
+    instep_master master;
+    instep_state_format state_format;
+    uint64_t seed;
     step_settings settings;
+    rule_book rules;
+    struct schedules *schedules;
 
     parameter_group *groups;
     int64_t group_capacity;
@@ -95,6 +133,11 @@ struct instep_optimizer {
     int64_t bucket_capacity;
     int32_t bucket_count;
     fused_step *update;
+    method_set methods;
+    instep_memory scaler; // A loss_scaler.
+    weight_stash sam_stash;
+    weight_stash average_stash;
+    stand_in stand_in;
 
     // The step under way.
     int64_t step_number; // From 1.
@@ -112,13 +155,16 @@ struct instep_optimizer {
 // Fails if `optimizer` is null, or its world has failed.
 instep_status optimizer_check(const instep_optimizer *optimizer);
 
-// Also fails while a step is under way. `action` is what was tried, as in "commit".
+// Also fails while something stands in for the weights. `action` is what was tried, as in "commit".
+instep_status optimizer_check_own_weights(const instep_optimizer *optimizer, const char *action);
+
+// Also fails while a step is under way.
 instep_status optimizer_check_between_steps(const instep_optimizer *optimizer, const char *action);
 
 // Also fails unless every parameter is committed.
 instep_status optimizer_check_committed(const instep_optimizer *optimizer);
 
-// Also fails if a group needs a commit.
+// Also fails if a group needs a commit, or the average is swapped in.
 instep_status optimizer_check_can_step(const instep_optimizer *optimizer);
 
 // ---- groups.c
@@ -130,8 +176,15 @@ void settings_reset(step_settings *settings);
 double settings_get(const step_settings *settings, int index);
 double *group_options(const instep_optimizer *optimizer, int32_t group);
 
-// What the group's tensors must hold: what they hold already, and what its options need.
-unsigned group_states(const instep_optimizer *optimizer, int32_t group);
+// What the group's tensors must hold, as ARRAY_BITs and the STASH_BIT: what they hold already, and
+// what its options need.
+unsigned group_needs(const instep_optimizer *optimizer, int32_t group);
+
+// The same for other values of the options, without what is held already.
+unsigned options_need(const update_rule *rule, const double *options);
+
+// An array of state, by the name that users know it by.
+const char *array_name(const update_rule *rule, int array);
 
 // That each group's options go together.
 instep_status groups_check_options(const instep_optimizer *optimizer);
@@ -159,6 +212,31 @@ static inline instep_memory elements_of(instep_memory array, instep_dtype dtype,
     const int64_t size = instep_dtype_size(dtype);
     return memory_part(array, begin * size, count * size);
 }
+
+// ---- precision.c
+
+instep_status precision_check_choices(instep_master master, instep_state_format state_format);
+
+// Checks a new parameter's types and formats, and fills in the optimizer's defaults.
+instep_status precision_choose(const instep_optimizer *optimizer, parameter *owner);
+
+// For a variant that has its rule and its weights' format. `held` is as from group_needs.
+void precision_set_state_formats(const parameter *owner, unsigned held, update_variant *variant);
+
+const char *master_name(instep_master master);
+const char *state_format_name(instep_state_format format);
+
+// ---- loss_scale.c
+
+// Blocks.
+instep_status loss_scale_start(instep_optimizer *optimizer, const step_settings *settings);
+
+// ---- stash.c
+
+// For the weights that those passes replace. Call stash_free even if this fails.
+instep_status stash_make(const instep_optimizer *optimizer, const fused_step *update,
+                         int first_pass, int last_pass, weight_stash *made);
+void stash_free(weight_stash *stash);
 
 // ---- signature.c
 

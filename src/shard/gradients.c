@@ -101,9 +101,10 @@ static instep_status take(instep_optimizer *optimizer, const parameter *owner, i
     const gradient_route route = optimizer->route;
     if (route == ROUTE_LOCAL_SUM) {
         const instep_memory sum = optimizer->buckets[owner->bucket].sum;
-        return sum_rows(optimizer->device, owner->kind.gradient_type, source,
-                        optimizer->has_gradient[owner->number],
-                        elements_of(sum, INSTEP_FP32, owner->offset, owner->count));
+        return sum_rows(
+            optimizer->device, owner->kind.gradient_type, source,
+            optimizer->has_gradient[owner->number],
+            elements_of(sum, sum_type(owner->kind.gradient_type), owner->offset, owner->count));
     }
     instep_memory target = {0};
     TRY(route == ROUTE_DIRECT ? find_own(optimizer, owner, &target)

@@ -2,14 +2,15 @@
 #include "base/arithmetic.h"
 #include "base/array.h"
 #include "base/text.h"
-#include "shard/engine.h"
+#include "shard/schedules.h"
 
 // In the order of step_settings, which starts with these doubles.
 const hyperparameter optimizer_settings[] = {
-    {"max_grad_norm", INFINITY, LIMIT},
-    {"skip_nonfinite", 1, FLAG},
-    {"max_skips", 100, LIMIT},
-    {"divisor", 1, POSITIVE},
+    {"max_grad_norm", INFINITY, LIMIT}, {"max_grad_value", INFINITY, LIMIT},
+    {"skip_nonfinite", 1, FLAG},        {"max_skips", 100, LIMIT},
+    {"divisor", 1, POSITIVE},           {"loss_scaling", 0, FLAG},
+    {"init_scale", 65536, POSITIVE},    {"growth_factor", 2, AT_LEAST_ONE},
+    {"backoff_factor", 0.5, FRACTION},  {"growth_interval", 2000, LIMIT},
 };
 const int optimizer_setting_count = COUNT_OF(optimizer_settings);
 
@@ -40,18 +41,33 @@ double *group_options(const instep_optimizer *optimizer, int32_t group)
     return optimizer->options + (int64_t)group * MAX_OPTIONS;
 }
 
-unsigned group_states(const instep_optimizer *optimizer, int32_t group)
+unsigned options_need(const update_rule *rule, const double *options)
+{
+    return rule_needed_states(rule, options) |
+           (options[OPTION_LOOKAHEAD_STEPS] > 0 ? ARRAY_BIT(ARRAY_SLOW) : 0) |
+           (options[OPTION_EMA_DECAY] > 0 ? ARRAY_BIT(ARRAY_AVERAGE) : 0) |
+           (options[OPTION_SAM_RHO] > 0 ? STASH_BIT : 0);
+}
+
+unsigned group_needs(const instep_optimizer *optimizer, int32_t group)
 {
     const parameter_group *members = &optimizer->groups[group];
-    return members->held_states |
-           members->named->rule->needed_states(group_options(optimizer, group));
+    return members->held | options_need(members->named->rule, group_options(optimizer, group));
+}
+
+const char *array_name(const update_rule *rule, int array)
+{
+    if (array < ARRAY_STATE) {
+        return array == ARRAY_SLOW ? "slow_weights" : "average";
+    }
+    return rule->states[array - ARRAY_STATE].name;
 }
 
 static instep_status check_together(const instep_optimizer *optimizer, int32_t group,
                                     const double *values)
 {
     const named_rule *named = optimizer->groups[group].named;
-    const char *objection = named->rule->objection(values);
+    const char *objection = rule_objection(named->rule, values);
     return objection
                ? FAIL(INSTEP_ERROR_ARGUMENT, "group %d (%s): %s", group, named->name, objection)
                : INSTEP_OK;
@@ -73,11 +89,14 @@ instep_status groups_check_committed(const instep_optimizer *optimizer)
             return FAIL(INSTEP_ERROR_ORDER,
                         "group %d is new; call instep_optimizer_commit again first", group);
         }
-        const unsigned missing = group_states(optimizer, group) & ~members->held_states;
+        const unsigned missing = group_needs(optimizer, group) & ~members->held;
         if (missing) {
             return FAIL(INSTEP_ERROR_ORDER,
-                        "group %d now needs the state %s; call instep_optimizer_commit again first",
-                        group, members->named->rule->states[__builtin_ctz(missing)]);
+                        "group %d now needs %s%s; call instep_optimizer_commit again first", group,
+                        missing == STASH_BIT ? "room for sam_rho" : "the state ",
+                        missing == STASH_BIT
+                            ? ""
+                            : array_name(members->named->rule, __builtin_ctz(missing)));
         }
     }
     return INSTEP_OK;
@@ -91,8 +110,10 @@ instep_status instep_optimizer_add_group(instep_optimizer *optimizer, const char
     const int32_t number = optimizer->group_count;
     TRY(RESERVE(optimizer->groups, optimizer->group_capacity, number + 1));
     TRY(RESERVE(optimizer->options, optimizer->option_capacity, (number + 1L) * MAX_OPTIONS));
-    optimizer->groups[number] = (parameter_group){0};
-    TRY(rule_find(rule, &optimizer->groups[number].named, group_options(optimizer, number)));
+    const named_rule *named = NULL;
+    TRY(rule_book_find(&optimizer->rules, rule, &named));
+    optimizer->groups[number] = (parameter_group){.named = named};
+    memcpy(group_options(optimizer, number), named->defaults, sizeof named->defaults);
     optimizer->group_count++;
     if (group) {
         *group = number;
@@ -113,9 +134,11 @@ static instep_status refuse_name(const instep_optimizer *optimizer, int32_t grou
                     "\"%s\" needs a group; the optimizer as a whole has only %s", name, shared);
     }
     const named_rule *named = optimizer->groups[group].named;
-    char own[512] = "";
-    for (int i = 0; i < named->rule->option_count; i++) {
-        APPEND_TO_LIST(own, named->rule->options[i].name);
+    char own[1024] = "";
+    for (int i = 0; i < MAX_OPTIONS; i++) {
+        if (rule_option(named->rule, i)) {
+            APPEND_TO_LIST(own, rule_option(named->rule, i)->name);
+        }
     }
     return FAIL(
         INSTEP_ERROR_ARGUMENT,
@@ -135,7 +158,7 @@ static instep_status find_option(const instep_optimizer *optimizer, int32_t grou
         return refuse_name(optimizer, group, name);
     }
     const update_rule *rule = optimizer->groups[group].named->rule;
-    *index = hyperparameter_find(rule->options, rule->option_count, name);
+    *index = rule_find_option(rule, name);
     return *index < 0 ? refuse_name(optimizer, group, name) : INSTEP_OK;
 }
 
@@ -154,17 +177,37 @@ static instep_status try_option(const instep_optimizer *optimizer, int32_t group
     TRY(find_option(optimizer, group, name, &index));
     const parameter_group *members = &optimizer->groups[group];
     const update_rule *rule = members->named->rule;
-    if (hyperparameter_check(&rule->options[index], value) != INSTEP_OK) {
+    if (hyperparameter_check(rule_option(rule, index), value) != INSTEP_OK) {
         return FAIL(INSTEP_ERROR_ARGUMENT, "group %d (%s): %s", group, members->named->name,
                     instep_error_message());
     }
+    TRY(schedules_check_value(optimizer, group, index, value));
     memmove(values, group_options(optimizer, group), MAX_OPTIONS * sizeof *values);
     values[index] = value + 0.0; // Makes -0 a plain 0: the ranks compare bits.
-    if (rule->needed_states(values) & ~members->held_states) {
+    if (options_need(rule, values) & ~members->held) {
         TRY(optimizer_check_between_steps(optimizer, "set a value that needs another commit"));
     }
     // Before the commit, options may be set in any order.
     return members->is_committed ? check_together(optimizer, group, values) : INSTEP_OK;
+}
+
+static instep_status change_setting(instep_optimizer *optimizer, int index, double value)
+{
+    TRY(hyperparameter_check(&optimizer_settings[index], value));
+    TRY(schedules_check_value(optimizer, INSTEP_ALL, index, value));
+    step_settings changed = optimizer->settings;
+    settings_put(&changed, index, value + 0.0);
+    if (changed.backoff_factor == 0) {
+        return FAIL(INSTEP_ERROR_ARGUMENT, "backoff_factor cannot be 0; it must be above that");
+    }
+    const bool rescales = changed.loss_scaling != optimizer->settings.loss_scaling ||
+                          changed.init_scale != optimizer->settings.init_scale;
+    if (rescales && optimizer->update) {
+        TRY(optimizer_check_between_steps(optimizer, "change the loss scale"));
+        TRY(loss_scale_start(optimizer, &changed));
+    }
+    optimizer->settings = changed;
+    return INSTEP_OK;
 }
 
 instep_status instep_optimizer_set(instep_optimizer *optimizer, int32_t group, const char *name,
@@ -174,9 +217,7 @@ instep_status instep_optimizer_set(instep_optimizer *optimizer, int32_t group, c
     REFUSE_NULL(name);
     const int setting = find_setting(group, name);
     if (setting >= 0) {
-        TRY(hyperparameter_check(&optimizer_settings[setting], value));
-        settings_put(&optimizer->settings, setting, value + 0.0);
-        return INSTEP_OK;
+        return change_setting(optimizer, setting, value);
     }
     const bool every = group == INSTEP_ALL && optimizer->group_count > 0;
     const int32_t first = every ? 0 : group;

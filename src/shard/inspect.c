@@ -2,7 +2,8 @@
 #include "base/sized.h"
 #include "base/text.h"
 #include "collective/control.h"
-#include "shard/engine.h"
+#include "shard/methods/methods.h"
+#include "shard/schedules.h"
 
 #include <inttypes.h>
 
@@ -12,6 +13,8 @@ instep_status instep_optimizer_get_statistics(instep_optimizer *optimizer,
     TRY(optimizer_check_committed(optimizer));
     verdict last;
     TRY(fused_step_read_verdict(optimizer->update, &last));
+    loss_scaler scaler;
+    TRY(device_read(optimizer->device, optimizer->scaler, &scaler));
     const instep_step_statistics result = {
         .steps = last.steps,
         .skipped_steps = last.skipped_steps,
@@ -19,27 +22,37 @@ instep_status instep_optimizer_get_statistics(instep_optimizer *optimizer,
         .mismatched_steps = last.mismatched_steps,
         .gradient_norm = last.gradient_norm,
         .clip_factor = last.clip_factor,
+        .loss_scale = scaler.scale,
     };
     return SIZED_WRITE(instep_step_statistics, &result, statistics);
+}
+
+static int64_t bytes_for(const instep_optimizer *optimizer, purpose use)
+{
+    return holdings_bytes(&optimizer->memory, use) + methods_bytes(optimizer, use) +
+           holdings_bytes(&optimizer->sam_stash.memory, use) +
+           holdings_bytes(&optimizer->average_stash.memory, use);
 }
 
 instep_status instep_optimizer_get_footprint(const instep_optimizer *optimizer,
                                              instep_footprint *footprint)
 {
     TRY(optimizer_check_committed(optimizer));
-    const holdings *held = &optimizer->memory;
     instep_footprint result = {
-        .state = holdings_bytes(held, FOR_MOMENTS) + holdings_bytes(held, FOR_REMAINDERS),
-        .weights = holdings_bytes(held, FOR_WEIGHTS),
-        .gradients = holdings_bytes(held, FOR_GRADIENTS),
-        .bucket_space = holdings_bytes(held, FOR_BUCKETS),
-        .tables = holdings_bytes(held, FOR_TABLES) + fused_step_table_bytes(optimizer->update),
+        .state = bytes_for(optimizer, FOR_MOMENTS) + bytes_for(optimizer, FOR_REMAINDERS),
+        .weights = bytes_for(optimizer, FOR_WEIGHTS),
+        .gradients = bytes_for(optimizer, FOR_GRADIENTS),
+        .bucket_space = bytes_for(optimizer, FOR_BUCKETS),
+        .tables = bytes_for(optimizer, FOR_TABLES) + fused_step_table_bytes(optimizer->update) +
+                  schedules_table_bytes(optimizer),
+        .scratch = bytes_for(optimizer, FOR_SCRATCH),
+        .unsharded_state = methods_unsharded_state(optimizer),
     };
     for (int32_t i = 0; i < optimizer->bucket_count; i++) {
         result.bucket_space += optimizer->buckets[i].spill.bytes;
     }
-    result.total =
-        result.state + result.weights + result.gradients + result.bucket_space + result.tables;
+    result.total = result.state + result.weights + result.gradients + result.bucket_space +
+                   result.tables + result.scratch;
     for (int32_t i = 0; i < optimizer->parameter_count; i++) {
         result.unsharded_state += state_bytes(&fused_step_tensor(optimizer->update, i)->variant,
                                               optimizer->parameters[i]->count);
@@ -59,62 +72,95 @@ instep_status instep_optimizer_get_step_count(instep_optimizer *optimizer, int32
     return INSTEP_OK;
 }
 
-// ARRAY_WEIGHTS stands for the masters.
-static instep_status find_array(const parameter *owner, const update_variant *variant,
-                                const char *name, int *array)
+// ---- State
+
+typedef struct state_request {
+    int32_t number;
+    const char *name;
+    instep_dtype dtype;
+    int64_t count;
+    char *values;
+} state_request;
+
+// `is_whole` says whether this rank has all of it, or only its segment.
+static instep_status find_state(const instep_optimizer *optimizer, const parameter *owner,
+                                const char *name, stored_array *found, bool *is_whole)
 {
-    char held[256] = "master";
-    *array = is_word(name, held) ? ARRAY_WEIGHTS : -1;
-    for (int state = 0; variant->rule && state < variant->rule->state_count; state++) {
-        if (variant->held_states >> state & 1) {
-            APPEND_TO_LIST(held, variant->rule->states[state]);
-            *array = is_word(name, variant->rule->states[state]) ? ARRAY_STATE + state : *array;
+    const update_tensor *tensor = fused_step_tensor(optimizer->update, owner->number);
+    const update_rule *rule = tensor->variant.rule;
+    *is_whole = !plan_is_sharded(&optimizer->layout) || !rule;
+    char known[STATE_NAMES_BYTES] = "master";
+    if (is_word(name, known)) {
+        *found = state_array(tensor, ARRAY_WEIGHTS);
+        return optimizer_check_own_weights(optimizer, "read the masters");
+    }
+    for (int array = ARRAY_SLOW; array < ARRAY_COUNT; array++) {
+        if (tensor->variant.formats[array] == ABSENT) {
+            continue;
+        }
+        if (is_word(name, array_name(rule, array))) {
+            *found = state_array(tensor, array);
+            return INSTEP_OK;
+        }
+        APPEND_TO_LIST(known, array_name(rule, array));
+    }
+    const method *does = rule ? method_for(rule) : NULL;
+    if (does && does->find_state) {
+        const instep_dtype type = variant_real_type(&tensor->variant);
+        const instep_memory own =
+            does->find_state(method_self(optimizer, does), owner, name, known);
+        *found = (stored_array){own, type, .count = own.bytes / instep_dtype_size(type)};
+        *is_whole = true;
+        if (own.handle) {
+            return INSTEP_OK;
         }
     }
-    return *array >= 0 ? INSTEP_OK
-                       : FAIL(INSTEP_ERROR_ARGUMENT, "\"%s\" has no state \"%s\"; it has %s",
-                              owner->name, name, held);
+    return FAIL(INSTEP_ERROR_ARGUMENT, "\"%s\" has no state \"%s\"; it has %s", owner->name, name,
+                known);
 }
 
-static instep_status read_own_segment(instep_optimizer *optimizer, int32_t number, const char *name,
-                                      int64_t count, float *values)
+static instep_status read_own_part(instep_optimizer *optimizer, const state_request *asked,
+                                   bool *is_whole)
 {
     parameter *owner = NULL;
-    TRY(parameter_find(optimizer, number, &owner));
-    REFUSE_NULL(name);
-    const update_tensor *tensor = fused_step_tensor(optimizer->update, number);
-    int array = 0;
-    TRY(find_array(owner, &tensor->variant, name, &array));
-    if (count != owner->count) {
-        return FAIL(INSTEP_ERROR_ARGUMENT, "\"%s\" has %" PRId64 " elements, not %" PRId64,
-                    owner->name, owner->count, count);
+    TRY(parameter_find(optimizer, asked->number, &owner));
+    if (!asked->name || (!asked->values && asked->count > 0)) {
+        return FAIL(INSTEP_ERROR_ARGUMENT, "`%s` is null", asked->name ? "values" : "name");
     }
-    if (count == 0) {
+    if (asked->dtype != INSTEP_FP32 && asked->dtype != INSTEP_FP64) {
+        return FAIL(INSTEP_ERROR_ARGUMENT, "state is read as fp32 or fp64, not as %s",
+                    instep_dtype_name(asked->dtype));
+    }
+    stored_array stored = {0};
+    TRY(find_state(optimizer, owner, asked->name, &stored, is_whole));
+    const int64_t count = *is_whole ? stored.count : owner->count;
+    if (asked->count != count) {
+        return FAIL(INSTEP_ERROR_ARGUMENT, "%s of \"%s\" has %" PRId64 " elements, not %" PRId64,
+                    asked->name, owner->name, count, asked->count);
+    }
+    if (stored.count == 0) {
         return INSTEP_OK;
     }
-    REFUSE_NULL(values);
-    float *own = values + parameter_owned(optimizer, owner, optimizer->world->info.rank).begin;
-    if (array == ARRAY_WEIGHTS) {
-        return state_read_masters(optimizer->device, tensor, own);
-    }
-    return device_read(optimizer->device,
-                       elements_of(tensor->arrays[array], INSTEP_FP32, 0, tensor->count), own);
+    const int64_t begin =
+        *is_whole ? 0 : parameter_owned(optimizer, owner, optimizer->world->info.rank).begin;
+    return stored_read(optimizer->device, &stored, asked->dtype,
+                       asked->values + begin * instep_dtype_size(asked->dtype));
 }
 
 instep_status instep_optimizer_read_state(instep_optimizer *optimizer, int32_t number,
-                                          const char *name, int64_t count, float *values)
+                                          const char *name, instep_dtype dtype, int64_t count,
+                                          void *values)
 {
     TRY(optimizer_check(optimizer));
     instep_world *world = optimizer->world;
-    TRY(control_agree(world, read_own_segment(optimizer, number, name, count, values)));
-    const parameter *owner = optimizer->parameters[number];
-    if (!plan_is_sharded(&optimizer->layout) || owner->kind.frozen || count == 0) {
-        return INSTEP_OK;
-    }
-    for (int rank = 0; rank < world->info.ranks; rank++) {
-        const plan_segment part = parameter_owned(optimizer, owner, rank);
-        TRY(control_broadcast(world, "a read of state", rank, part.count * (int64_t)sizeof *values,
-                              values + part.begin));
+    const state_request asked = {number, name, dtype_or(dtype, INSTEP_FP32), count, values};
+    bool is_whole = false;
+    TRY(control_agree(world, read_own_part(optimizer, &asked, &is_whole)));
+    const int64_t size = instep_dtype_size(asked.dtype);
+    for (int rank = 0; !is_whole && count > 0 && rank < world->info.ranks; rank++) {
+        const plan_segment part = parameter_owned(optimizer, optimizer->parameters[number], rank);
+        TRY(control_broadcast(world, "a read of state", rank, part.count * size,
+                              asked.values + part.begin * size));
     }
     return INSTEP_OK;
 }

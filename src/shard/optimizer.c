@@ -2,7 +2,8 @@
 #include "base/array.h"
 #include "base/log.h"
 #include "base/sized.h"
-#include "shard/engine.h"
+#include "shard/methods/methods.h"
+#include "shard/schedules.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -27,7 +28,7 @@ static instep_status check_options(const instep_optimizer_options *options)
         return FAIL(INSTEP_ERROR_ARGUMENT, "bucket_bytes is %" PRId64 "; it cannot be negative",
                     options->bucket_bytes);
     }
-    return INSTEP_OK;
+    return precision_check_choices(options->master, options->state_format);
 }
 
 static int stage_number(instep_stage stage)
@@ -61,6 +62,9 @@ instep_status instep_optimizer_create(instep_world *world, const instep_optimize
     };
     created->route = plan_route(&created->layout);
     created->most_micro_batches = created->layout.accumulates ? chosen.micro_batches : 1;
+    created->master = chosen.master ? chosen.master : INSTEP_MASTER_EXACT;
+    created->state_format = chosen.state_format ? chosen.state_format : INSTEP_STATE_FULL;
+    created->seed = chosen.seed;
     settings_reset(&created->settings);
     created->settings.takes_mean = chosen.reduction != INSTEP_SUM;
     created->step_number = 1;
@@ -80,7 +84,12 @@ void instep_optimizer_destroy(instep_optimizer *optimizer)
                  "different hyperparameters, or had made different collective calls",
                  INSTEP_STEPS_IN_FLIGHT);
     }
+    stash_free(&optimizer->sam_stash);
+    stash_free(&optimizer->average_stash);
+    methods_destroy(&optimizer->methods);
+    schedules_free(optimizer);
     fused_step_destroy(optimizer->update);
+    rule_book_free(&optimizer->rules);
     buckets_trim(optimizer, 0);
     holdings_trim(&optimizer->memory, 0);
     parameters_free(optimizer);
@@ -98,9 +107,21 @@ instep_status optimizer_check(const instep_optimizer *optimizer)
                      : FAIL(INSTEP_ERROR_ARGUMENT, "the optimizer is null");
 }
 
-instep_status optimizer_check_between_steps(const instep_optimizer *optimizer, const char *action)
+instep_status optimizer_check_own_weights(const instep_optimizer *optimizer, const char *action)
 {
     TRY(optimizer_check(optimizer));
+    if (optimizer->stand_in == STAND_IN_NONE) {
+        return INSTEP_OK;
+    }
+    return FAIL(INSTEP_ERROR_ORDER, "cannot %s while %s first", action,
+                optimizer->stand_in == STAND_IN_AVERAGE
+                    ? "the average is swapped in; call instep_optimizer_swap_out_average"
+                    : "the weights are perturbed; finish the step");
+}
+
+instep_status optimizer_check_between_steps(const instep_optimizer *optimizer, const char *action)
+{
+    TRY(optimizer_check_own_weights(optimizer, action));
     if (optimizer->is_mid_step) {
         return FAIL(INSTEP_ERROR_ORDER,
                     "cannot %s while step %" PRId64 " is taking gradients; finish it first", action,
@@ -125,5 +146,8 @@ instep_status optimizer_check_committed(const instep_optimizer *optimizer)
 instep_status optimizer_check_can_step(const instep_optimizer *optimizer)
 {
     TRY(optimizer_check_committed(optimizer));
+    if (optimizer->stand_in == STAND_IN_AVERAGE) {
+        return optimizer_check_own_weights(optimizer, "train");
+    }
     return groups_check_committed(optimizer);
 }

@@ -2,7 +2,7 @@
 #include "base/array.h"
 #include "base/sized.h"
 #include "base/text.h"
-#include "shard/engine.h"
+#include "shard/methods/methods.h"
 
 #include <inttypes.h>
 #include <search.h>
@@ -128,14 +128,10 @@ static instep_status check_name(const instep_optimizer *optimizer, const char *n
     return INSTEP_OK;
 }
 
-static instep_status check_type(const char *name, const char *array, instep_dtype dtype)
+static instep_status check_suits_rule(const instep_optimizer *optimizer, const parameter *added)
 {
-    if (dtype == INSTEP_FP32 || dtype == INSTEP_BF16) {
-        return INSTEP_OK;
-    }
-    return FAIL(instep_dtype_size(dtype) ? INSTEP_ERROR_UNSUPPORTED : INSTEP_ERROR_ARGUMENT,
-                "\"%s\": the type of its %s is %s; it must be fp32 or bf16", name, array,
-                instep_dtype_name(dtype));
+    const method *does = method_for(optimizer->groups[added->group].named->rule);
+    return does && does->check && !added->kind.frozen ? does->check(optimizer, added) : INSTEP_OK;
 }
 
 // A size or an offset without a handle is a null pointer by mistake, not a wish for the library's.
@@ -159,6 +155,9 @@ static instep_status describe(const instep_optimizer *optimizer, const instep_pa
                  .caller_gradient = is_given(given->gradient) || given->binds_gradient},
         .dims = given->dims,
         .initial = given->initial,
+        .master = given->master,
+        .state_format = given->state_format,
+        .gradient_rows = given->gradient_rows,
         .weights = given->weights,
         .gradient = given->gradient,
     };
@@ -168,8 +167,8 @@ static instep_status describe(const instep_optimizer *optimizer, const instep_pa
                     given->name, given->group, optimizer->group_count);
     }
     TRY(check_shape(given, &result->count));
-    TRY(check_type(given->name, "weights", dtype));
-    TRY(check_type(given->name, "gradient", result->kind.gradient_type));
+    TRY(precision_choose(optimizer, result));
+    TRY(check_suits_rule(optimizer, result));
     if (result->kind.caller_weights && given->initial) {
         return FAIL(INSTEP_ERROR_ARGUMENT,
                     "\"%s\" has both `weights` and `initial`; only the library's weights take "
@@ -201,6 +200,9 @@ static const char *tie_objection(const instep_device *device, const parameter *o
     if (alias->kind.weight_type != original->kind.weight_type ||
         alias->kind.gradient_type != original->kind.gradient_type) {
         return "they differ in type";
+    }
+    if (alias->master != original->master || alias->state_format != original->state_format) {
+        return "they differ in the format of their master or their state";
     }
     if (alias->group != original->group) {
         return "they are in different groups";

@@ -2,12 +2,11 @@
 
 #include "base/arithmetic.h"
 #include "base/array.h"
+#include "single/update/sum_rows.h"
 
 #include "update/tables.h"
 
 #include <stdlib.h>
-
-enum { SUM_SIZE = sizeof(float) };
 
 // What the planner remembers about each kind of tensor. There are only a few kinds.
 typedef struct family {
@@ -49,7 +48,7 @@ plan_segment plan_owned(const plan_options *options, const plan_bucket *bucket, 
 static int64_t bucket_bytes(const plan_options *options)
 {
     // With very many ranks, slices must stay long enough for the padding not to matter.
-    const int64_t least_slice = 128 * (int64_t)BLOCK_ELEMENTS * SUM_SIZE;
+    const int64_t least_slice = 128 * (int64_t)BLOCK_ELEMENTS * (int64_t)sizeof(float);
     return options->bucket_bytes > 0 ? options->bucket_bytes
                                      : larger(32 * MIB, options->ranks * least_slice);
 }
@@ -141,12 +140,13 @@ static void lay_out_bucket(const plan_options *options, plan_bucket *bucket, pla
     const bool lasting = route == ROUTE_DIRECT || route == ROUTE_AT_STEP;
     bucket->inbox =
         lasting ? take(made, ARENA_GRADIENTS, inbox) : (plan_range){ARENA_WINDOWS, 0, inbox};
-    if (route == ROUTE_AT_STEP && kind->gradient_type == INSTEP_FP32) {
+    if (route == ROUTE_AT_STEP && !is_half(kind->gradient_type)) {
         bucket->sum = bucket->inbox;
     } else if (route != ROUTE_DIRECT) {
         const bool sliced = plan_is_sharded(options) && route != ROUTE_LOCAL_SUM;
-        bucket->sum = take(made, ARENA_GRADIENTS,
-                           bucket->elements * SUM_SIZE / (sliced ? options->ranks : 1));
+        const int64_t size = instep_dtype_size(sum_type(kind->gradient_type));
+        bucket->sum =
+            take(made, ARENA_GRADIENTS, bucket->elements * size / (sliced ? options->ranks : 1));
     }
 }
 
@@ -191,7 +191,7 @@ static void lay_out_receiver(const plan_options *options, plan *made)
     int64_t bytes = 0;
     for (int32_t b = 0; b < made->bucket_count; b++) {
         const plan_bucket *bucket = &made->buckets[b];
-        if (!bucket->kind.frozen && bucket->kind.gradient_type == INSTEP_BF16) {
+        if (!bucket->kind.frozen && is_half(bucket->kind.gradient_type)) {
             bytes = larger(bytes, smaller(bucket->elements * size, most));
         }
     }

@@ -32,7 +32,7 @@ typedef struct plan_options {
 } plan_options;
 
 // How a gradient gets from its report to the update. It arrives in its bucket's inbox, in its own
-// type, and the update reads the bucket's sum, in fp32.
+// type, and the update reads the bucket's sum, in fp32; or in fp64, for that type.
 typedef enum gradient_route {
     // One rank, one micro-batch: there is no sum, and the update reads the gradient where it is.
     ROUTE_DIRECT,

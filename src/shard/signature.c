@@ -1,9 +1,10 @@
 // Each rank writes its set-up out as a list of statements, and compares it with rank 0's. The first
 // statement that differs is the error message.
 #include "base/array.h"
+#include "base/fingerprint.h"
 #include "base/text.h"
 #include "collective/control.h"
-#include "shard/engine.h"
+#include "shard/schedules.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -38,6 +39,7 @@ static void state_options(const instep_optimizer *optimizer, FILE *out)
     STATE(out, "the reduction %s", optimizer->settings.takes_mean ? "mean" : "sum");
     STATE(out, "micro_batches = %" PRId64, optimizer->most_micro_batches);
     STATE(out, "bucket_bytes = %" PRId64, optimizer->layout.bucket_bytes);
+    STATE(out, "seed = %" PRIu64, optimizer->seed);
     for (int i = 0; i < optimizer_setting_count; i++) {
         STATE(out, "%s = %s", optimizer_settings[i].name,
               number(settings_get(&optimizer->settings, i)).text);
@@ -49,9 +51,13 @@ static void state_groups(const instep_optimizer *optimizer, FILE *out)
     for (int32_t group = 0; group < optimizer->group_count; group++) {
         const named_rule *named = optimizer->groups[group].named;
         STATE(out, "the rule %s for group %d", named->name, group);
-        for (int i = 0; i < named->rule->option_count; i++) {
-            STATE(out, "%s = %s in group %d", named->rule->options[i].name,
-                  number(group_options(optimizer, group)[i]).text, group);
+        STATE(out, "a text with the fingerprint %" PRIx64 " for the rule %s",
+              fingerprint_bytes(0, named->rule->code, strlen(named->rule->code)), named->name);
+        for (int i = 0; i < MAX_OPTIONS; i++) {
+            if (rule_option(named->rule, i)) {
+                STATE(out, "%s = %s in group %d", rule_option(named->rule, i)->name,
+                      number(group_options(optimizer, group)[i]).text, group);
+            }
         }
     }
     STATE(out, "no more than %d group(s)", optimizer->group_count);
@@ -73,6 +79,9 @@ static void state_parameters(const instep_optimizer *optimizer, FILE *out)
               kind->caller_weights ? "caller's" : "library's", instep_dtype_name(kind->weight_type),
               kind->caller_gradient ? "caller's" : "library's",
               instep_dtype_name(kind->gradient_type));
+        STATE(out, "\"%s\" with %s master, %s state and gradient_rows = %" PRId64, owner->name,
+              master_name(owner->master), state_format_name(owner->state_format),
+              owner->gradient_rows);
     }
     STATE(out, "no more than %d parameter(s)", optimizer->parameter_count);
 }
@@ -85,6 +94,7 @@ static instep_status write_signature(const instep_optimizer *optimizer, signatur
     }
     state_options(optimizer, out);
     state_groups(optimizer, out);
+    schedules_state(optimizer, out);
     state_parameters(optimizer, out);
     const bool complete = !ferror(out);
     return fclose(out) == 0 && complete ? INSTEP_OK : FAIL_NO_MEMORY();

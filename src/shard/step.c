@@ -1,8 +1,9 @@
-// Ending a micro-batch, and the step.
+// Ending a micro-batch, the step, and SAM's half of one.
 #include "base/fingerprint.h"
 #include "base/log.h"
 #include "collective/transport.h"
-#include "shard/engine.h"
+#include "shard/methods/methods.h"
+#include "shard/schedules.h"
 
 #include <inttypes.h>
 
@@ -61,7 +62,19 @@ instep_status instep_optimizer_accumulate(instep_optimizer *optimizer)
     return INSTEP_OK;
 }
 
-static instep_status queue_step(instep_optimizer *optimizer, verdict *earlier)
+// Adds up the ranks' arrays of integers.
+static instep_status add_up(const instep_optimizer *optimizer, instep_memory integers)
+{
+    if (optimizer->layout.ranks == 1 || integers.bytes == 0) {
+        return INSTEP_OK;
+    }
+    return transport_reduce(optimizer->world, ALL_REDUCE, INSTEP_INT64, INSTEP_SUM, integers,
+                            integers);
+}
+
+// From the last micro-batch's end to the device's verdict on the gradient.
+static instep_status queue_verdict(instep_optimizer *optimizer, bool is_probe,
+                                   step_outcome *earlier)
 {
     TRY(end_micro_batch(optimizer));
     TRY(buckets_reduce_for_step(optimizer));
@@ -69,52 +82,114 @@ static instep_status queue_step(instep_optimizer *optimizer, verdict *earlier)
         .settings = &optimizer->settings,
         .options = optimizer->options,
         .has_gradient = optimizer->has_gradient,
+        .number = optimizer->step_number,
         .micro_batches = optimizer->micro_batch + 1,
         .ranks = optimizer->layout.ranks,
-        .history = optimizer->world->history,
+        .is_probe = is_probe,
+        .history = fingerprint_add(optimizer->world->history, schedules_fingerprint(optimizer)),
     };
-    TRY(fused_step_measure(optimizer->update, &inputs, earlier));
-    if (optimizer->layout.ranks > 1) {
-        const instep_memory tally =
-            fused_step_tally(optimizer->update, plan_is_sharded(&optimizer->layout));
-        TRY(transport_reduce(optimizer->world, ALL_REDUCE, INSTEP_INT64, INSTEP_SUM, tally, tally));
+    fused_step *update = optimizer->update;
+    TRY(fused_step_begin(update, &inputs, earlier));
+    TRY(fused_step_measure(update));
+    TRY(methods_measure(optimizer));
+    TRY(add_up(optimizer, fused_step_tally(update, plan_is_sharded(&optimizer->layout))));
+    instep_memory settings = {0};
+    TRY(schedules_apply(optimizer, &settings));
+    return fused_step_decide(update, settings, optimizer->scaler);
+}
+
+static instep_status queue_passes(instep_optimizer *optimizer)
+{
+    const fused_step *update = optimizer->update;
+    TRY(fused_step_advance(update, 0));
+    for (int pass = 0; pass < MAX_PASSES; pass++) {
+        TRY(fused_step_pass(update, pass));
+        if (plan_is_sharded(&optimizer->layout)) {
+            TRY(add_up(optimizer, fused_step_norms(update, pass)));
+        }
+        if (pass + 1 < MAX_PASSES) {
+            TRY(fused_step_advance(update, pass + 1));
+        }
+        TRY(methods_after_pass(optimizer, pass));
     }
-    TRY(fused_step_apply(optimizer->update));
+    return fused_step_pass(update, PASS_WRAP);
+}
+
+static instep_status queue_step(instep_optimizer *optimizer, step_outcome *earlier)
+{
+    TRY(queue_verdict(optimizer, false, earlier));
+    if (optimizer->stand_in == STAND_IN_PERTURBED) {
+        TRY(copy_list_run(optimizer->device, &optimizer->sam_stash.put_back));
+    }
+    TRY(queue_passes(optimizer));
+    TRY(fused_step_end(optimizer->update));
+    return weights_gather(optimizer);
+}
+
+static instep_status queue_perturbation(instep_optimizer *optimizer, step_outcome *earlier)
+{
+    TRY(queue_verdict(optimizer, true, earlier));
+    TRY(copy_list_run(optimizer->device, &optimizer->sam_stash.put_aside));
+    TRY(fused_step_advance(optimizer->update, PASS_PERTURB));
+    TRY(fused_step_pass(optimizer->update, PASS_PERTURB));
+    TRY(fused_step_end(optimizer->update));
     return weights_gather(optimizer);
 }
 
 // Every rank sees the same verdict in the same call, so all of them stop together.
-static instep_status raise_alarm(const verdict *earlier, int64_t step)
+static instep_status raise_alarm(const instep_optimizer *optimizer, const step_outcome *earlier)
 {
-    switch (earlier->alarm) {
+    switch (earlier->decided.alarm) {
     case ALARM_SKIPS:
         return FAIL(INSTEP_ERROR_NOT_FINITE,
                     "%" PRId64 " steps in a row, up to step %" PRId64
                     ", were skipped because their "
                     "gradients were not finite (max_skips sets the limit)",
-                    earlier->skips_in_a_row, step);
+                    earlier->decided.skips_in_a_row, earlier->number);
     case ALARM_MISMATCH:
         return FAIL(INSTEP_ERROR_MISMATCH,
                     "step %" PRId64 " was left out, because the ranks had set different "
                     "hyperparameters (instep_optimizer_commit names the first), or "
                     "had made their collective calls in different orders",
-                    step);
+                    earlier->number);
     default:
-        return INSTEP_OK;
+        return methods_late_error(optimizer);
     }
+}
+
+static void begin_next_gradient(instep_optimizer *optimizer)
+{
+    optimizer->micro_batch = 0;
+    memset(optimizer->has_gradient, 0, optimizer->parameter_count * sizeof(bool));
+    buckets_begin_micro_batch(optimizer);
+}
+
+instep_status instep_optimizer_perturb(instep_optimizer *optimizer)
+{
+    TRY(optimizer_check_can_step(optimizer));
+    TRY(optimizer_check_own_weights(optimizer, "perturb again"));
+    if (!optimizer->sam_stash.is_needed) {
+        return FAIL(INSTEP_ERROR_ORDER,
+                    "nothing is to be perturbed; set sam_rho before the commit");
+    }
+    TRY(schedules_ask_callbacks(optimizer));
+    step_outcome earlier = {0};
+    TRY(TOGETHER(optimizer, queue_perturbation(optimizer, &earlier)));
+    optimizer->stand_in = STAND_IN_PERTURBED;
+    optimizer->is_mid_step = true;
+    begin_next_gradient(optimizer);
+    return raise_alarm(optimizer, &earlier);
 }
 
 instep_status instep_optimizer_step(instep_optimizer *optimizer)
 {
     TRY(optimizer_check_can_step(optimizer));
-    verdict earlier = {0};
+    TRY(schedules_ask_callbacks(optimizer));
+    step_outcome earlier = {0};
     TRY(TOGETHER(optimizer, queue_step(optimizer, &earlier)));
-
-    const int64_t number = optimizer->step_number++;
-    optimizer->world->step = number;
-    optimizer->micro_batch = 0;
+    optimizer->world->step = optimizer->step_number++;
+    optimizer->stand_in = STAND_IN_NONE;
     optimizer->is_mid_step = false;
-    memset(optimizer->has_gradient, 0, optimizer->parameter_count * sizeof(bool));
-    buckets_begin_micro_batch(optimizer);
-    return raise_alarm(&earlier, number - INSTEP_STEPS_IN_FLIGHT);
+    begin_next_gradient(optimizer);
+    return raise_alarm(optimizer, &earlier);
 }

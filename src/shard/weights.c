@@ -98,6 +98,9 @@ instep_status instep_optimizer_view_weights(const instep_optimizer *optimizer, i
 instep_status instep_optimizer_weights_changed(instep_optimizer *optimizer)
 {
     TRY(optimizer_check_committed(optimizer));
+    TRY(optimizer_check_own_weights(optimizer, "take changed weights"));
     TRY(TOGETHER(optimizer, weights_broadcast(optimizer, 0)));
-    return holdings_zero(&optimizer->memory, FOR_REMAINDERS);
+    TRY(holdings_zero(&optimizer->memory, FOR_REMAINDERS));
+    fused_step_new_epoch(optimizer->update);
+    return fused_step_run_alone(optimizer->update, PASS_REMEMBER);
 }

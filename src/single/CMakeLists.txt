@@ -14,4 +14,5 @@ if(INSTEP_HAS_OPENCL)
 endif()
 
 add_subdirectory(ops)
+add_subdirectory(rules)
 add_subdirectory(update)

@@ -134,7 +134,7 @@ float *state_of(instep_optimizer *optimizer, int32_t parameter, const char *name
 {
     const int64_t count = element_count(weights_of(optimizer, parameter));
     float *values = repeated(NAN, count);
-    assert_ok(instep_optimizer_read_state(optimizer, parameter, name, count, values));
+    assert_ok(instep_optimizer_read_state(optimizer, parameter, name, INSTEP_FP32, count, values));
     return values;
 }
 

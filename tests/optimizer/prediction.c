@@ -119,7 +119,8 @@ static void check_trained(instep_optimizer *optimizer, int t, const reference_te
 {
     float *got = host_array(expected->count, sizeof(float));
     for (const reference_array *array = expected->arrays; array->name; array++) {
-        assert_ok(instep_optimizer_read_state(optimizer, t, array->name, expected->count, got));
+        assert_ok(instep_optimizer_read_state(optimizer, t, array->name, INSTEP_FP32,
+                                              expected->count, got));
         check_array(t, array, got, expected->count, hash);
         if (array == expected->arrays) {
             check_visible(t, dtype, visible, got, expected->count);

@@ -37,8 +37,8 @@ static void nothing_works_before_the_commit(void **state)
     assert_out_of_order(instep_optimizer_step(optimizer), "commit");
     assert_out_of_order(instep_optimizer_weights_changed(optimizer), "commit");
     assert_out_of_order(instep_optimizer_get_step_count(optimizer, 0, &steps), "commit");
-    assert_out_of_order(instep_optimizer_read_state(optimizer, 0, "master", COUNT, values),
-                        "commit");
+    assert_out_of_order(
+        instep_optimizer_read_state(optimizer, 0, "master", INSTEP_FP32, COUNT, values), "commit");
     assert_ok(instep_optimizer_commit(optimizer));
     report_uniform(optimizer, 0, 1);
     finish_the_first_step(optimizer);
@@ -123,8 +123,9 @@ static void unknown_parameters(void **state)
         assert_refused(instep_optimizer_gradient_ready(optimizer, bad, NULL), "parameter");
         assert_refused(instep_optimizer_gradient_absent(optimizer, bad), "parameter");
         assert_refused(instep_optimizer_get_step_count(optimizer, bad, &steps), "parameter");
-        assert_refused(instep_optimizer_read_state(optimizer, bad, "master", COUNT, values),
-                       "parameter");
+        assert_refused(
+            instep_optimizer_read_state(optimizer, bad, "master", INSTEP_FP32, COUNT, values),
+            "parameter");
     }
     assert_refused(instep_optimizer_view_weights(optimizer, INSTEP_ALL, &view), "parameter");
     report_uniform(optimizer, 0, 1);
@@ -155,9 +156,12 @@ static void null_arguments(void **state)
     assert_refused(instep_optimizer_get_footprint(optimizer, NULL), "null");
     assert_refused(instep_optimizer_get_step_count(NULL, 0, &steps), "null");
     assert_refused(instep_optimizer_get_step_count(optimizer, 0, NULL), "null");
-    assert_refused(instep_optimizer_read_state(NULL, 0, "master", COUNT, values), "null");
-    assert_refused(instep_optimizer_read_state(optimizer, 0, NULL, COUNT, values), "null");
-    assert_refused(instep_optimizer_read_state(optimizer, 0, "master", COUNT, NULL), "null");
+    assert_refused(instep_optimizer_read_state(NULL, 0, "master", INSTEP_FP32, COUNT, values),
+                   "null");
+    assert_refused(instep_optimizer_read_state(optimizer, 0, NULL, INSTEP_FP32, COUNT, values),
+                   "null");
+    assert_refused(instep_optimizer_read_state(optimizer, 0, "master", INSTEP_FP32, COUNT, NULL),
+                   "null");
     report_uniform(optimizer, 0, 1);
     finish_the_first_step(optimizer);
 }
@@ -166,14 +170,17 @@ static void bad_questions(void **state)
 {
     instep_optimizer *optimizer = committed_adam(state);
     float values[COUNT + 1];
-    assert_refused(instep_optimizer_read_state(optimizer, 0, "mood", COUNT, values), "mood",
-                   "master", "exp_avg_sq");
-    assert_refused(instep_optimizer_read_state(optimizer, 0, "max_exp_avg_sq", COUNT, values),
-                   "weight", "max_exp_avg_sq");
-    assert_refused(instep_optimizer_read_state(optimizer, 0, "master", COUNT - 1, values), "3",
-                   "4");
-    assert_refused(instep_optimizer_read_state(optimizer, 0, "master", COUNT + 1, values), "5",
-                   "4");
+    assert_refused(instep_optimizer_read_state(optimizer, 0, "mood", INSTEP_FP32, COUNT, values),
+                   "mood", "master", "exp_avg_sq");
+    assert_refused(
+        instep_optimizer_read_state(optimizer, 0, "max_exp_avg_sq", INSTEP_FP32, COUNT, values),
+        "weight", "max_exp_avg_sq");
+    assert_refused(
+        instep_optimizer_read_state(optimizer, 0, "master", INSTEP_FP32, COUNT - 1, values), "3",
+        "4");
+    assert_refused(
+        instep_optimizer_read_state(optimizer, 0, "master", INSTEP_FP32, COUNT + 1, values), "5",
+        "4");
     assert_refused(instep_optimizer_get_statistics(optimizer, &(instep_step_statistics){0}),
                    "size");
     assert_refused(instep_optimizer_get_footprint(optimizer, &(instep_footprint){0}), "size");

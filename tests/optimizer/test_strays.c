@@ -40,9 +40,9 @@ static void one_rank_reads_state_alone(void)
     static float weights[COUNT];
     double loss = 2.3;
     instep_optimizer *optimizer = at_stage_2();
-    assert_fails(test_rank == 0
-                     ? instep_optimizer_read_state(optimizer, 0, "master", COUNT, weights)
-                     : instep_all_reduce_host(test_world, INSTEP_MIN, 1, &loss),
+    assert_fails(test_rank == 0 ? instep_optimizer_read_state(optimizer, 0, "master", INSTEP_FP32,
+                                                              COUNT, weights)
+                                : instep_all_reduce_host(test_world, INSTEP_MIN, 1, &loss),
                  INSTEP_ERROR_MISMATCH, "different collective call");
 }
 

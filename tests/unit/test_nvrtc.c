@@ -12,6 +12,8 @@
 #include "single/update/step_kernels.h"
 #include "single/update/sum_rows.h"
 
+#include "update/master.h"
+
 #include <stdlib.h>
 
 // Hopper; the oldest that CUDA 13 takes; and one that no NVRTC knows, which gets PTX.
@@ -37,32 +39,74 @@ static void compile(kernel_request request)
     free(text);
 }
 
-static void compile_rule(const update_rule *rule)
+static void compile_passes(const update_variant *variant)
 {
-    static const instep_dtype types[] = {INSTEP_FP32, INSTEP_BF16};
-    compile(advance_request(&(update_variant){.rule = rule}));
-    for (unsigned held = 0; held < 1U << rule->state_count; held++) {
-        for (int weight = 0; weight < COUNT_OF(types); weight++) {
-            for (int gradient = 0; gradient < COUNT_OF(types); gradient++) {
-                compile(
-                    update_request(&(update_variant){rule, types[weight], types[gradient], held}));
-            }
+    for (int pass = 0; pass < PASS_COUNT; pass++) {
+        const pass_plan plan = variant_plan(variant, pass);
+        if (!plan_is_empty(&plan)) {
+            compile(update_request(variant, pass));
         }
     }
+}
+
+static update_variant variant_of(const update_rule *rule, int type, int remainder, int state)
+{
+    update_variant variant = {rule, {[ARRAY_REMAINDER] = (uint8_t)remainder}, false};
+    variant.formats[ARRAY_GRADIENT] = variant.formats[ARRAY_WEIGHTS] = (uint8_t)type;
+    variant.formats[ARRAY_DIRECTION] = strcmp(rule->name, "muon") == 0 ? FP16 : FACTORED;
+    for (int s = 0; s < rule->state_count; s++) {
+        variant.formats[ARRAY_STATE + s] = (uint8_t)(state == SIGNED_BYTES ? state + s % 2 : state);
+    }
+    return variant;
+}
+
+// A rule's code and the formats' know nothing of each other, so one rule is enough for all formats.
+static void compile_formats(const update_rule *rule)
+{
+    update_variant variants[] = {
+        variant_of(rule, FP64, ABSENT, FP64),
+        variant_of(rule, BF16, REMAINDER_8, SIGNED_BYTES),
+        variant_of(rule, BF16, exact_remainder(BF16), FP32),
+        variant_of(rule, BF16, ABSENT, BF16),
+        variant_of(rule, FP16, exact_remainder(FP16), BF16),
+        variant_of(rule, FP16, REMAINDER_8, FP32),
+        variant_of(rule, FP16, ABSENT, SIGNED_BYTES),
+    };
+    for (int i = 0; i < COUNT_OF(variants); i++) {
+        if (i < 2) {
+            variants[i].is_perturbed = true;
+            variants[i].formats[ARRAY_SLOW] = variants[i].formats[ARRAY_AVERAGE] =
+                (uint8_t)variant_real_type(&variants[i]);
+        }
+        compile_passes(&variants[i]);
+    }
+}
+
+static void compile_rules(void)
+{
+    rule_book book = {0};
+    const named_rule *named = NULL;
+    for (int i = 0; built_in_rule_name(i); i++) {
+        assert_ok(rule_book_find(&book, built_in_rule_name(i), &named));
+        const update_variant plain = variant_of(named->rule, FP32, ABSENT, FP32);
+        compile(advance_request(&plain));
+        compile_passes(&plain);
+    }
+    assert_ok(rule_book_find(&book, "adam", &named));
+    compile_formats(named->rule);
+    static const instep_dtype types[] = {INSTEP_FP64, INSTEP_FP32, INSTEP_BF16, INSTEP_FP16};
+    for (int i = 0; i < COUNT_OF(types); i++) {
+        const update_variant typed = variant_of(named->rule, types[i], ABSENT, ABSENT);
+        compile(measure_request(&typed));
+        compile(sum_rows_request(types[i]));
+    }
+    rule_book_free(&book);
 }
 
 static void every_kernel_compiles(void **state)
 {
     (void)state;
-    for (const named_rule *named = named_rules; named->name; named++) {
-        if (named == named_rules || named->rule != named[-1].rule) {
-            compile_rule(named->rule);
-        }
-    }
-    for (instep_dtype type = INSTEP_FP32; type <= INSTEP_BF16; type++) {
-        compile(measure_request(&(update_variant){.gradient_type = type}));
-        compile(sum_rows_request(type));
-    }
+    compile_rules();
     compile(decide_request());
     compile(copy_list_request());
     compile(divide_request());

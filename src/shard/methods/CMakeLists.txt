@@ -1,3 +1,5 @@
+target_sources(instep_objects PRIVATE methods.c)
+
 foreach(method adafactor lbfgs muon sparse)
     add_subdirectory(${method})
 endforeach()

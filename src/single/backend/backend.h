@@ -8,7 +8,7 @@
 
 #include <stddef.h>
 
-enum { MAX_DEVICES = 64, MAX_KERNEL_MEMORIES = 12 };
+enum { MAX_DEVICES = 64, MAX_KERNEL_MEMORIES = 16 };
 
 typedef struct device_list {
     int count;

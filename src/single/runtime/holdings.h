@@ -10,6 +10,7 @@ typedef enum purpose {
     FOR_GRADIENTS,
     FOR_BUCKETS,
     FOR_TABLES,
+    FOR_SCRATCH,
 } purpose;
 
 typedef struct holding {

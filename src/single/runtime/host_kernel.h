@@ -24,17 +24,22 @@
 #define INDEPENDENT_ITERATIONS _Pragma("GCC ivdep")
 #endif
 
-#define HOST_VERSION(name, target, body)                                                           \
+#define HOST_VERSION(name, target, level, call)                                                    \
     target static void name(const host_launch *launch, int64_t first, int64_t end)                 \
     {                                                                                              \
-        body(launch, first, end);                                                                  \
+        const cpu_isa isa = level;                                                                 \
+        (void)isa;                                                                                 \
+        call;                                                                                      \
     }
 
-#define HOST_KERNEL(name, body)                                                                    \
-    HOST_VERSION(name##_baseline, , body)                                                          \
-    HOST_VERSION(name##_avx2, FOR_AVX2, body)                                                      \
-    HOST_VERSION(name##_avx512, FOR_AVX512, body)                                                  \
+// For a kernel that calls another: `call` may use launch, first, end and its version's `isa`.
+#define HOST_KERNEL_CALLING(name, call)                                                            \
+    HOST_VERSION(name##_baseline, , ISA_BASELINE, call)                                            \
+    HOST_VERSION(name##_avx2, FOR_AVX2, ISA_AVX2, call)                                            \
+    HOST_VERSION(name##_avx512, FOR_AVX512, ISA_AVX512, call)                                      \
     static host_function *const name[ISA_COUNT] = {name##_baseline, name##_avx2, name##_avx512}
+
+#define HOST_KERNEL(name, body) HOST_KERNEL_CALLING(name, body(launch, first, end))
 
 // An address in a table. On the CPU the launch's bases are all 0: see device_flatten().
 FUNCTION void *host_address(int64_t address)

@@ -7,16 +7,18 @@
 
 struct kernel {
     kernel_request request;
+    char *insert; // A copy, as the kernel may outlast the request's.
     kernel_code code;
     void *built;
     kernel *next;
 };
 
+// `a` is a kernel's own, so it has an insert.
 static bool same_request(const kernel_request *a, const kernel_request *b)
 {
     return a->host == b->host && a->threads == b->threads && strcmp(a->entry, b->entry) == 0 &&
            strcmp(a->file, b->file) == 0 && strcmp(a->defines, b->defines) == 0 &&
-           strcmp(a->insert ? a->insert : "", b->insert ? b->insert : "") == 0;
+           strcmp(a->insert, b->insert ? b->insert : "") == 0;
 }
 
 static void discard(instep_device *device, kernel *discarded)
@@ -26,6 +28,7 @@ static void discard(instep_device *device, kernel *discarded)
         device->backend->discard(device, discarded->built);
         device_leave(device);
     }
+    free(discarded->insert);
     free(discarded);
 }
 
@@ -56,6 +59,11 @@ instep_status kernel_get(instep_device *device, const kernel_request *request,
     TRY(NEW_ARRAY(fresh, 1));
     fresh->request = *request;
     fresh->code = (kernel_code){request->entry, NULL, request->threads, request->host};
+    fresh->request.insert = fresh->insert = strdup(request->insert ? request->insert : "");
+    if (!fresh->insert) {
+        free(fresh);
+        return FAIL_NO_MEMORY();
+    }
     const instep_status status = device->backend->build ? build(device, fresh) : INSTEP_OK;
     if (status != INSTEP_OK) {
         discard(device, fresh);

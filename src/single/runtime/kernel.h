@@ -10,7 +10,7 @@ typedef struct kernel_request {
     const char *entry;          // The KERNEL in it.
     int threads;                // In a group. The text sees it as THREADS.
     char defines[128];          // As in "SOURCE=BF16 ROWS=4".
-    const char *insert;         // The file that "#include INSERT" stands for. May be null.
+    const char *insert;         // The text that "#include INSERT" stands for. May be null.
     host_function *const *host; // The CPU's twin: see host_kernel.h.
 } kernel_request;
 

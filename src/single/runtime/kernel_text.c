@@ -46,8 +46,10 @@ static instep_status write_file(FILE *out, const char *path, const char *insert)
         const size_t length = strcspn(line, "\n");
         char included[128];
         const bool inserts = insert && strncmp(line, include_insert, strlen(include_insert)) == 0;
-        if (inserts || sscanf(line, "#include \"%127[^\"]\"", included) == 1) {
-            TRY(write_file(out, inserts ? insert : included, insert));
+        if (inserts) {
+            fprintf(out, "%s\n#line %d \"%s\"\n", insert, number + 1, path);
+        } else if (sscanf(line, "#include \"%127[^\"]\"", included) == 1) {
+            TRY(write_file(out, included, insert));
             fprintf(out, "#line %d \"%s\"\n", number + 1, path);
         } else {
             fprintf(out, "%.*s\n", (int)length, line);

@@ -1,158 +1,61 @@
-// All that the host needs of one rule: its description, and the CPU's twins of advance.cl and
-// update.cl. The build compiles this once for each rule file, with INSERT naming the file and
-// RULE_NAME the update_rule to define.
-#include "base/arithmetic.h"
-#include "single/update/host_blocks.h"
-#include "single/update/rules.h"
+// A built-in rule's statements, compiled for the CPU. The build includes this once for each rule
+// and REAL_TYPE, with INSERT naming the rule's code and RULE_NAME the host_rule to define.
+#include "single/rules/rules.h"
+#include "single/runtime/host_kernel.h"
+#include "single/update/host/block.h"
 
-#include "update/master.h"
 #include "update/rule.h"
 
-// ---- The kernels
-
-FUNCTION void advance_groups(const host_launch *launch, int64_t first, int64_t end)
+FUNCTION void apply_pass(int pass, host_block block, int64_t first, int64_t end)
 {
-    const launch_range *range = launch->parameters;
-    const segment *segments = launch->memory[0];
-    const u64 *tally = launch->memory[1];
-    progress *progresses = launch->memory[4];
-    coefficients *constants = launch->memory[5];
-    const int64_t last = smaller(end * ADVANCE_THREADS, range->end);
-    for (int64_t tensor = first * ADVANCE_THREADS; tensor < last; tensor++) {
-        if (segments[tensor].batch == range->batch) {
-            advance_tensor(&segments[tensor], launch->memory[2], launch->memory[3],
-                           tally[TALLY_GRADIENTS + tensor], &progresses[tensor],
-                           &constants[tensor]);
-        }
-    }
-}
-
-FUNCTION void apply_to_block(coefficients constants, int count, float *masters,
-                             const float *gradients, float *const *states)
-{
+    // A copy, which the compiler knows that no store can change.
+    real values[MAX_RULE_VALUES];
+    memcpy(values, block.values, sizeof values);
+    real *const *arrays = block.arrays;
     INDEPENDENT_ITERATIONS
-    for (int i = 0; i < count; i++) {
-        float state[MAX_STATES];
-        for (int s = 0; s < STATE_COUNT; s++) {
-            state[s] = states[s][i];
+    for (int64_t i = first; i < end; i++) {
+        element it = {
+            .weight = arrays[ARRAY_WEIGHTS][i],
+            .gradient = arrays[ARRAY_GRADIENT][i] * block.gradient_factor,
+            .direction = arrays[ARRAY_DIRECTION][i],
+        };
+        for (int s = 0; s < MAX_STATES; s++) {
+            it.state[s] = arrays[ARRAY_STATE + s][i];
         }
-        masters[i] = rule_apply(constants.values, masters[i],
-                                gradients[i] * constants.gradient_factor, state);
-        for (int s = 0; s < STATE_COUNT; s++) {
-            states[s][i] = state[s];
+        rule_per_element(pass, values, &it);
+        if (rule_writes(pass) & ARRAY_BIT(ARRAY_WEIGHTS)) {
+            arrays[ARRAY_WEIGHTS][i] = it.weight;
         }
-    }
-}
-
-FUNCTION void join_masters(int count, const u16 *restrict weights, const i16 *restrict remainders,
-                           float *restrict masters)
-{
-    for (int i = 0; i < count; i++) {
-        masters[i] = master_join(weights[i], remainders[i]);
-    }
-}
-
-FUNCTION void split_masters(int count, const float *restrict masters, u16 *restrict weights,
-                            i16 *restrict remainders)
-{
-    for (int i = 0; i < count; i++) {
-        weights[i] = master_weight(masters[i]);
-        remainders[i] = master_remainder(masters[i]);
-    }
-}
-
-typedef struct block_buffers {
-    _Alignas(64) float masters[BLOCK_ELEMENTS];
-    float gradients[BLOCK_ELEMENTS];
-    float unheld_state[BLOCK_ELEMENTS]; // Stands in for a state that the options do not need.
-} block_buffers;
-
-FUNCTION void update_block(const launch_range *range, const segment *part, u32 block,
-                           const coefficients *constants, block_buffers *buffers)
-{
-    const i64 start = block_start(part, block);
-    const int count = elements_from(part, start, BLOCK_ELEMENTS);
-    const int gradient_type = (int)range->gradient_type;
-    const float *gradients = gradients_as_floats(
-        gradient_type, host_address(part->gradient + start * type_size(gradient_type)), count,
-        buffers->gradients);
-    float *states[MAX_STATES];
-    for (int s = 0; s < STATE_COUNT; s++) {
-        const bool held = range->held_states >> s & 1;
-        states[s] = held ? (float *)host_address(part->state[s]) + start : buffers->unheld_state;
-    }
-    if (range->weight_type == FP32) {
-        apply_to_block(*constants, count, (float *)host_address(part->weights) + start, gradients,
-                       states);
-        return;
-    }
-    u16 *weights = (u16 *)host_address(part->weights) + start;
-    i16 *remainders = (i16 *)host_address(part->remainder) + start;
-    join_masters(count, weights, remainders, buffers->masters);
-    apply_to_block(*constants, count, buffers->masters, gradients, states);
-    split_masters(count, buffers->masters, weights, remainders);
-}
-
-FUNCTION void update_groups(const host_launch *launch, int64_t first, int64_t end)
-{
-    const launch_range *range = launch->parameters;
-    const u32 *owners = launch->memory[0];
-    const segment *segments = launch->memory[1];
-    const coefficients *constants = launch->memory[2];
-    block_buffers buffers = {0};
-    for (u32 block = range->first + (u32)first; block < range->first + end; block++) {
-        const u32 tensor = owners[block];
-        if (constants[tensor].active) {
-            update_block(range, &segments[tensor], block, &constants[tensor], &buffers);
+        if (rule_writes(pass) & ARRAY_BIT(ARRAY_DIRECTION)) {
+            arrays[ARRAY_DIRECTION][i] = it.direction;
+        }
+        for (int s = 0; s < MAX_STATES; s++) {
+            if (pass != PASS_EVALUATE && rule_writes(pass) & ARRAY_BIT(ARRAY_STATE + s)) {
+                arrays[ARRAY_STATE + s][i] = it.state[s];
+            }
+        }
+        for (int n = 0; n < rule_norms(pass); n++) {
+            block.squares[n][i] = it.norms[n] * it.norms[n];
         }
     }
 }
 
-HOST_KERNEL(advance_on_host, advance_groups);
-HOST_KERNEL(update_on_host, update_groups);
-
-// ---- The description
-
-#define DESCRIBE_OPTION(name, initial, range) {#name, initial, range},
-#define DESCRIBE_STATE(name, condition) #name,
-#define NEED_STATE(name, condition) needed |= (unsigned)(condition) << state_##name;
-#define OBJECT(condition, message)                                                                 \
-    if (!(condition)) {                                                                            \
-        return message;                                                                            \
+// Each pass gets a loop of its own.
+FUNCTION void apply_to_elements(const host_launch *launch, int64_t first, int64_t end)
+{
+    _Static_assert(MAX_PASSES == 3, "there is a branch for each pass");
+    const host_block *block = launch->parameters;
+    if (block->pass == 0) {
+        apply_pass(0, *block, first, end);
+    } else if (block->pass == 1) {
+        apply_pass(1, *block, first, end);
+    } else if (block->pass == 2) {
+        apply_pass(2, *block, first, end);
+    } else if (block->pass == PASS_EVALUATE) {
+        apply_pass(PASS_EVALUATE, *block, first, end);
     }
-
-static const hyperparameter options[] = {OPTIONS(DESCRIBE_OPTION)};
-static const char *const state_names[] = {STATES(DESCRIBE_STATE) NULL};
-
-_Static_assert(COUNT_OF(options) <= MAX_OPTIONS && VALUE_COUNT <= MAX_OPTIONS + MAX_SCALARS &&
-                   STATE_COUNT <= (int)MAX_STATES && CARRIED_COUNT <= (int)MAX_CARRIED,
-               "the rule declares more than update/tables.h has room for");
-
-static unsigned needed_states(const double *values)
-{
-    typedef double real;
-    OPTIONS(READ_OPTION)
-    unsigned needed = 0;
-    STATES(NEED_STATE)
-    return needed;
 }
 
-static const char *objection(const double *values)
-{
-    typedef double real;
-    OPTIONS(READ_OPTION)
-    REQUIREMENTS(OBJECT)
-    return NULL;
-}
+HOST_KERNEL(per_element, apply_to_elements);
 
-const update_rule RULE_NAME = {
-    .file = INSERT,
-    .options = options,
-    .option_count = COUNT_OF(options),
-    .states = state_names,
-    .state_count = STATE_COUNT,
-    .needed_states = needed_states,
-    .objection = objection,
-    .advance_on_host = advance_on_host,
-    .update_on_host = update_on_host,
-};
+const host_rule RULE_NAME = {rule_per_tensor, per_element};

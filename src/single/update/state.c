@@ -3,21 +3,18 @@
 #include "base/arithmetic.h"
 #include "base/array.h"
 
-#include "update/master.h"
+// The widest, so that every format is read exactly.
+#define REAL_TYPE FP64
+#include "update/formats.h"
 
 #include <stdlib.h>
 
-// Each tensor's state starts on a cache line, and the kernels can load a whole quad at its end.
-enum { STATE_ALIGNMENT = 32 };
-
-// `array` is the remainder or a state. 0 if it is not held.
+// 0 if the array is not held.
 static int64_t array_bytes(const update_variant *variant, int array, int64_t count)
 {
-    const int64_t padded = variant->rule ? round_up(count, STATE_ALIGNMENT) : 0;
-    if (array == ARRAY_REMAINDER) {
-        return variant->weight_type == INSTEP_BF16 ? padded * (int64_t)sizeof(i16) : 0;
-    }
-    return variant->held_states >> (array - ARRAY_STATE) & 1 ? padded * (int64_t)sizeof(float) : 0;
+    const int format = variant->formats[array];
+    const int64_t padded = round_up(count, is_bytes(format) ? BLOCK_ELEMENTS : STATE_PADDING);
+    return format == ABSENT ? 0 : format_offset(format, padded);
 }
 
 int64_t state_bytes(const update_variant *variant, int64_t count)
@@ -31,7 +28,8 @@ int64_t state_bytes(const update_variant *variant, int64_t count)
 
 static int64_t missing_bytes(const update_tensor *tensor, int array)
 {
-    return tensor->arrays[array].handle ? 0 : array_bytes(&tensor->variant, array, tensor->count);
+    return tensor->arrays[array].handle ? 0
+                                        : array_bytes(&tensor->variant, array, tensor->facts.count);
 }
 
 instep_status state_allocate(holdings *held, update_tensor *tensors, int32_t count)
@@ -56,23 +54,48 @@ instep_status state_allocate(holdings *held, update_tensor *tensors, int32_t cou
     return INSTEP_OK;
 }
 
-instep_status state_read_masters(instep_device *device, const update_tensor *tensor, float *values)
+// ---- Reading
+
+static double decode(int format, int remainder, const char *data, const char *remainders, i64 index)
 {
-    const instep_memory weights = tensor->arrays[ARRAY_WEIGHTS];
-    if (tensor->variant.weight_type == INSTEP_FP32) {
-        return device_read(device, weights, values);
+    if (!is_bytes(format)) {
+        return load_master(format, remainder, data, remainders, index);
     }
-    u16 *halves = NULL;
-    TRY(NEW_ARRAY(halves, 2 * tensor->count));
-    i16 *remainders = (i16 *)halves + tensor->count;
-    instep_status status = device_read(device, weights, halves);
-    if (status == INSTEP_OK && tensor->variant.rule) {
-        status = device_read(device, memory_part(tensor->arrays[ARRAY_REMAINDER], 0, weights.bytes),
-                             remainders);
+    const i64 run = index - index % BYTES_RUN;
+    const u8 *codes = (const u8 *)data + format_offset(format, run);
+    return bytes_decode(format, codes[bytes_to_base(run)], codes[index - run]);
+}
+
+instep_status stored_read(instep_device *device, const stored_array *stored, instep_dtype dtype,
+                          void *values)
+{
+    if (stored->format == (int)dtype) {
+        const int64_t bytes = stored->count * instep_dtype_size(dtype);
+        return device_read(device, memory_part(stored->memory, 0, bytes), values);
     }
-    for (int64_t i = 0; i < tensor->count; i++) {
-        values[i] = master_join(halves[i], remainders[i]);
+    const int64_t remainders_at = round_up(stored->memory.bytes, sizeof(double));
+    char *data = NULL;
+    TRY(NEW_ARRAY(data, remainders_at + stored->remainders.bytes));
+    instep_status status = device_read(device, stored->memory, data);
+    if (status == INSTEP_OK) {
+        status = device_read(device, stored->remainders, data + remainders_at);
     }
-    free(halves);
+    for (int64_t i = 0; status == INSTEP_OK && i < stored->count; i++) {
+        store_real(dtype, values, i,
+                   decode(stored->format, stored->remainder, data, data + remainders_at, i));
+    }
+    free(data);
     return status;
+}
+
+stored_array state_array(const update_tensor *tensor, int array)
+{
+    stored_array stored = {.memory = tensor->arrays[array],
+                           .format = tensor->variant.formats[array],
+                           .count = tensor->facts.count};
+    if (array == ARRAY_WEIGHTS) {
+        stored.remainders = tensor->arrays[ARRAY_REMAINDER];
+        stored.remainder = tensor->variant.formats[ARRAY_REMAINDER];
+    }
+    return stored;
 }

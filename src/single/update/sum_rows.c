@@ -6,30 +6,46 @@
 
 #include "update/sum_rows.h"
 
-FUNCTION void add_row(int type, const void *restrict source, int64_t offset, int64_t count,
-                      float *restrict target)
+FUNCTION void add_row(int type, const void *restrict source, int64_t count, void *restrict target)
 {
     for (int64_t i = 0; i < count; i++) {
-        target[i] += load_float(type, source, offset + i);
+        if (type == FP64) {
+            ((double *)target)[i] += ((const double *)source)[i];
+        } else {
+            ((float *)target)[i] += load_float(type, source, i);
+        }
+    }
+}
+
+// Makes the type a constant, so that the loop vectorises.
+FUNCTION void add_row_of(instep_dtype type, const void *source, int64_t count, void *target)
+{
+    if (type == BF16) {
+        add_row(BF16, source, count, target);
+    } else if (type == FP16) {
+        add_row(FP16, source, count, target);
+    } else if (type == FP32) {
+        add_row(FP32, source, count, target);
+    } else {
+        add_row(FP64, source, count, target);
     }
 }
 
 FUNCTION void sum_groups(const host_launch *launch, int64_t first, int64_t end)
 {
     const sum_parameters parameters = *(const sum_parameters *)launch->parameters;
+    const instep_dtype type = (instep_dtype)parameters.type;
+    const int64_t size = instep_dtype_size(type);
+    const int64_t sum_size = instep_dtype_size(sum_type(type));
     for (int64_t start = first * SUM_ELEMENTS; start < end * SUM_ELEMENTS; start += SUM_ELEMENTS) {
         const int64_t count = smaller(parameters.count - start, SUM_ELEMENTS);
-        float *target = (float *)launch->memory[1] + start;
+        char *target = (char *)launch->memory[1] + start * sum_size;
         if (!parameters.keeps_target) {
-            memset(target, 0, count * sizeof *target);
+            memset(target, 0, count * sum_size);
         }
         for (int64_t row = 0; row < parameters.rows; row++) {
-            const int64_t offset = row * parameters.count + start;
-            if (parameters.type == BF16) {
-                add_row(BF16, launch->memory[0], offset, count, target);
-            } else {
-                add_row(FP32, launch->memory[0], offset, count, target);
-            }
+            const int64_t offset = (row * parameters.count + start) * size;
+            add_row_of(type, (const char *)launch->memory[0] + offset, count, target);
         }
     }
 }
@@ -44,14 +60,15 @@ kernel_request sum_rows_request(instep_dtype type)
         .threads = SUM_THREADS,
         .host = sum_on_host,
     };
-    FORMAT_TEXT(request.defines, "SOURCE=%s", kernel_type_name(type));
+    FORMAT_TEXT(request.defines, "SOURCE=%s REAL_TYPE=%s", kernel_type_name(type),
+                kernel_type_name(sum_type(type)));
     return request;
 }
 
 instep_status sum_rows(instep_device *device, instep_dtype type, instep_memory source,
                        bool keeps_target, instep_memory target)
 {
-    const int64_t count = target.bytes / (int64_t)sizeof(float);
+    const int64_t count = target.bytes / instep_dtype_size(sum_type(type));
     if (count == 0) {
         return INSTEP_OK;
     }

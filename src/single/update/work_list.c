@@ -7,21 +7,33 @@
 
 #define NO_BATCH UINT32_MAX
 
-static bool same_variant(const update_variant *a, const update_variant *b)
+static instep_status build(instep_device *device, kernel_request request, const kernel **built)
 {
-    return a->rule == b->rule && a->weight_type == b->weight_type &&
-           a->gradient_type == b->gradient_type && a->held_states == b->held_states;
+    return kernel_get(device, &request, built);
 }
 
 static instep_status build_batch(instep_device *device, const update_variant *variant, batch *built)
 {
-    built->variant = *variant;
-    const kernel_request measure = measure_request(variant);
-    const kernel_request advance = advance_request(variant);
-    const kernel_request update = update_request(variant);
-    TRY(kernel_get(device, &measure, &built->measure));
-    TRY(kernel_get(device, &advance, &built->advance));
-    return kernel_get(device, &update, &built->update);
+    *built = (batch){.variant = *variant};
+    if (variant->formats[ARRAY_GRADIENT] != ABSENT) {
+        TRY(build(device, measure_request(variant), &built->measure));
+    }
+    for (int pass = 0; pass < PASS_COUNT; pass++) {
+        built->plans[pass] = variant_plan(variant, pass);
+        if (!plan_is_empty(&built->plans[pass])) {
+            TRY(build(device, update_request(variant, pass), &built->updates[pass]));
+        }
+    }
+    return build(device, advance_request(variant), &built->advance);
+}
+
+static bool takes_norms(const batch *members)
+{
+    bool found = false;
+    for (int pass = 0; pass < MAX_PASSES; pass++) {
+        found |= members->plans[pass].norms > 0;
+    }
+    return found;
 }
 
 static instep_status sort_into_batches(instep_device *device, work_list *list)
@@ -34,7 +46,8 @@ static instep_status sort_into_batches(instep_device *device, work_list *list)
             continue;
         }
         int32_t found = 0;
-        while (found < list->batch_count && !same_variant(&list->batches[found].variant, variant)) {
+        while (found < list->batch_count &&
+               !variant_equals(&list->batches[found].variant, variant)) {
             found++;
         }
         if (found == list->batch_count) {
@@ -42,13 +55,14 @@ static instep_status sort_into_batches(instep_device *device, work_list *list)
             TRY(build_batch(device, variant, &list->batches[list->batch_count++]));
         }
         list->segments[t].batch = (u32)found;
+        list->segments[t].norm_slot = takes_norms(&list->batches[found]) ? list->norm_slots++ : 0;
     }
     return INSTEP_OK;
 }
 
 static int64_t blocks_in(const update_tensor *tensor)
 {
-    return divide_up(tensor->count, BLOCK_ELEMENTS);
+    return divide_up(tensor->facts.count, BLOCK_ELEMENTS);
 }
 
 static instep_status number_blocks(holdings *held, work_list *list)
@@ -56,7 +70,7 @@ static instep_status number_blocks(holdings *held, work_list *list)
     int64_t blocks = 0;
     for (int32_t b = 0; b < list->batch_count; b++) {
         for (int32_t t = 0; t < list->tensor_count; t++) {
-            if (list->segments[t].batch == (u32)b && list->tensors[t].count > 0) {
+            if (list->segments[t].batch == (u32)b && list->segments[t].count > 0) {
                 list->order[list->order_count++] = t;
                 list->segments[t].first_block = (u32)blocks;
                 blocks += blocks_in(&list->tensors[t]);
@@ -87,34 +101,25 @@ instep_status work_list_make(holdings *held, update_tensor *tensors, int32_t cou
     TRY(NEW_ARRAY(list->segments, count));
     TRY(NEW_ARRAY(list->runs, count));
     for (int32_t t = 0; t < count; t++) {
-        list->segments[t].count = tensors[t].count;
-        list->segments[t].group = tensors[t].group;
+        list->segments[t] = tensors[t].facts;
     }
     TRY(sort_into_batches(held->device, list));
-    return number_blocks(held, list);
+    TRY(number_blocks(held, list));
+    work_list_refresh(held->device, list);
+    return INSTEP_OK;
 }
 
 // Writes the tensor's addresses into its segment, and returns a run of that tensor alone.
 static work_run locate(const instep_device *device, const update_tensor *tensor, segment *part)
 {
-    work_run run = {.range = {
-                        .first = part->first_block,
-                        .end = part->first_block + (u32)blocks_in(tensor),
-                        .batch = part->batch,
-                        .weight_type = tensor->variant.weight_type,
-                        .gradient_type = tensor->variant.gradient_type,
-                        .held_states = tensor->variant.held_states,
-                    }};
-    int64_t offsets[ARRAY_COUNT];
+    work_run run = {.batch = (int32_t)part->batch,
+                    .first_block = part->first_block,
+                    .end_block = part->first_block + (u32)blocks_in(tensor)};
     for (int array = 0; array < ARRAY_COUNT; array++) {
         const instep_memory memory = device_flatten(device, tensor->arrays[array]);
         run.handles[array] = memory.handle;
-        offsets[array] = memory.offset;
+        part->arrays[array] = memory.offset;
     }
-    part->gradient = offsets[ARRAY_GRADIENT];
-    part->weights = offsets[ARRAY_WEIGHTS];
-    part->remainder = offsets[ARRAY_REMAINDER];
-    memcpy(part->state, &offsets[ARRAY_STATE], sizeof part->state);
     return run;
 }
 
@@ -125,9 +130,9 @@ void work_list_refresh(const instep_device *device, work_list *list)
     for (int32_t i = 0; i < list->order_count; i++) {
         const int32_t t = list->order[i];
         const work_run run = locate(device, &list->tensors[t], &list->segments[t]);
-        if (last && last->range.batch == run.range.batch &&
+        if (last && last->batch == run.batch &&
             memcmp(last->handles, run.handles, sizeof run.handles) == 0) {
-            last->range.end = run.range.end;
+            last->end_block = run.end_block;
         } else {
             last = &list->runs[list->run_count++];
             *last = run;

@@ -3,19 +3,23 @@
 #pragma once
 
 #include "single/update/state.h"
+#include "single/update/step_kernels.h"
 
 // The tensors of one variant.
 typedef struct batch {
     update_variant variant;
-    const kernel *measure;
+    pass_plan plans[PASS_COUNT];
+    const kernel *measure; // Null if it has no gradient array.
     const kernel *advance;
-    const kernel *update;
+    const kernel *updates[PASS_COUNT]; // Null for an empty plan.
 } batch;
 
 // Neighbours in a batch whose arrays have the same handles. Where handles are addresses, that is
 // the whole batch.
 typedef struct work_run {
-    launch_range range;
+    int32_t batch;
+    u32 first_block;
+    u32 end_block;
     void *handles[ARRAY_COUNT];
     int32_t first; // In `order`.
     int32_t end;
@@ -32,6 +36,7 @@ typedef struct work_list {
     segment *segments; // For each tensor.
     work_run *runs;
     int32_t run_count;
+    u32 norm_slots;
     instep_memory owners; // On the device: each block's tensor.
 } work_list;
 

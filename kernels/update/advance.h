@@ -1,0 +1,139 @@
+// What is worked out for a whole tensor before a pass, around its rule's own statements:
+//
+//   if (advance_open(&tables, &range, count, &scope)) {
+//       rule_per_tensor(pass, &scope);
+//       advance_close(&tables, count, &scope);
+//   }
+#ifndef UPDATE_ADVANCE_H
+#define UPDATE_ADVANCE_H
+
+#include "update/norm.h"
+#include "update/scope.h"
+
+// One tensor's rows of the tables.
+typedef struct tensor_tables {
+    GLOBAL const segment *part;
+    GLOBAL const step_settings *settings;
+    GLOBAL const verdict *decided;
+    u64 gradients; // How many ranks have one.
+    GLOBAL u64 *norms;
+    GLOBAL progress *record;
+    GLOBAL coefficients *constants;
+} tensor_tables;
+
+FUNCTION GLOBAL const double *options_of(const tensor_tables *tables)
+{
+    return (GLOBAL const double *)(tables->settings + 1) + (i64)tables->part->group * MAX_OPTIONS;
+}
+
+FUNCTION void put_value(GLOBAL coefficients *constants, int index, double value)
+{
+    constants->narrow[index] = (float)value;
+    constants->wide[index] = value;
+}
+
+FUNCTION void begin_step(const tensor_tables *tables, u64 formats)
+{
+    GLOBAL const double *options = options_of(tables);
+    GLOBAL progress *record = tables->record;
+    GLOBAL coefficients *constants = tables->constants;
+    constants->noise_key = noise_key(tables->part->seed, ++record->steps);
+    put_value(constants, VALUE_GRADIENT_FACTOR, tables->decided->gradient_factor);
+    put_value(constants, VALUE_GRADIENT_LIMIT, tables->settings->max_grad_value);
+    if (format_in(formats, ARRAY_SLOW) != ABSENT) {
+        // If it was turned off, the slow weights keep up, to be ready when it is turned on again.
+        const double period = options[OPTION_LOOKAHEAD_STEPS];
+        constants->looks_back = (double)++record->fast_steps >= period;
+        record->fast_steps = constants->looks_back ? 0 : record->fast_steps;
+        put_value(constants, VALUE_LOOKAHEAD_LAG,
+                  period > 0 ? 1 - options[OPTION_LOOKAHEAD_ALPHA] : 0);
+    }
+    if (format_in(formats, ARRAY_AVERAGE) != ABSENT) {
+        put_value(constants, VALUE_AVERAGE_GAIN,
+                  record->averaged_steps++ > 0 ? 1 - options[OPTION_EMA_DECAY] : 1);
+    }
+}
+
+// For the passes that are not the rule's own. Returns whether the tensor takes part.
+FUNCTION bool begin_other_pass(const tensor_tables *tables, const launch_range *range)
+{
+    GLOBAL progress *record = tables->record;
+    if (range->plan.pass == PASS_REMEMBER) {
+        const bool is_new = record->slow_epoch != range->epoch;
+        record->slow_epoch = range->epoch;
+        record->fast_steps = is_new ? 0 : record->fast_steps;
+        return is_new;
+    }
+    if (range->plan.pass == PASS_PERTURB) {
+        const double rho = options_of(tables)[OPTION_SAM_RHO];
+        put_value(tables->constants, VALUE_GRADIENT_FACTOR,
+                  tables->decided->gradient_factor * rho /
+                      (tables->decided->gradient_norm + 1e-12));
+        return tables->decided->applies && tables->gradients > 0 && rho > 0;
+    }
+    return (range->plan.pass == PASS_AVERAGE ? record->averaged_steps : record->steps) > 0;
+}
+
+// Also empties the bins for the next pass.
+FUNCTION double collect_norm(GLOBAL u64 *bins)
+{
+    double squares = 0;
+    for (int bin = TALLY_BINS - 1; bin >= 0; bin--) {
+        squares = add_bin(squares, bin, bins[bin]);
+    }
+    for (int bin = 0; bin < TALLY_BINS; bin++) {
+        bins[bin] = 0;
+    }
+    return square_root(squares);
+}
+
+// range->plan.norms is how many the pass before has taken. `count` is of the rule's values.
+FUNCTION bool advance_open(const tensor_tables *tables, const launch_range *range, int count,
+                           tensor_scope *scope)
+{
+    GLOBAL coefficients *constants = tables->constants;
+    const bool is_first = range->plan.pass == 0;
+    if (range->plan.pass >= MAX_PASSES) {
+        constants->active = begin_other_pass(tables, range);
+        return false;
+    }
+    if (is_first) {
+        constants->active = tables->decided->applies && tables->gradients > 0;
+    }
+    if (!constants->active) {
+        return false;
+    }
+    if (is_first) {
+        begin_step(tables, range->plan.formats);
+    }
+    scope->step = (double)tables->record->steps;
+    scope->elements = (double)tables->part->elements;
+    scope->dims = tables->part->dims;
+    scope->rows = (double)tables->part->rows;
+    scope->columns = (double)tables->part->columns;
+    scope->epsilon = format_in(range->plan.formats, ARRAY_WEIGHTS) == FP64 ? 0x1p-52 : 0x1p-23;
+    for (u32 i = 0; i < MAX_NORMS; i++) {
+        scope->norms[i] =
+            i < range->plan.norms ? collect_norm(tables->norms + norm_bins(tables->part, i)) : 0;
+    }
+    for (int i = 0; i < MAX_CARRIED; i++) {
+        scope->carried[i] = tables->record->carried[i];
+    }
+    for (int i = 0; i < count; i++) {
+        const double option = i < MAX_RULE_OPTIONS ? options_of(tables)[i] : 0;
+        scope->values[i] = is_first ? option : constants->wide[VALUE_RULE + i];
+    }
+    return true;
+}
+
+FUNCTION void advance_close(const tensor_tables *tables, int count, const tensor_scope *scope)
+{
+    for (int i = 0; i < MAX_CARRIED; i++) {
+        tables->record->carried[i] = scope->carried[i];
+    }
+    for (int i = 0; i < count; i++) {
+        put_value(tables->constants, VALUE_RULE + i, scope->values[i]);
+    }
+}
+
+#endif

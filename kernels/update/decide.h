@@ -1,0 +1,89 @@
+// What is decided from the tally: whether to skip, the gradient's factor, and the next loss scale.
+#ifndef UPDATE_DECIDE_H
+#define UPDATE_DECIDE_H
+
+#include "update/norm.h"
+
+// Adds up one bin's copies, and empties them for the next step.
+FUNCTION u64 collect_bin(GLOBAL u64 *tally, u32 bin)
+{
+    u64 total = 0;
+    for (u32 copy = 0; copy < TALLY_COPIES; copy++) {
+        total += tally[copy * TALLY_BINS + bin];
+    }
+    for (u32 copy = 0; copy < TALLY_COPIES; copy++) {
+        tally[copy * TALLY_BINS + bin] = 0;
+    }
+    return total;
+}
+
+FUNCTION double global_norm(SHARED_POINTER const u64 *bins)
+{
+    double squares = 0;
+    for (int bin = TALLY_BINS - 1; bin >= 0; bin--) {
+        squares = add_bin(squares, bin, bins[bin]);
+    }
+    return square_root(squares);
+}
+
+FUNCTION void rescale_loss(GLOBAL const step_settings *settings, bool overflowed,
+                           GLOBAL loss_scaler *scaler)
+{
+    if (!overflowed && ++scaler->clean_steps < settings->growth_interval) {
+        return;
+    }
+    const double scale =
+        scaler->scale * (overflowed ? settings->backoff_factor : settings->growth_factor);
+    // From 0 or infinity there would be no way back.
+    if (scale >= 0x1p-126 && scale <= 0x1.fffffep127) {
+        scaler->scale = (float)scale;
+    }
+    scaler->clean_steps = 0;
+}
+
+FUNCTION void count_step(GLOBAL const step_settings *settings, bool is_finite,
+                         GLOBAL loss_scaler *scaler, GLOBAL verdict *result)
+{
+    const bool scales = settings->loss_scaling != 0;
+    if (scales) {
+        rescale_loss(settings, !is_finite, scaler);
+    }
+    result->applies = is_finite || (!scales && settings->skip_nonfinite == 0);
+    if (result->applies) {
+        result->steps++;
+        result->skips_in_a_row = 0;
+        return;
+    }
+    result->skipped_steps++;
+    if ((double)++result->skips_in_a_row >= settings->max_skips) {
+        result->alarm = ALARM_SKIPS;
+    }
+}
+
+FUNCTION void decide_step(SHARED_POINTER const u64 *bins, GLOBAL const u64 *tally,
+                          GLOBAL const step_settings *settings, bool is_probe,
+                          GLOBAL loss_scaler *scaler, GLOBAL verdict *result)
+{
+    const double parts = settings->takes_mean ? (double)tally[TALLY_MICRO_BATCHES] : 1;
+    const double divisor = parts * settings->divisor * scaler->scale;
+    const double norm = settings->measures_norm ? global_norm(bins) / divisor : -1;
+    const bool clips = !is_probe && settings->max_grad_norm < bits_float(FP32_INFINITY);
+    const double ratio = clips ? settings->max_grad_norm / (norm + 1e-6) : 1;
+    result->gradient_norm = norm;
+    result->clip_factor = ratio > 1 ? 1 : ratio; // A NaN stays, as in PyTorch.
+    result->gradient_factor = result->clip_factor / divisor;
+
+    const bool is_finite = bins[BIN_NAN] + bins[BIN_INFINITE] == 0;
+    result->alarm = ALARM_NONE;
+    if (tally[TALLY_FINGERPRINTS] != settings->fingerprints) {
+        result->applies = false;
+        result->mismatched_steps++;
+        result->alarm = ALARM_MISMATCH;
+    } else if (is_probe) {
+        result->applies = is_finite;
+    } else {
+        count_step(settings, is_finite, scaler, result);
+    }
+}
+
+#endif

@@ -1,0 +1,164 @@
+// How one thread of update.cl loads and stores its strip of each array. Compiled for a pass_plan.
+#ifndef UPDATE_WORKPIECE_H
+#define UPDATE_WORKPIECE_H
+
+#include "update/strips.h"
+#include "update/wrappers.h"
+
+#define FORMAT(array) format_in(FORMATS, array)
+#define SIZE(array) format_size(FORMAT(array))
+#define IS_READ(array) ((READS & ARRAY_BIT(array)) != 0)
+#define IS_WRITTEN(array) ((WRITES & ARRAY_BIT(array)) != 0)
+
+#define EACH_ELEMENT(i)                                                                            \
+    UNROLLED                                                                                       \
+    for (int i = 0; i < WIDTH; i++)
+#define EACH_ARRAY(array, first)                                                                   \
+    UNROLLED                                                                                       \
+    for (int array = (first); array < ARRAY_COUNT; array++)
+
+// All of it lives in registers, and what a pass does not use is compiled away.
+typedef struct workpiece {
+    GLOBAL const segment *part;
+    i64 start; // In the segment.
+    int count;
+    u64 noise_key;
+    GLOBAL char *at[ARRAY_COUNT];
+    strip strips[ARRAY_COUNT];
+    u32 bases[ARRAY_COUNT]; // For the 8-bit formats.
+    real values[ARRAY_COUNT][WIDTH];
+} workpiece;
+
+// Gradients and weights may be the caller's. All else is aligned and padded.
+FUNCTION bool moves_whole(const workpiece *piece, int array)
+{
+    return piece->count == WIDTH && strip_is_aligned(SIZE(array), piece->at[array]);
+}
+
+// Decodes nothing, so that no load waits for another.
+FUNCTION void load_strips(workpiece *piece)
+{
+    EACH_ARRAY(array, ARRAY_DIRECTION) {
+        // Lookahead seldom acts, and loads its weights when it does.
+        if (IS_READ(array) && array != ARRAY_SLOW && FORMAT(array) != FACTORED) {
+            load_whole(SIZE(array), piece->at[array], &piece->strips[array]);
+        }
+        if (IS_READ(array) && is_bytes(FORMAT(array))) {
+            piece->bases[array] = (u8)piece->at[array][bytes_to_base(piece->start)];
+        }
+    }
+    const bool whole = (!IS_READ(ARRAY_GRADIENT) || moves_whole(piece, ARRAY_GRADIENT)) &&
+                       (!IS_READ(ARRAY_WEIGHTS) || moves_whole(piece, ARRAY_WEIGHTS));
+    UNROLLED
+    for (int array = ARRAY_GRADIENT; array <= ARRAY_WEIGHTS; array++) {
+        if (IS_READ(array) && whole) {
+            load_whole(SIZE(array), piece->at[array], &piece->strips[array]);
+        } else if (IS_READ(array)) {
+            load_some(SIZE(array), piece->at[array], piece->count, &piece->strips[array]);
+        }
+    }
+}
+
+FUNCTION real decode_element(const workpiece *piece, int array, int i)
+{
+    const u64 bits = strip_get(&piece->strips[array], SIZE(array), i);
+    if (is_bytes(FORMAT(array))) {
+        return bytes_decode(FORMAT(array), piece->bases[array], (u32)bits);
+    }
+    if (array == ARRAY_WEIGHTS && IS_READ(ARRAY_REMAINDER)) {
+        const strip *remainders = &piece->strips[ARRAY_REMAINDER];
+        const split_master held = {(u16)bits, (u32)strip_get(remainders, SIZE(ARRAY_REMAINDER), i)};
+        return master_join(FORMAT(array), FORMAT(ARRAY_REMAINDER), held);
+    }
+    return bits_real(FORMAT(array), bits);
+}
+
+// What is not read is 0.
+FUNCTION void load_values(workpiece *piece)
+{
+    load_strips(piece);
+    EACH_ARRAY(array, 0) {
+        const bool is_loaded = IS_READ(array) && array != ARRAY_REMAINDER && array != ARRAY_SLOW;
+        if (is_loaded && FORMAT(array) == FACTORED) {
+            load_factored(piece->part, (GLOBAL const real *)piece->at[array],
+                          piece->part->begin + piece->start, piece->count, WIDTH,
+                          piece->values[array]);
+            continue;
+        }
+        EACH_ELEMENT(i) {
+            piece->values[array][i] = is_loaded ? decode_element(piece, array, i) : 0;
+        }
+    }
+}
+
+// A rule may make anything of the elements past a tensor's end.
+FUNCTION void clear_padding(const workpiece *piece, real *values)
+{
+    if (piece->count < WIDTH) {
+        EACH_ELEMENT(i) {
+            values[i] = i < piece->count ? values[i] : 0;
+        }
+    }
+}
+
+FUNCTION void store_base(workpiece *piece, int array)
+{
+    float largest = 0;
+    EACH_ELEMENT(i) {
+        largest = greater_number(largest, bytes_size(piece->values[array][i]));
+    }
+    piece->bases[array] = bytes_base(FORMAT(array), largest);
+    piece->at[array][bytes_to_base(piece->start)] = (char)piece->bases[array];
+}
+
+// For weights, it also fills in the remainder's strip.
+FUNCTION u64 encode_element(workpiece *piece, int array, int i)
+{
+    const real value = piece->values[array][i];
+    const u32 noise =
+        noise_at(piece->noise_key, (u32)(piece->part->begin + piece->start) + i, array);
+    if (is_bytes(FORMAT(array))) {
+        return bytes_encode(FORMAT(array), piece->bases[array], value, noise);
+    }
+    if (!is_half(FORMAT(array)) || array == ARRAY_DIRECTION || pass_only_shows(PASS)) {
+        return real_bits(FORMAT(array), value);
+    }
+    const int remainder = array == ARRAY_WEIGHTS ? FORMAT(ARRAY_REMAINDER) : (int)ABSENT;
+    const split_master held = master_split(FORMAT(array), remainder, value, noise);
+    if (remainder != ABSENT) {
+        strip_put(&piece->strips[ARRAY_REMAINDER], SIZE(ARRAY_REMAINDER), i, held.remainder);
+    }
+    return held.weight;
+}
+
+FUNCTION void encode_array(workpiece *piece, int array)
+{
+    if (array == ARRAY_DIRECTION || is_bytes(FORMAT(array))) {
+        clear_padding(piece, piece->values[array]);
+    }
+    if (is_bytes(FORMAT(array))) {
+        store_base(piece, array);
+    }
+    EACH_ELEMENT(i) {
+        strip_put(&piece->strips[array], SIZE(array), i, encode_element(piece, array, i));
+    }
+}
+
+FUNCTION void store_values(workpiece *piece, bool with_slow)
+{
+    EACH_ARRAY(array, ARRAY_WEIGHTS) {
+        if (!IS_WRITTEN(array) || (array == ARRAY_SLOW && !with_slow)) {
+            continue;
+        }
+        if (array != ARRAY_REMAINDER) {
+            encode_array(piece, array);
+        }
+        if (array != ARRAY_WEIGHTS || moves_whole(piece, array)) {
+            store_whole(SIZE(array), piece->at[array], &piece->strips[array]);
+        } else {
+            store_some(SIZE(array), piece->at[array], piece->count, &piece->strips[array]);
+        }
+    }
+}
+
+#endif

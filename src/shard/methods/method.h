@@ -1,0 +1,42 @@
+// What a rule needs beyond passes over its own elements: whole matrices, rows, or a line search.
+//
+// Weights, gradients and state are cut into the same flat shards for every rule. A method works
+// between a rule's passes, and moves whatever it needs whole. So memory stays balanced, and every
+// stage and format serves every rule.
+#pragma once
+
+#include "shard/engine.h"
+
+// All but `rule`, `create` and `destroy` may be null. `self` is what `create` made.
+struct method {
+    const char *rule; // The name of the update_rule that it serves.
+
+    // Refuses a parameter that is being added to one of the rule's groups, and is not frozen.
+    instep_status (*check)(const instep_optimizer *optimizer, const parameter *added);
+
+    // At each commit, on one rank alone, if a group follows the rule. `tensors` has an entry for
+    // each parameter, and no new state yet: the method may give its own a direction, or leave out
+    // states. What must outlast the next commit goes in optimizer->memory; `previous`, which may
+    // be null, must go on working if the commit fails. `destroy` follows even if this fails.
+    instep_status (*create)(instep_optimizer *optimizer, update_tensor *tensors,
+                            const void *previous, void **self);
+    void (*destroy)(void *self);
+
+    // In a step, on all ranks together. The first comes before the ranks add up their tallies. The
+    // second follows each pass, the ranks' sum of its norms, and the statements that use them.
+    instep_status (*measure)(instep_optimizer *optimizer, void *self);
+    instep_status (*after_pass)(instep_optimizer *optimizer, void *self, int pass);
+
+    // After a step is queued: what the device found wrong some steps ago. It does not last.
+    instep_status (*late_error)(void *self);
+
+    // The bytes of `purpose` that it holds outside optimizer->memory; and what all the state that
+    // is its own would take on one rank.
+    int64_t (*bytes)(const void *self, purpose use);
+    int64_t (*unsharded_state)(const void *self);
+
+    // A state of its own that every rank has whole, in the type of the parameter's arithmetic; or
+    // no memory, after adding the names that it does have to the list `known`.
+    instep_memory (*find_state)(const void *self, const parameter *owner, const char *name,
+                                char known[STATE_NAMES_BYTES]);
+};

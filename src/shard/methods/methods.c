@@ -1,0 +1,115 @@
+#include "shard/methods/methods.h"
+
+// Weak until each has landed.
+extern const method adafactor_method __attribute__((weak)), lbfgs_method __attribute__((weak)),
+    muon_method __attribute__((weak)), sparse_method __attribute__((weak));
+
+static const method *const known[METHOD_COUNT] = {&adafactor_method, &lbfgs_method, &muon_method,
+                                                  &sparse_method};
+
+#define EACH_IN_USE(each, set)                                                                     \
+    for (const method_in_use *each = (set)->items; (each) < (set)->items + (set)->count; (each)++)
+
+const method *method_for(const update_rule *rule)
+{
+    for (int i = 0; i < METHOD_COUNT; i++) {
+        if (known[i] && strcmp(known[i]->rule, rule->name) == 0) {
+            return known[i];
+        }
+    }
+    return NULL;
+}
+
+static void *find_self(const method_set *set, const method *wanted)
+{
+    EACH_IN_USE(each, set) {
+        if (each->does == wanted) {
+            return each->self;
+        }
+    }
+    return NULL;
+}
+
+void *method_self(const instep_optimizer *optimizer, const method *wanted)
+{
+    return find_self(&optimizer->methods, wanted);
+}
+
+// The rule of the first group that needs the method, or null.
+static const update_rule *rule_served(const instep_optimizer *optimizer, const method *does)
+{
+    for (int32_t group = 0; does && group < optimizer->group_count; group++) {
+        if (method_for(optimizer->groups[group].named->rule) == does) {
+            return optimizer->groups[group].named->rule;
+        }
+    }
+    return NULL;
+}
+
+instep_status methods_create(instep_optimizer *optimizer, update_tensor *tensors, method_set *made)
+{
+    for (int i = 0; i < METHOD_COUNT; i++) {
+        const update_rule *rule = rule_served(optimizer, known[i]);
+        if (rule) {
+            method_in_use *added = &made->items[made->count++];
+            *added = (method_in_use){known[i], NULL, rule->pass_count};
+            TRY(known[i]->create(optimizer, tensors, method_self(optimizer, known[i]),
+                                 &added->self));
+        }
+    }
+    return INSTEP_OK;
+}
+
+void methods_destroy(method_set *set)
+{
+    EACH_IN_USE(each, set) {
+        if (each->self) {
+            each->does->destroy(each->self);
+        }
+    }
+    set->count = 0;
+}
+
+instep_status methods_measure(instep_optimizer *optimizer)
+{
+    EACH_IN_USE(each, &optimizer->methods) {
+        TRY(each->does->measure ? each->does->measure(optimizer, each->self) : INSTEP_OK);
+    }
+    return INSTEP_OK;
+}
+
+instep_status methods_after_pass(instep_optimizer *optimizer, int pass)
+{
+    EACH_IN_USE(each, &optimizer->methods) {
+        if (each->does->after_pass && (pass == 0 || pass < each->passes)) {
+            TRY(each->does->after_pass(optimizer, each->self, pass));
+        }
+    }
+    return INSTEP_OK;
+}
+
+instep_status methods_late_error(const instep_optimizer *optimizer)
+{
+    EACH_IN_USE(each, &optimizer->methods) {
+        TRY(each->does->late_error ? each->does->late_error(each->self) : INSTEP_OK);
+    }
+    return INSTEP_OK;
+}
+
+int64_t methods_bytes(const instep_optimizer *optimizer, purpose use)
+{
+    int64_t bytes = 0;
+    EACH_IN_USE(each, &optimizer->methods) {
+        bytes += each->does->bytes ? each->does->bytes(each->self, use) : 0;
+    }
+    return bytes;
+}
+
+int64_t methods_unsharded_state(const instep_optimizer *optimizer)
+{
+    int64_t bytes = 0;
+    EACH_IN_USE(each, &optimizer->methods) {
+        bytes += each->does->unsharded_state ? each->does->unsharded_state(each->self) : 0;
+    }
+    return bytes;
+}

@@ -1,0 +1,129 @@
+// The order of a rule's sections, and the translation from start to end.
+#include "single/rules/translate.h"
+
+#include "single/rules/translation.h"
+
+#include <stdlib.h>
+
+static instep_status read_section(translation *self, section within, int pass)
+{
+    TRY(expect_mark(self, ":"));
+    self->within = within;
+    self->pass = pass;
+    return read_section_body(self);
+}
+
+static instep_status read_passes(translation *self)
+{
+    update_rule *rule = self->rule;
+    while (token_is(self->next, "per")) {
+        const int line = self->next->line;
+        if (self->weight_line != 0) {
+            return FAIL_AT(line,
+                           "only an evaluation can follow the pass that assigns to `weight`, "
+                           "as line %d does",
+                           self->weight_line);
+        }
+        if (rule->pass_count == MAX_PASSES) {
+            return FAIL_AT(line, "a rule can have at most %d passes", MAX_PASSES);
+        }
+        if (accept_phrase(self, "per tensor")) {
+            TRY(read_section(self, PER_TENSOR, rule->pass_count));
+        } else if (accept_phrase(self, "per element")) {
+            self->norm_line = 0;
+            TRY(read_section(self, PER_ELEMENT, rule->pass_count++));
+        } else {
+            self->next++;
+            return FAIL_UNEXPECTED(self, "`tensor` or `element`");
+        }
+    }
+    if (self->within == PER_TENSOR && rule->pass_count > 0) {
+        return FAIL_UNEXPECTED(self, "`per element:`");
+    }
+    if (self->norm_line != 0) {
+        return FAIL_AT(self->norm_line, "%s", "no pass follows that could use this norm");
+    }
+    return INSTEP_OK;
+}
+
+static instep_status read_rule(translation *self, bool is_built_in)
+{
+    TRY(declare_given_names(self, is_built_in));
+    TRY(read_declarations(self));
+    TRY(read_passes(self));
+    if (self->within == DECLARATIONS && (!is_built_in || self->next->kind != TOKEN_END)) {
+        return FAIL_UNEXPECTED(self, "option, require, state, carried, `per tensor:` or "
+                                     "`per element:`");
+    }
+    const int line = self->next->line;
+    if (!is_built_in && self->weight_line == 0) {
+        return FAIL_AT(line, "%s", "the last pass must assign to `weight`");
+    }
+    if (self->rule->pass_count > 0 && accept_phrase(self, "evaluation")) {
+        TRY(read_section(self, EVALUATION, PASS_EVALUATE));
+        if (self->rule->evaluation.writes == 0) {
+            return FAIL_AT(line, "%s", "the evaluation must assign to `weight`");
+        }
+    }
+    return self->next->kind == TOKEN_END ? INSTEP_OK : FAIL_UNEXPECTED(self, "the end of the text");
+}
+
+// Keeps an earlier failure.
+static instep_status close_text(FILE *stream, instep_status status)
+{
+    const bool was_written = stream && !ferror(stream);
+    const bool is_complete = stream && fclose(stream) == 0 && was_written;
+    return status != INSTEP_OK || is_complete ? status : FAIL_NO_MEMORY();
+}
+
+static instep_status translate_tokens(const token *tokens, bool is_built_in, update_rule *rule)
+{
+    char *per_tensor = NULL;
+    char *per_element = NULL;
+    char *code = NULL;
+    size_t lengths[3];
+    translation self = {.rule = rule,
+                        .next = tokens,
+                        .per_tensor = open_memstream(&per_tensor, &lengths[0]),
+                        .per_element = open_memstream(&per_element, &lengths[1])};
+    FILE *out = open_memstream(&code, &lengths[2]);
+    instep_status status = self.per_tensor && self.per_element && out
+                               ? read_rule(&self, is_built_in)
+                               : FAIL_NO_MEMORY();
+    status = close_text(self.per_tensor, status);
+    status = close_text(self.per_element, status);
+    if (status == INSTEP_OK) {
+        write_rule(out, rule, per_tensor, per_element);
+    }
+    status = close_text(out, status);
+    rule->code = code;
+    free(per_tensor);
+    free(per_element);
+    free(self.symbols);
+    return status;
+}
+
+instep_status rule_translate(const char *name, const char *text, bool is_built_in,
+                             update_rule *rule)
+{
+    *rule = (update_rule){.name = name};
+    token *tokens = NULL;
+    instep_status status = tokenize(text, &tokens, &rule->spellings);
+    if (status == INSTEP_OK) {
+        status = translate_tokens(tokens, is_built_in, rule);
+    }
+    free(tokens);
+    if (status != INSTEP_OK) {
+        rule_free(rule);
+        return FAIL(status, "rule \"%s\", %s", name, instep_error_message());
+    }
+    return INSTEP_OK;
+}
+
+void rule_free(update_rule *rule)
+{
+    free((char *)rule->code);
+    free(rule->conditions);
+    free(rule->spellings);
+    *rule = (update_rule){0};
+}
