@@ -101,6 +101,7 @@ KERNEL update(MEMORY(owners), MEMORY(segments), MEMORY(all_constants), MEMORY(no
     workpiece piece = {
         part,
         start,
+        part->begin + start,
         elements_from(part, start, WIDTH),
         given->noise_key,
         {VIEW(char, gradients), VIEW(char, weights), VIEW(char, directions), VIEW(char, remainders),

@@ -21,6 +21,7 @@
 typedef struct workpiece {
     GLOBAL const segment *part;
     i64 start; // In the segment.
+    i64 index; // In the whole tensor.
     int count;
     u64 noise_key;
     GLOBAL char *at[ARRAY_COUNT];
@@ -80,9 +81,8 @@ FUNCTION void load_values(workpiece *piece)
     EACH_ARRAY(array, 0) {
         const bool is_loaded = IS_READ(array) && array != ARRAY_REMAINDER && array != ARRAY_SLOW;
         if (is_loaded && FORMAT(array) == FACTORED) {
-            load_factored(piece->part, (GLOBAL const real *)piece->at[array],
-                          piece->part->begin + piece->start, piece->count, WIDTH,
-                          piece->values[array]);
+            load_factored(piece->part, (GLOBAL const real *)piece->at[array], piece->index,
+                          piece->count, WIDTH, piece->values[array]);
             continue;
         }
         EACH_ELEMENT(i) {
@@ -115,8 +115,7 @@ FUNCTION void store_base(workpiece *piece, int array)
 FUNCTION u64 encode_element(workpiece *piece, int array, int i)
 {
     const real value = piece->values[array][i];
-    const u32 noise =
-        noise_at(piece->noise_key, (u32)(piece->part->begin + piece->start) + i, array);
+    const u32 noise = noise_at(piece->noise_key, (u32)piece->index + i, array);
     if (is_bytes(FORMAT(array))) {
         return bytes_encode(FORMAT(array), piece->bases[array], value, noise);
     }
