@@ -3,5 +3,5 @@ if(NOT JANSSON_FOUND)
     return()
 endif()
 
-add_executable(instep-bench footprint.c main.c timing.c workload.c)
+add_executable(instep-bench footprint.c main.c recipes.c timing.c workload.c)
 target_link_libraries(instep-bench PRIVATE instep::instep PkgConfig::JANSSON m)

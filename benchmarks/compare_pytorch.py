@@ -1,114 +1,122 @@
 #!/usr/bin/env python3
-"""Runs instep-bench, then times PyTorch's AdamW on the same shapes and the same device.
+"""Runs instep-bench, then times each recipe's peers on the same shapes and the same device.
 
-Flags other than --bench and --json go to instep-bench. INSTEP_BACKEND chooses instep's backend;
-PyTorch runs on the CPU with as many threads if that is "cpu", and on CUDA otherwise.
+The peers are torch.optim and, where they are installed, DeepSpeed and FlashOptim. Flags other than
+--bench and --json go to instep-bench. INSTEP_BACKEND chooses instep's backend; the peers run on the
+CPU with as many threads if that is "cpu", and on CUDA otherwise. If a peer fails, the rest are
+still timed, and the exit status is 1.
 """
 
 import argparse
+import importlib.util
 import json
-import statistics
+import multiprocessing
+import os
 import subprocess
-import time
+import sys
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
+import peers
 import torch
 
-WARM_UP = 5
-STEPS = 20
-
-# PyTorch's fused step has no finite check, so the recipe that adds one meets the plain step.
-PEERS = {
-    "fp32": "fused",
-    "fp32-check": "fused",
-    "fp32-clip": "clip + fused",
-    "bf16-clip": "mixed precision",
-}
+Report = dict[str, Any]
 
 
-def median_seconds(work: Callable[[], object], device: str) -> float:
-    def when_idle() -> float:
-        if device == "cuda":
-            torch.cuda.synchronize()
-        return time.perf_counter()
-
-    seconds = []
-    for _ in range(WARM_UP + STEPS):
-        start = when_idle()
-        work()
-        seconds.append(when_idle() - start)
-    return statistics.median(seconds[WARM_UP:])
+def prepare_worker(threads: int | None) -> None:
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # What a peer prints is no part of the table.
+    if threads:
+        torch.set_num_threads(threads)
 
 
-def copy_gb_per_s(device: str) -> float:
-    """Measured as instep-bench does it: bytes read and written by several large copies."""
-    copies = 8
-    source = torch.randn(1 << 30 if device == "cuda" else 1 << 27, device=device)
-    target = torch.empty_like(source)
-    seconds = median_seconds(lambda: [target.copy_(source) for _ in range(copies)], device)
-    return float(2 * copies * source.nbytes / seconds / 1e9)
+class Worker:
+    """A process for the peers. A failure can leave CUDA unusable, so a new one then takes over."""
+
+    def __init__(self, threads: int | None) -> None:
+        self.threads = threads
+        self.pool: ProcessPoolExecutor | None = None
+
+    def call(self, function: Callable[..., float], *arguments: object) -> float:
+        # A fork need not import torch again, and is safe as this process never computes with it.
+        self.pool = self.pool or ProcessPoolExecutor(
+            1, multiprocessing.get_context("fork"), prepare_worker, (self.threads,)
+        )
+        try:
+            return self.pool.submit(function, *arguments).result()
+        except Exception:
+            self.pool.shutdown()
+            self.pool = None
+            raise
 
 
-def make_step(peer: str, shapes: list[list[int]], device: str) -> Callable[[], None]:
-    def tensors() -> list[torch.Tensor]:
-        return [torch.empty(shape, device=device).uniform_(-0.02, 0.02) for shape in shapes]
-
-    masters = tensors()
-    gradients = tensors()
-    for master, gradient in zip(masters, gradients, strict=True):
-        master.grad = gradient
-    optimizer = torch.optim.AdamW(masters, fused=True)
-    mixed = peer == "mixed precision"
-    bf16_weights = [master.bfloat16() for master in masters if mixed]
-    bf16_gradients = [gradient.bfloat16() for gradient in gradients if mixed]
-
-    def step() -> None:
-        if mixed:
-            torch._foreach_copy_(gradients, bf16_gradients)
-        if peer != "fused":
-            torch.nn.utils.clip_grad_norm_(masters, 1.0)
-        optimizer.step()
-        if mixed:
-            torch._foreach_copy_(bf16_weights, masters)
-
-    return step
+def time_peer(worker: Worker, recipe: str, name: str, shapes: peers.Shapes, device: str) -> Report:
+    package = peers.PEERS[recipe][name].cuda_package
+    if package and not importlib.util.find_spec(package):
+        return {"skipped": f"{package} is not installed"}
+    if package and device != "cuda":
+        return {"skipped": "it needs CUDA"}
+    try:
+        return {"step_ms": worker.call(peers.step_ms, recipe, name, shapes, device)}
+    except Exception as error:
+        print(f"{name} failed:", error.__cause__ or error, file=sys.stderr)
+        return {"failed": type(error).__name__}
 
 
-def add_pytorch(report: dict[str, Any]) -> None:
-    device = "cpu" if report["backend"] == "cpu" else "cuda"
-    if device == "cpu":
-        torch.set_num_threads(report["compute_units"])
-    shapes = report.pop("shapes")
-    report["pytorch"] = torch.__version__
-    report["pytorch_copy_gb_per_s"] = copy_gb_per_s(device)
-    # The better of the two copies is the limit, so that a slow copy flatters nobody.
-    limit = max(report["copy_gb_per_s"], report["pytorch_copy_gb_per_s"])
-    timed: dict[tuple[str, str], float] = {}
-    for result in report["results"]:
-        model, peer = result["model"], PEERS[result["recipe"]]
-        if (model, peer) not in timed:
-            timed[model, peer] = median_seconds(make_step(peer, shapes[model], device), device)
-        result["share_of_copy"] = result["gb_per_s"] / limit
-        result["peer"] = peer
-        result["peer_ms"] = 1e3 * timed[model, peer]
-        result["speed_up"] = result["peer_ms"] / result["step_ms"]
-
-
-def print_table(report: dict[str, Any]) -> None:
+def print_heading(report: Report) -> None:
     print(
         f"{report['device']} ({report['compute_units']} compute units), through "
         f"{report['backend']}. A copy moves {report['copy_gb_per_s']:.0f} GB/s, and "
-        f"{report['pytorch_copy_gb_per_s']:.0f} GB/s in PyTorch {report['pytorch']}.\n"
+        f"{report['pytorch_copy_gb_per_s']:.0f} GB/s in PyTorch {report['pytorch']}. "
+        "Bytes are for one parameter.\n\n"
+        "| Model | Recipe | Memory | Bytes moved | Bytes held | instep, ms | Of the copy "
+        "| Peer | ms | Speed-up |\n"
+        "|---|---|---|--:|--:|--:|--:|---|--:|--:|",
+        flush=True,
     )
-    print("| Model | Recipe | Memory | instep, ms | Of the copy | PyTorch's step | ms | Speed-up |")
-    print("|---|---|---|--:|--:|---|--:|--:|")
-    for row in report["results"]:
+
+
+def peer_cells(peer: Report) -> str:
+    for outcome in ("skipped", "failed"):
+        if outcome in peer:
+            return f"{peer['name']} ({outcome}: {peer[outcome]}) | |"
+    return f"{peer['name']} | {peer['step_ms']:.2f} | {peer['speed_up']:.2f}"
+
+
+def print_rows(result: Report) -> None:
+    for cells in [peer_cells(peer) for peer in result["peers"]] or ["none | |"]:
         print(
-            f"| {row['model']} | {row['recipe']} | {row['memory']} | {row['step_ms']:.3f} "
-            f"| {row['share_of_copy']:.1%} | {row['peer']} | {row['peer_ms']:.2f} "
-            f"| {row['speed_up']:.2f} |"
+            f"| {result['model']} | {result['recipe']} | {result['memory']} "
+            f"| {result['moved_per_parameter']:.4g} | {result['held_per_parameter']:.4g} "
+            f"| {result['step_ms']:.3f} | {result['share_of_copy']:.1%} | {cells} |",
+            flush=True,
         )
+
+
+def add_peers(report: Report, prints_table: bool) -> None:
+    device = "cpu" if report["backend"] == "cpu" else "cuda"
+    worker = Worker(report["compute_units"] if device == "cpu" else None)
+    all_shapes = report.pop("shapes")
+    report["pytorch"] = torch.__version__
+    report["pytorch_copy_gb_per_s"] = worker.call(peers.copy_gb_per_s, device)
+    if prints_table:
+        print_heading(report)
+    # The better of the two copies is the limit, so that a slow copy flatters nobody.
+    limit = max(report["copy_gb_per_s"], report["pytorch_copy_gb_per_s"])
+    timed: dict[tuple[str, str], Report] = {}
+    for result in report["results"]:
+        recipe, shapes = result["recipe"], result.pop("shapes")
+        result["share_of_copy"] = result["gb_per_s"] / limit
+        result["peers"] = []
+        for name in peers.PEERS.get(recipe, {}):
+            if (shapes, name) not in timed:
+                timed[shapes, name] = time_peer(worker, recipe, name, all_shapes[shapes], device)
+            peer = {"name": name, **timed[shapes, name]}
+            if "step_ms" in peer:
+                peer["speed_up"] = peer["step_ms"] / result["step_ms"]
+            result["peers"].append(peer)
+        if prints_table:
+            print_rows(result)
 
 
 def main() -> None:
@@ -123,11 +131,10 @@ def main() -> None:
     except (OSError, subprocess.CalledProcessError) as error:
         parser.exit(1, f"instep-bench did not run: {error}\n")
     report = json.loads(output)
-    add_pytorch(report)
+    add_peers(report, prints_table=not arguments.json)
     if arguments.json:
         print(json.dumps(report))
-    else:
-        print_table(report)
+    sys.exit(any("failed" in peer for result in report["results"] for peer in result["peers"]))
 
 
 if __name__ == "__main__":

@@ -44,7 +44,7 @@ json_t *measure_footprint(const workload *work)
         {"state", held.state},         {"unsharded_state", held.unsharded_state},
         {"gradients", held.gradients}, {"bucket_space", held.bucket_space},
         {"weights", held.weights},     {"tables", held.tables},
-        {"total", held.total},
+        {"scratch", held.scratch},     {"total", held.total},
     };
     json_t *result = json_object();
     for (int i = 0; i < COUNT_OF(figures); i++) {

@@ -5,23 +5,28 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <strings.h>
 
 static const char usage[] =
-    "usage: instep-bench [--model NAME]... [--recipe NAME]... [--memory library|caller]\n"
-    "                    [--steps N] [--footprint [--stage 0|1|2]] [--json]\n"
-    "Times one AdamW step on one device (INSTEP_BACKEND chooses it), against a plain copy.\n"
+    "usage: instep-bench [--model NAME]... [--family NAME]... [--recipe NAME]...\n"
+    "                    [--memory library|caller] [--steps N] [--footprint [--stage 0|1|2]]\n"
+    "                    [--json]\n"
+    "Times one optimizer step on one device (INSTEP_BACKEND chooses it), against a plain copy.\n"
     "  --model      124m, 1.5b (the shapes of GPT-2) or 2000x4096. Default: all that fit\n"
-    "  --recipe     fp32, fp32-check, fp32-clip or bf16-clip. Default: all\n"
+    "  --family     one of those below, or all. Default: adamw, unless there is a --recipe\n"
+    "  --recipe     one of those below\n"
     "  --memory     who holds weights and gradients. Default: the caller for 2000x4096 alone\n"
     "  --steps      how many to time. Default: 30\n"
-    "  --footprint  report the fullest rank's memory instead; run it under mpirun\n";
+    "  --footprint  report the fullest rank's memory instead; run it under mpirun\n"
+    "The families, and their recipes:\n";
 
 typedef enum holder { HOLDER_BY_MODEL, HOLDER_LIBRARY, HOLDER_CALLER } holder;
 
 typedef struct request {
     unsigned models; // A bit for each.
-    unsigned recipes;
+    unsigned recipes[COUNT_OF(families)];
+    bool names_recipes;
     holder memory;
     int steps;
     int stage;
@@ -55,6 +60,18 @@ void check(instep_status status)
 #define FIND_NAMED(flag, table)                                                                    \
     find_named(flag, &(table)[0].name, sizeof(table)[0], COUNT_OF(table))
 
+static void print_help(void)
+{
+    fputs(usage, stdout);
+    for (const family *each = families; each < families + COUNT_OF(families); each++) {
+        printf("  %-12s", each->name);
+        for (int i = 0; i < each->count; i++) {
+            printf("%s %s", i > 0 && i % 7 == 0 ? "\n              " : "", each->recipes[i].name);
+        }
+        putchar('\n');
+    }
+}
+
 static int find_named(const char *flag, const char *const *name, size_t stride, int count)
 {
     for (int i = 0; i < count; i++, name = (const void *)((const char *)name + stride)) {
@@ -62,7 +79,29 @@ static int find_named(const char *flag, const char *const *name, size_t stride, 
             return i;
         }
     }
-    die("there is no %s \"%s\"\n%s", flag, optarg, usage);
+    die("there is no %s \"%s\"; see --help", flag, optarg);
+}
+
+static void ask_for_family(request *asked)
+{
+    if (strcasecmp(optarg, "all") == 0) {
+        memset(asked->recipes, 0xff, sizeof asked->recipes);
+    } else {
+        asked->recipes[FIND_NAMED("--family", families)] = ~0U;
+    }
+}
+
+static void ask_for_recipe(request *asked)
+{
+    for (int f = 0; f < COUNT_OF(families); f++) {
+        for (int r = 0; r < families[f].count; r++) {
+            if (strcasecmp(optarg, families[f].recipes[r].name) == 0) {
+                asked->recipes[f] |= 1U << r;
+                return;
+            }
+        }
+    }
+    die("there is no --recipe \"%s\"; see --help", optarg);
 }
 
 static int whole_number(const char *flag, int least, int most)
@@ -85,7 +124,12 @@ static void read_flag(int flag, request *asked)
         asked->models |= 1U << FIND_NAMED("--model", models);
         break;
     case 'r':
-        asked->recipes |= 1U << FIND_NAMED("--recipe", recipes);
+        ask_for_recipe(asked);
+        asked->names_recipes = true;
+        break;
+    case 'a':
+        ask_for_family(asked);
+        asked->names_recipes = true;
         break;
     case 'o':
         asked->memory = HOLDER_LIBRARY + FIND_NAMED("--memory", holders);
@@ -103,7 +147,7 @@ static void read_flag(int flag, request *asked)
         asked->json = true;
         break;
     case 'h':
-        fputs(usage, stdout);
+        print_help();
         exit(EXIT_SUCCESS);
     default:
         die("see --help");
@@ -113,15 +157,11 @@ static void read_flag(int flag, request *asked)
 static request parse(int argc, char **argv)
 {
     static const struct option flags[] = {
-        {"model", required_argument, NULL, 'm'},
-        {"recipe", required_argument, NULL, 'r'},
-        {"memory", required_argument, NULL, 'o'},
-        {"steps", required_argument, NULL, 'n'},
-        {"stage", required_argument, NULL, 's'},
-        {"footprint", no_argument, NULL, 'f'},
-        {"json", no_argument, NULL, 'j'},
-        {"help", no_argument, NULL, 'h'},
-        {0},
+        {"model", required_argument, NULL, 'm'},  {"family", required_argument, NULL, 'a'},
+        {"recipe", required_argument, NULL, 'r'}, {"memory", required_argument, NULL, 'o'},
+        {"steps", required_argument, NULL, 'n'},  {"stage", required_argument, NULL, 's'},
+        {"footprint", no_argument, NULL, 'f'},    {"json", no_argument, NULL, 'j'},
+        {"help", no_argument, NULL, 'h'},         {0},
     };
     request asked = {.stage = -1};
     for (int flag = 0; (flag = getopt_long(argc, argv, "", flags, NULL)) != -1;) {
@@ -132,6 +172,9 @@ static request parse(int argc, char **argv)
     }
     if (asked.footprint ? asked.steps > 0 : asked.stage >= 0) {
         die("--stage goes with --footprint, and --steps without it");
+    }
+    if (!asked.names_recipes) {
+        asked.recipes[0] = ~0U;
     }
     asked.steps = asked.steps > 0 ? asked.steps : 30;
     asked.stage = asked.stage >= 0 ? asked.stage : 1;
@@ -147,7 +190,7 @@ static double number(const json_t *result, const char *key)
 
 static void print_result(const request *asked, const workload *work, const json_t *result)
 {
-    printf("%-10s %-10s %-7s", work->model->name, work->recipe->name,
+    printf("%-9s %-18s %-7s", work->model.name, work->recipe->name,
            work->caller_memory ? "caller" : "library");
     if (asked->footprint) {
         const double share =
@@ -157,10 +200,11 @@ static void print_result(const request *asked, const workload *work, const json_
                number(result, "gradients") / 1e6, number(result, "bucket_space") / 1e6,
                number(result, "total") / 1e6);
     } else {
-        printf(" %9.3f ms %7.3f GB %7.1f GB/s %6.1f%% of the copy, %.0f launches\n",
-               number(result, "step_ms"), number(result, "bytes_moved") / 1e9,
-               number(result, "gb_per_s"), 100 * number(result, "share_of_copy"),
-               number(result, "launches"));
+        printf(" %9.3f ms %7.1f GB/s %6.1f%% of the copy; a parameter moves %5.2f bytes and holds "
+               "%5.2f; %.0f launches\n",
+               number(result, "step_ms"), number(result, "gb_per_s"),
+               100 * number(result, "share_of_copy"), number(result, "moved_per_parameter"),
+               number(result, "held_per_parameter"), number(result, "launches"));
     }
     fflush(stdout);
 }
@@ -177,40 +221,67 @@ static json_t *shapes_of(const model *chosen)
     return shapes;
 }
 
-static void measure_model(const request *asked, const model *chosen, double copy_bandwidth,
-                          json_t *report)
+static void measure(const request *asked, const workload *work, json_t *report)
 {
-    json_object_set_new(json_object_get(report, "shapes"), chosen->name, shapes_of(chosen));
-    for (int r = 0; r < COUNT_OF(recipes); r++) {
-        if (asked->recipes && !(asked->recipes >> r & 1)) {
-            continue;
-        }
-        const workload work = {
-            .model = chosen,
-            .recipe = &recipes[r],
-            .caller_memory = asked->memory ? asked->memory == HOLDER_CALLER : chosen->width == 0,
-            .stage = asked->stage == 0 ? INSTEP_STAGE_0 : (instep_stage)asked->stage,
-        };
-        json_t *result = asked->footprint ? measure_footprint(&work)
-                                          : measure_time(&work, asked->steps, copy_bandwidth);
-        json_object_update_new(result, json_pack("{s:s, s:s, s:s}", "model", chosen->name, "recipe",
-                                                 work.recipe->name, "memory",
-                                                 work.caller_memory ? "caller" : "library"));
-        json_array_append_new(json_object_get(report, "results"), result);
-        if (!asked->json && instep_world_rank(world) == 0) {
-            print_result(asked, &work, result);
-        }
+    // Many results share their shapes, and so refer to them by a key.
+    char shapes[32];
+    snprintf(shapes, sizeof shapes, "%s%s", work->model.name,
+             work->model.hidden_only ? " hidden" : "");
+    json_object_set_new(json_object_get(report, "shapes"), shapes, shapes_of(&work->model));
+
+    const double copy_bandwidth = 1e9 * number(report, "copy_gb_per_s");
+    json_t *result = asked->footprint ? measure_footprint(work)
+                                      : measure_time(work, asked->steps, copy_bandwidth);
+    json_object_update_new(result, json_pack("{s:s, s:s, s:s, s:s}", "model", work->model.name,
+                                             "shapes", shapes, "recipe", work->recipe->name,
+                                             "memory", work->caller_memory ? "caller" : "library"));
+    json_array_append_new(json_object_get(report, "results"), result);
+    if (!asked->json && instep_world_rank(world) == 0) {
+        print_result(asked, work, result);
     }
 }
 
-// Collective. With 16 bytes a parameter, and room to spare.
-static bool fits(const model *chosen, const instep_device_info *info)
+// Collective. With room to spare.
+static bool fits(const workload *work)
 {
+    instep_device_info info = {.size = sizeof info};
     instep_world_info place = {.size = sizeof place};
+    check(instep_device_get_info(device, &info));
     check(instep_world_get_info(world, &place));
-    double room = (double)info->memory_bytes / (info->is_gpu ? 1 : place.local_ranks);
+    double room = (double)info.memory_bytes / (info.is_gpu ? 1 : place.local_ranks);
     check(instep_all_reduce_host(world, INSTEP_MIN, 1, &room));
-    return 20.0 * (double)model_parameters(chosen) <= room;
+    return 1.25 * recipe_bytes_held(work->recipe) * (double)model_parameters(&work->model) <= room;
+}
+
+static void measure_if_possible(const request *asked, const model *shapes, const recipe *chosen,
+                                json_t *report)
+{
+    workload work = {
+        .model = *shapes,
+        .recipe = chosen,
+        .caller_memory = asked->memory ? asked->memory == HOLDER_CALLER : shapes->width == 0,
+        .stage = asked->stage == 0 ? INSTEP_STAGE_0 : (instep_stage)asked->stage,
+    };
+    work.model.hidden_only = chosen->hidden_only;
+    const char *obstacle = model_tensors(&work.model) == 0  ? "there are no matrices"
+                           : !asked->models && !fits(&work) ? "it needs more memory"
+                                                            : NULL;
+    if (!obstacle) {
+        measure(asked, &work, report);
+    } else if (instep_world_rank(world) == 0) {
+        fprintf(stderr, "%s on %s is left out: %s\n", chosen->name, shapes->name, obstacle);
+    }
+}
+
+static void measure_model(const request *asked, const model *shapes, json_t *report)
+{
+    for (int f = 0; f < COUNT_OF(families); f++) {
+        for (int r = 0; r < families[f].count; r++) {
+            if (asked->recipes[f] >> r & 1) {
+                measure_if_possible(asked, shapes, &families[f].recipes[r], report);
+            }
+        }
+    }
 }
 
 int main(int argc, char **argv)
@@ -236,10 +307,8 @@ int main(int argc, char **argv)
                instep_backend_name(info.backend), copy_bandwidth / 1e9);
     }
     for (int m = 0; m < COUNT_OF(models); m++) {
-        if (asked.models ? asked.models >> m & 1 : fits(&models[m], &info)) {
-            measure_model(&asked, &models[m], copy_bandwidth, report);
-        } else if (!asked.models && leads) {
-            fprintf(stderr, "%s is left out: it needs more memory\n", models[m].name);
+        if (!asked.models || asked.models >> m & 1) {
+            measure_model(&asked, &models[m], report);
         }
     }
     if (leads && asked.json) {

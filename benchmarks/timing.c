@@ -62,35 +62,60 @@ static int64_t launches_so_far(void)
     return statistics.launches;
 }
 
-json_t *measure_time(const workload *work, int steps, double copy_bandwidth)
+// The mean of `steps`, numbered from `first`.
+static double time_steps(const subject *tested, int first, int steps)
 {
-    double *seconds = calloc((size_t)steps, sizeof *seconds);
+    double seconds = 0;
+    for (int step = first; step < first + steps; step++) {
+        const double start = seconds_when_idle();
+        // As under a schedule, so that sending the new rate is counted.
+        check(instep_optimizer_set(tested->optimizer, 0, "lr", 1e-3 / (step + 2)));
+        subject_step(tested, false);
+        seconds += seconds_when_idle() - start;
+    }
+    return seconds / steps;
+}
+
+json_t *measure_time(const workload *work, int least_steps, double copy_bandwidth)
+{
+    subject tested = subject_create(work);
+    // A median of single steps would leave out those in which Lookahead acts. A round has one.
+    double lookahead_steps = 0;
+    check(instep_optimizer_get(tested.optimizer, 0, "lookahead_steps", &lookahead_steps));
+    const int round_steps = lookahead_steps > 0 ? (int)lookahead_steps : 1;
+    const int rounds = (least_steps + round_steps - 1) / round_steps;
+    const int steps = rounds * round_steps;
+    double *seconds = calloc((size_t)rounds, sizeof *seconds);
     if (!seconds) {
         die("the host is out of memory");
     }
-    subject tested = subject_create(work);
     for (int step = 0; step < WARM_UP; step++) {
         subject_step(&tested, step == 0);
     }
     const int64_t launches_before = launches_so_far();
-    for (int step = 0; step < steps; step++) {
-        const double start = seconds_when_idle();
-        // As under a schedule, so that sending the new rate is counted.
-        check(instep_optimizer_set(tested.optimizer, 0, "lr", 1e-3 / (step + 2)));
-        subject_step(&tested, false);
-        seconds[step] = seconds_when_idle() - start;
+    for (int round = 0; round < rounds; round++) {
+        seconds[round] = time_steps(&tested, round * round_steps, round_steps);
     }
     const int64_t launches = (launches_so_far() - launches_before) / steps;
+    const int64_t held = subject_bytes_held(&tested);
     subject_destroy(&tested, WARM_UP + steps);
 
-    const double typical = median(seconds, steps);
-    const int64_t bytes = model_parameters(work->model) * work->recipe->bytes_per_parameter;
-    const double bandwidth = (double)bytes / typical;
-    json_t *result =
-        json_pack("{s:f, s:f, s:f, s:I, s:f, s:f, s:I}", "step_ms", 1e3 * typical, "fastest_ms",
-                  1e3 * seconds[0], "slowest_ms", 1e3 * seconds[steps - 1], "bytes_moved",
-                  (json_int_t)bytes, "gb_per_s", bandwidth / 1e9, "share_of_copy",
-                  bandwidth / copy_bandwidth, "launches", (json_int_t)launches);
+    const double typical = median(seconds, rounds);
+    const double parameters = (double)model_parameters(&work->model);
+    const double moved = recipe_bytes_moved(work->recipe, (int)lookahead_steps);
+    const double bandwidth = parameters * moved / typical;
+    // clang-format off
+    json_t *result = json_pack("{sf sf sf sI sf sf sf sf sI}",
+        "step_ms", 1e3 * typical,
+        "fastest_ms", 1e3 * seconds[0],
+        "slowest_ms", 1e3 * seconds[rounds - 1],
+        "bytes_moved", (json_int_t)(parameters * moved),
+        "moved_per_parameter", moved,
+        "held_per_parameter", (double)held / parameters,
+        "gb_per_s", bandwidth / 1e9,
+        "share_of_copy", bandwidth / copy_bandwidth,
+        "launches", (json_int_t)launches);
+    // clang-format on
     free(seconds);
     return result;
 }
