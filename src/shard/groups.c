@@ -52,7 +52,8 @@ unsigned options_need(const update_rule *rule, const double *options)
 unsigned group_needs(const instep_optimizer *optimizer, int32_t group)
 {
     const parameter_group *members = &optimizer->groups[group];
-    return members->held | options_need(members->named->rule, group_options(optimizer, group));
+    return members->held | options_need(members->named->rule, group_options(optimizer, group)) |
+           schedules_need(optimizer, group);
 }
 
 const char *array_name(const update_rule *rule, int array)
@@ -78,7 +79,7 @@ instep_status groups_check_options(const instep_optimizer *optimizer)
     for (int32_t group = 0; group < optimizer->group_count; group++) {
         TRY(check_together(optimizer, group, group_options(optimizer, group)));
     }
-    return INSTEP_OK;
+    return schedules_check_all(optimizer);
 }
 
 instep_status groups_check_committed(const instep_optimizer *optimizer)
@@ -89,7 +90,9 @@ instep_status groups_check_committed(const instep_optimizer *optimizer)
             return FAIL(INSTEP_ERROR_ORDER,
                         "group %d is new; call instep_optimizer_commit again first", group);
         }
-        const unsigned missing = group_needs(optimizer, group) & ~members->held;
+        // A schedule that needs more than this was refused.
+        const unsigned missing =
+            options_need(members->named->rule, group_options(optimizer, group)) & ~members->held;
         if (missing) {
             return FAIL(INSTEP_ERROR_ORDER,
                         "group %d now needs %s%s; call instep_optimizer_commit again first", group,

@@ -15,10 +15,16 @@ instep_status schedules_apply(instep_optimizer *optimizer, instep_memory *settin
 // At each commit, on one rank alone: whatever it takes so that no step allocates or compiles.
 instep_status schedules_prepare(instep_optimizer *optimizer, const fused_step *update);
 
-// Refuses to set an option, by its place among the group's, to a value that its schedule would
-// take out of range. For INSTEP_ALL, the place is among optimizer_settings.
+// At each commit: that the schedules keep to their ranges, and to what the rules require.
+instep_status schedules_check_all(const instep_optimizer *optimizer);
+
+// The same, for a new value of an option, by its place among the group's. For INSTEP_ALL, the place
+// is among optimizer_settings. The schedules must also need no more state than there will be.
 instep_status schedules_check_value(const instep_optimizer *optimizer, int32_t group, int index,
                                     double value);
+
+// As options_need, for all the values that the group's schedules can give.
+unsigned schedules_need(const instep_optimizer *optimizer, int32_t group);
 
 // For the ranks to compare: statements as in signature.c, and a fingerprint that is cheap to get.
 void schedules_state(const instep_optimizer *optimizer, FILE *out);
