@@ -27,14 +27,16 @@ FUNCTION void apply_rule(const real *constants, workpiece *piece, real *squares)
     EACH_ELEMENT(i) {
         element it = {piece->values[ARRAY_WEIGHTS][i], piece->values[ARRAY_GRADIENT][i],
                       piece->values[ARRAY_DIRECTION][i]};
-        EACH_ARRAY(array, ARRAY_STATE) {
-            it.state[array - ARRAY_STATE] = piece->values[array][i];
+        UNROLLED
+        for (int s = 0; s < MAX_STATES; s++) {
+            it.state[s] = piece->values[ARRAY_STATE + s][i];
         }
         rule_per_element(PASS, constants + VALUE_RULE, &it);
         piece->values[ARRAY_WEIGHTS][i] = it.weight;
         piece->values[ARRAY_DIRECTION][i] = it.direction;
-        EACH_ARRAY(array, ARRAY_STATE) {
-            piece->values[array][i] = it.state[array - ARRAY_STATE];
+        UNROLLED
+        for (int s = 0; s < MAX_STATES; s++) {
+            piece->values[ARRAY_STATE + s][i] = it.state[s];
         }
         for (int n = 0; n < NORMS; n++) {
             terms[n][i] = it.norms[n] * it.norms[n];
@@ -46,24 +48,36 @@ FUNCTION void apply_rule(const real *constants, workpiece *piece, real *squares)
     }
 }
 
+// Moves the weights and the slow weights to the same place.
+FUNCTION void meet_slow_weights(const real *constants, workpiece *piece)
+{
+    real *weights = piece->values[ARRAY_WEIGHTS];
+    real *slow = piece->values[ARRAY_SLOW];
+    FOR_ARRAYS(READS & SLOW, load_strip, piece);
+    FOR_ARRAYS(READS & SLOW, decode_strip, piece);
+    EACH_ELEMENT(i) {
+        if (PASS != PASS_REMEMBER) {
+            weights[i] = looked_back(weights[i], slow[i], constants[VALUE_LOOKAHEAD_LAG]);
+        }
+        slow[i] = weights[i];
+    }
+    FOR_ARRAYS(WRITES & SLOW, encode_strip, piece);
+    FOR_ARRAYS(WRITES & SLOW, store_strip, piece);
+}
+
 FUNCTION void apply_wrappers(const real *constants, bool looks_back, workpiece *piece)
 {
     real *weights = piece->values[ARRAY_WEIGHTS];
     real *averages = piece->values[ARRAY_AVERAGE];
-    if (looks_back) {
-        load_whole(SIZE(ARRAY_SLOW), piece->at[ARRAY_SLOW], &piece->strips[ARRAY_SLOW]);
-        EACH_ELEMENT(i) {
-            weights[i] = looked_back(weights[i], decode_element(piece, ARRAY_SLOW, i),
-                                     constants[VALUE_LOOKAHEAD_LAG]);
-        }
+    if (PASS == PASS_REMEMBER || (IS_READ(ARRAY_SLOW) && looks_back)) {
+        meet_slow_weights(constants, piece);
     }
     EACH_ELEMENT(i) {
-        piece->values[ARRAY_SLOW][i] = weights[i];
         if (PASS == PASS_PERTURB) {
             weights[i] += piece->values[ARRAY_GRADIENT][i];
         } else if (PASS == PASS_AVERAGE) {
             weights[i] = averages[i];
-        } else {
+        } else if (IS_READ(ARRAY_AVERAGE)) {
             averages[i] = averaged(averages[i], weights[i], constants[VALUE_AVERAGE_GAIN]);
         }
     }
@@ -108,25 +122,20 @@ KERNEL update(MEMORY(owners), MEMORY(segments), MEMORY(all_constants), MEMORY(no
          VIEW(char, slow), VIEW(char, averages), VIEW(char, state0), VIEW(char, state1),
          VIEW(char, state2), VIEW(char, state3)},
     };
-    EACH_ARRAY(array, 0) {
-        piece.at[array] += part->arrays[array];
-        piece.at[array] += FORMAT(array) == FACTORED ? 0 : format_offset(FORMAT(array), start);
-    }
+    FOR_ARRAYS(READS | WRITES, locate, &piece);
     real constants[VALUE_RULE + RULE_VALUES];
     UNROLLED
     for (int i = 0; i < VALUE_RULE + RULE_VALUES; i++) {
         constants[i] = REAL_VALUES(given)[i];
     }
-    const bool looks_back = IS_READ(ARRAY_SLOW) && given->looks_back;
-    const bool is_active = given->active;
 
     real squares[MAX_NORMS] = {0};
-    if (is_active && piece.count > 0) {
+    if (given->active && piece.count > 0) {
         load_values(&piece);
         scale_gradients(constants, piece.values[ARRAY_GRADIENT]);
         apply_rule(constants, &piece, squares);
-        apply_wrappers(constants, looks_back, &piece);
-        store_values(&piece, looks_back || PASS == PASS_REMEMBER);
+        apply_wrappers(constants, given->looks_back, &piece);
+        store_values(&piece);
     }
     UNROLLED
     for (int n = 0; n < NORMS; n++) {

@@ -8,14 +8,30 @@
 #define FORMAT(array) format_in(FORMATS, array)
 #define SIZE(array) format_size(FORMAT(array))
 #define IS_READ(array) ((READS & ARRAY_BIT(array)) != 0)
-#define IS_WRITTEN(array) ((WRITES & ARRAY_BIT(array)) != 0)
 
 #define EACH_ELEMENT(i)                                                                            \
     UNROLLED                                                                                       \
     for (int i = 0; i < WIDTH; i++)
-#define EACH_ARRAY(array, first)                                                                   \
-    UNROLLED                                                                                       \
-    for (int array = (first); array < ARRAY_COUNT; array++)
+
+// Calls function(piece, array) for each of a constant set of arrays. As a loop, it would have the
+// compiler unroll every format for every array before it drops any, and take a hundred times
+// longer.
+#define FOR_ARRAY(array, set, function, piece)                                                     \
+    ((set)&ARRAY_BIT(array) ? function(piece, array) : (void)0)
+#define FOR_FIVE(first, ...)                                                                       \
+    FOR_ARRAY(first, __VA_ARGS__), FOR_ARRAY(first + 1, __VA_ARGS__),                              \
+        FOR_ARRAY(first + 2, __VA_ARGS__), FOR_ARRAY(first + 3, __VA_ARGS__),                      \
+        FOR_ARRAY(first + 4, __VA_ARGS__)
+#define FOR_ARRAYS(...) (FOR_FIVE(0, __VA_ARGS__), FOR_FIVE(5, __VA_ARGS__))
+
+enum {
+    // These may be the caller's. All the others are aligned and padded.
+    CALLERS = ARRAY_BIT(ARRAY_GRADIENT) | ARRAY_BIT(ARRAY_WEIGHTS),
+    // Lookahead seldom acts, so its weights are loaded and stored apart.
+    SLOW = ARRAY_BIT(ARRAY_SLOW),
+    // It is decoded and encoded with the weights.
+    REMAINDER = ARRAY_BIT(ARRAY_REMAINDER),
+};
 
 // All of it lives in registers, and what a pass does not use is compiled away.
 typedef struct workpiece {
@@ -30,33 +46,30 @@ typedef struct workpiece {
     real values[ARRAY_COUNT][WIDTH];
 } workpiece;
 
-// Gradients and weights may be the caller's. All else is aligned and padded.
-FUNCTION bool moves_whole(const workpiece *piece, int array)
+FUNCTION void locate(workpiece *piece, int array)
 {
-    return piece->count == WIDTH && strip_is_aligned(SIZE(array), piece->at[array]);
+    piece->at[array] += piece->part->arrays[array];
+    piece->at[array] += FORMAT(array) == FACTORED ? 0 : format_offset(FORMAT(array), piece->start);
 }
 
-// Decodes nothing, so that no load waits for another.
-FUNCTION void load_strips(workpiece *piece)
+FUNCTION bool moves_whole(const workpiece *piece, int array)
 {
-    EACH_ARRAY(array, ARRAY_DIRECTION) {
-        // Lookahead seldom acts, and loads its weights when it does.
-        if (IS_READ(array) && array != ARRAY_SLOW && FORMAT(array) != FACTORED) {
-            load_whole(SIZE(array), piece->at[array], &piece->strips[array]);
-        }
-        if (IS_READ(array) && is_bytes(FORMAT(array))) {
-            piece->bases[array] = (u8)piece->at[array][bytes_to_base(piece->start)];
-        }
+    return !(CALLERS & ARRAY_BIT(array)) ||
+           (piece->count == WIDTH && strip_is_aligned(SIZE(array), piece->at[array]));
+}
+
+FUNCTION void load_strip(workpiece *piece, int array)
+{
+    if (FORMAT(array) == FACTORED) {
+        return;
     }
-    const bool whole = (!IS_READ(ARRAY_GRADIENT) || moves_whole(piece, ARRAY_GRADIENT)) &&
-                       (!IS_READ(ARRAY_WEIGHTS) || moves_whole(piece, ARRAY_WEIGHTS));
-    UNROLLED
-    for (int array = ARRAY_GRADIENT; array <= ARRAY_WEIGHTS; array++) {
-        if (IS_READ(array) && whole) {
-            load_whole(SIZE(array), piece->at[array], &piece->strips[array]);
-        } else if (IS_READ(array)) {
-            load_some(SIZE(array), piece->at[array], piece->count, &piece->strips[array]);
-        }
+    if (moves_whole(piece, array)) {
+        load_whole(SIZE(array), piece->at[array], &piece->strips[array]);
+    } else {
+        load_some(SIZE(array), piece->at[array], piece->count, &piece->strips[array]);
+    }
+    if (is_bytes(FORMAT(array))) {
+        piece->bases[array] = (u8)piece->at[array][bytes_to_base(piece->start)];
     }
 }
 
@@ -74,21 +87,24 @@ FUNCTION real decode_element(const workpiece *piece, int array, int i)
     return bits_real(FORMAT(array), bits);
 }
 
-// What is not read is 0.
+FUNCTION void decode_strip(workpiece *piece, int array)
+{
+    if (FORMAT(array) == FACTORED) {
+        load_factored(piece->part, (GLOBAL const real *)piece->at[array], piece->index,
+                      piece->count, WIDTH, piece->values[array]);
+        return;
+    }
+    EACH_ELEMENT(i) {
+        piece->values[array][i] = decode_element(piece, array, i);
+    }
+}
+
+// All loads come before any decoding, so that none waits for another.
 FUNCTION void load_values(workpiece *piece)
 {
-    load_strips(piece);
-    EACH_ARRAY(array, 0) {
-        const bool is_loaded = IS_READ(array) && array != ARRAY_REMAINDER && array != ARRAY_SLOW;
-        if (is_loaded && FORMAT(array) == FACTORED) {
-            load_factored(piece->part, (GLOBAL const real *)piece->at[array], piece->index,
-                          piece->count, WIDTH, piece->values[array]);
-            continue;
-        }
-        EACH_ELEMENT(i) {
-            piece->values[array][i] = is_loaded ? decode_element(piece, array, i) : 0;
-        }
-    }
+    FOR_ARRAYS(READS & ~CALLERS & ~SLOW, load_strip, piece);
+    FOR_ARRAYS(READS & CALLERS, load_strip, piece);
+    FOR_ARRAYS(READS & ~REMAINDER & ~SLOW, decode_strip, piece);
 }
 
 // A rule may make anything of the elements past a tensor's end.
@@ -130,7 +146,7 @@ FUNCTION u64 encode_element(workpiece *piece, int array, int i)
     return held.weight;
 }
 
-FUNCTION void encode_array(workpiece *piece, int array)
+FUNCTION void encode_strip(workpiece *piece, int array)
 {
     if (array == ARRAY_DIRECTION || is_bytes(FORMAT(array))) {
         clear_padding(piece, piece->values[array]);
@@ -143,21 +159,19 @@ FUNCTION void encode_array(workpiece *piece, int array)
     }
 }
 
-FUNCTION void store_values(workpiece *piece, bool with_slow)
+FUNCTION void store_strip(workpiece *piece, int array)
 {
-    EACH_ARRAY(array, ARRAY_WEIGHTS) {
-        if (!IS_WRITTEN(array) || (array == ARRAY_SLOW && !with_slow)) {
-            continue;
-        }
-        if (array != ARRAY_REMAINDER) {
-            encode_array(piece, array);
-        }
-        if (array != ARRAY_WEIGHTS || moves_whole(piece, array)) {
-            store_whole(SIZE(array), piece->at[array], &piece->strips[array]);
-        } else {
-            store_some(SIZE(array), piece->at[array], piece->count, &piece->strips[array]);
-        }
+    if (moves_whole(piece, array)) {
+        store_whole(SIZE(array), piece->at[array], &piece->strips[array]);
+    } else {
+        store_some(SIZE(array), piece->at[array], piece->count, &piece->strips[array]);
     }
+}
+
+FUNCTION void store_values(workpiece *piece)
+{
+    FOR_ARRAYS(WRITES & ~REMAINDER & ~SLOW, encode_strip, piece);
+    FOR_ARRAYS(WRITES & ~SLOW, store_strip, piece);
 }
 
 #endif
