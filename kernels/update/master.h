@@ -4,8 +4,11 @@
 //   Exact. REMAINDER_8   the distance in 256ths of the weight's last place, rounded stochastically.
 //   ABSENT        the weight itself is rounded stochastically.
 //
-// With a remainder, the weight is the master rounded to nearest. Ties go away from zero: with ties
-// to even, an even weight would stand for one more master than a remainder can tell apart.
+// With a remainder, the weight is the master rounded to nearest. Under a distance, ties go away
+// from zero: else an even weight would stand for one more master than the distance can tell apart.
+//
+// A weight that was overwritten from outside sits on a stale remainder. One that cannot be the
+// weight's is ignored, so that a zero stays a zero.
 #ifndef UPDATE_MASTER_H
 #define UPDATE_MASTER_H
 
@@ -46,27 +49,31 @@ FUNCTION float extended_value(int type, u32 bits)
 
 FUNCTION split_master master_split(int type, int remainder, float master, u32 noise)
 {
-    const u32 bits = extend(type, master) + (remainder == REMAINDER_8 ? noise >> 24 : 0);
-    split_master result = {(u16)((bits + (remainder == ABSENT ? noise >> 16 : 0x8000U)) >> 16), 0};
     if (remainder == FP32) {
-        const bool is_finite = (result.weight & 0x7fffU) < FP16_INFINITY;
-        result.remainder = is_finite ? float_bits(master - fp16_to_float(result.weight)) : 0;
-    } else if (remainder != ABSENT) {
-        result.remainder = remainder == REMAINDER_8 ? bits >> 8 & 0xffU : bits & 0xffffU;
+        const u16 weight = float_to_fp16(master);
+        const bool is_finite = (weight & 0x7fffU) < FP16_INFINITY;
+        const split_master held = {weight,
+                                   is_finite ? float_bits(master - fp16_to_float(weight)) : 0};
+        return held;
     }
-    return result;
+    const u32 bits = extend(type, master) + (remainder == REMAINDER_8 ? noise >> 24 : 0);
+    const u32 distance = remainder == REMAINDER_8 ? bits >> 8 & 0xffU : bits & 0xffffU;
+    const split_master held = {(u16)((bits + (remainder == ABSENT ? noise >> 16 : 0x8000U)) >> 16),
+                               remainder == ABSENT ? 0 : distance};
+    return held;
 }
 
 FUNCTION float master_join(int type, int remainder, split_master held)
 {
-    const float weight = half_to_float(type, held.weight);
-    if (remainder == ABSENT || remainder == FP32) {
-        return held.remainder == 0 ? weight : weight + bits_float(held.remainder);
+    if (remainder == FP32) {
+        const float weight = fp16_to_float(held.weight);
+        const float difference = bits_float(held.remainder);
+        const float most = greater_number(float_size(weight) * 0x1p-11F, 0x1p-25F);
+        return difference != 0 && float_size(difference) <= most ? weight + difference : weight;
     }
     const u32 bits = (u32)held.weight << 16;
     const u32 distance = (u32)(i32)(i16)(held.remainder << (remainder == REMAINDER_8 ? 8 : 0));
-    // A weight that was overwritten from outside sits on a stale remainder. Below zero or above
-    // infinity, that would make a NaN.
+    // Below zero or above infinity.
     const bool wraps = (bits & ~FP32_SIGN) + distance > extended_infinity(type);
     return extended_value(type, wraps ? bits : bits + distance);
 }
