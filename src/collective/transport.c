@@ -13,6 +13,7 @@ const exchange_shape exchange_shapes[] = {
     [ALL_GATHER] = {"an all-gather", false, true},
     [ALL_TO_ALL] = {"an all-to-all", true, true},
     [BROADCAST] = {"a broadcast", false, false},
+    [SWAP] = {"a swap of pieces", false, false},
 };
 
 // In a world of one, every collective is a copy.
@@ -85,12 +86,13 @@ static instep_status run(instep_world *world, exchange job)
     }
     job.dtype = dtype_or(job.dtype, INSTEP_UINT8);
     const int64_t details[] = {job.kind, job.dtype, job.reduction, job.root, job.part_bytes};
-    job.fingerprint = world->topic;
+    job.fingerprint ^= world->topic;
     for (int i = 0; i < COUNT_OF(details); i++) {
         job.fingerprint = fingerprint_add(job.fingerprint, details[i]);
     }
     world->history = fingerprint_add(world->history, job.fingerprint);
-    return job.part_bytes > 0 ? world_lose(world, world->transport->run(world, &job)) : INSTEP_OK;
+    const bool has_work = job.kind == SWAP ? world->info.ranks > 1 : job.part_bytes > 0;
+    return has_work ? world_lose(world, world->transport->run(world, &job)) : INSTEP_OK;
 }
 
 instep_status transport_reduce(instep_world *world, exchange_kind kind, instep_dtype dtype,
@@ -130,6 +132,13 @@ instep_status transport_broadcast(instep_world *world, int root, instep_memory m
                                  .part_bytes = memory.bytes,
                                  .source = memory,
                                  .target = memory});
+}
+
+instep_status transport_swap(instep_world *world, uint64_t plan, piece_list sent,
+                             piece_list received)
+{
+    return run(world,
+               (exchange){.kind = SWAP, .sent = sent, .received = received, .fingerprint = plan});
 }
 
 instep_memory own_part(const instep_world *world, instep_memory whole)

@@ -12,7 +12,14 @@ typedef enum exchange_kind {
     ALL_GATHER,
     ALL_TO_ALL,
     BROADCAST,
+    SWAP,
 } exchange_kind;
+
+// Ranges of memory, sorted by the rank that each is for, or from.
+typedef struct piece_list {
+    int64_t *starts; // Rank r has the pieces from starts[r] up to starts[r + 1].
+    instep_memory *pieces;
+} piece_list;
 
 // One collective. Each side holds one part, or one part a rank: see exchange_shapes.
 typedef struct exchange {
@@ -24,7 +31,9 @@ typedef struct exchange {
     instep_memory source;
     instep_memory target;
     int64_t source_stride; // From part to part. Only an all-to-all may leave gaps.
-    uint64_t fingerprint;  // Of all that must be the same on every rank.
+    piece_list sent;       // A swap has these two in place of parts.
+    piece_list received;
+    uint64_t fingerprint; // Of all that must be the same on every rank.
 } exchange;
 
 typedef struct exchange_shape {
@@ -62,6 +71,12 @@ instep_status transport_all_gather(instep_world *world, instep_memory source, in
 instep_status transport_all_to_all(instep_world *world, instep_memory source, int64_t source_stride,
                                    instep_memory target);
 instep_status transport_broadcast(instep_world *world, int root, instep_memory memory);
+
+// What one rank sends another must be what that one receives from it: the same sizes, in the same
+// order. No piece is empty, or for the rank itself. `plan` is a fingerprint of what every rank made
+// its lists from. Collective, also for a rank that has no pieces.
+instep_status transport_swap(instep_world *world, uint64_t plan, piece_list sent,
+                             piece_list received);
 
 // This rank's part of a range that holds one part a rank.
 instep_memory own_part(const instep_world *world, instep_memory whole);

@@ -23,6 +23,7 @@ typedef struct mpi_link {
     MPI_Comm communicator;
     pinned_memory staging;
     lane lanes[LANES];
+    int64_t lane_bytes; // Each way.
 } mpi_link;
 
 typedef struct chunk {
@@ -41,8 +42,8 @@ static instep_status mpi_open(instep_world *world)
     link->communicator = communicator;
     // A chunk holds at least one element for every rank.
     const int64_t widest = sizeof(double);
-    const int64_t chunk_bytes = larger(world->options.message_bytes, world->info.ranks * widest);
-    const int64_t stride = round_up(chunk_bytes, 4 * KIB);
+    link->lane_bytes = larger(world->options.message_bytes, world->info.ranks * widest);
+    const int64_t stride = round_up(link->lane_bytes, 4 * KIB);
     TRY(device_pin(world->device, stride * 2 * LANES, &link->staging));
     for (int64_t i = 0; i < LANES; i++) {
         link->lanes[i].outgoing = (char *)link->staging.data + 2 * i * stride;
@@ -65,6 +66,8 @@ static void mpi_close(instep_world *world)
     }
     free(link);
 }
+
+// ---- Collectives
 
 static int source_parts(const instep_world *world, const exchange *job)
 {
@@ -138,12 +141,17 @@ static chunk chunk_at(const instep_world *world, const exchange *job, int64_t in
     return (chunk){&link->lanes[index % LANES], offset, smaller(width, job->part_bytes - offset)};
 }
 
-static instep_status mpi_run(instep_world *world, const exchange *job)
+static instep_status meet(instep_world *world, const exchange *job)
+{
+    return mpi_meet(world, ((mpi_link *)world->link)->communicator, exchange_shapes[job->kind].name,
+                    job->fingerprint);
+}
+
+static instep_status run_collective(instep_world *world, const exchange *job)
 {
     chunk piece = chunk_at(world, job, 0);
     TRY(download(world, job, piece));
-    TRY(mpi_meet(world, ((mpi_link *)world->link)->communicator, exchange_shapes[job->kind].name,
-                 job->fingerprint));
+    TRY(meet(world, job));
     for (int64_t index = 1; piece.bytes > 0; index++) {
         const chunk next = chunk_at(world, job, index);
         if (next.bytes > 0) {
@@ -157,6 +165,90 @@ static instep_status mpi_run(instep_world *world, const exchange *job)
         piece = next;
     }
     return INSTEP_OK;
+}
+
+// ---- Swaps
+
+// The pieces for one rank, or from it, as a single run of bytes.
+typedef struct flow {
+    int peer;
+    const instep_memory *piece; // The one that is under way.
+    int64_t offset;             // Within that.
+    int64_t bytes_left;
+} flow;
+
+static flow flow_with(piece_list list, int peer)
+{
+    flow made = {.peer = peer, .piece = list.pieces + list.starts[peer]};
+    for (int64_t i = list.starts[peer]; i < list.starts[peer + 1]; i++) {
+        made.bytes_left += list.pieces[i].bytes;
+    }
+    return made;
+}
+
+// The next range, of at most `most` bytes.
+static instep_memory flow_take(flow *from, int64_t most)
+{
+    const int64_t bytes = smaller(most, from->piece->bytes - from->offset);
+    const instep_memory taken = memory_part(*from->piece, from->offset, bytes);
+    from->offset += bytes;
+    from->bytes_left -= bytes;
+    if (from->offset == from->piece->bytes) {
+        from->piece++;
+        from->offset = 0;
+    }
+    return taken;
+}
+
+static instep_status swap_chunk(instep_world *world, flow *out, flow *in)
+{
+    mpi_link *link = world->link;
+    lane *staging = link->lanes;
+    const int out_bytes = (int)smaller(out->bytes_left, link->lane_bytes);
+    const int in_bytes = (int)smaller(in->bytes_left, link->lane_bytes);
+    for (int64_t done = 0; done < out_bytes;) {
+        const instep_memory range = flow_take(out, out_bytes - done);
+        TRY(device_download(world->device, range, staging->outgoing + done));
+        done += range.bytes;
+    }
+    TRY(device_record(world->device, &staging->downloaded));
+    TRY(device_wait(world->device, staging->downloaded));
+
+    MPI_Request receiving = MPI_REQUEST_NULL;
+    MPI_Request sending = MPI_REQUEST_NULL;
+    TRY(MPI_CALL(world, MPI_Irecv, staging->incoming, in_bytes, MPI_BYTE,
+                 in_bytes > 0 ? in->peer : MPI_PROC_NULL, 0, link->communicator, &receiving));
+    TRY(MPI_CALL(world, MPI_Isend, staging->outgoing, out_bytes, MPI_BYTE,
+                 out_bytes > 0 ? out->peer : MPI_PROC_NULL, 0, link->communicator, &sending));
+    TRY(mpi_wait(world, exchange_shapes[SWAP].name, &receiving));
+    TRY(mpi_wait(world, exchange_shapes[SWAP].name, &sending));
+
+    for (int64_t done = 0; done < in_bytes;) {
+        const instep_memory range = flow_take(in, in_bytes - done);
+        TRY(device_upload(world->device, staging->incoming + done, range));
+        done += range.bytes;
+    }
+    return INSTEP_OK;
+}
+
+// Both ends of a message come to it at the same distance and chunk, so no ranks wait in a circle.
+static instep_status run_swap(instep_world *world, const exchange *job)
+{
+    TRY(meet(world, job));
+    const int ranks = world->info.ranks;
+    for (int distance = 1; distance < ranks; distance++) {
+        flow out = flow_with(job->sent, (world->info.rank + distance) % ranks);
+        flow in = flow_with(job->received, (world->info.rank + ranks - distance) % ranks);
+        while (out.bytes_left > 0 || in.bytes_left > 0) {
+            TRY(swap_chunk(world, &out, &in));
+        }
+    }
+    return INSTEP_OK;
+}
+
+static instep_status mpi_run(instep_world *world, const exchange *job)
+{
+    return job->kind == SWAP ? run_swap(world, job) : run_collective(world, job);
 }
 
 const transport mpi_transport = {INSTEP_TRANSPORT_MPI, mpi_open, mpi_close, mpi_run};

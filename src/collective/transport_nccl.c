@@ -133,6 +133,22 @@ static ncclResult_t queue_all_to_all(instep_world *world, const exchange *job)
     return nccl.ncclGroupEnd();
 }
 
+static ncclResult_t queue_swap(instep_world *world, piece_list sent, piece_list received)
+{
+    nccl.ncclGroupStart();
+    for (int peer = 0; peer < world->info.ranks; peer++) {
+        for (int64_t i = sent.starts[peer]; i < sent.starts[peer + 1]; i++) {
+            nccl.ncclSend(memory_pointer(sent.pieces[i]), (size_t)sent.pieces[i].bytes, ncclUint8,
+                          peer, world->link, world->device->stream);
+        }
+        for (int64_t i = received.starts[peer]; i < received.starts[peer + 1]; i++) {
+            nccl.ncclRecv(memory_pointer(received.pieces[i]), (size_t)received.pieces[i].bytes,
+                          ncclUint8, peer, world->link, world->device->stream);
+        }
+    }
+    return nccl.ncclGroupEnd();
+}
+
 static ncclResult_t queue(instep_world *world, const exchange *job)
 {
     const void *source = memory_pointer(job->source);
@@ -150,6 +166,8 @@ static ncclResult_t queue(instep_world *world, const exchange *job)
         return nccl.ncclAllGather(source, target, count, type, world->link, stream);
     case BROADCAST:
         return nccl.ncclBroadcast(source, target, count, type, job->root, world->link, stream);
+    case SWAP:
+        return queue_swap(world, job->sent, job->received);
     default:
         return queue_all_to_all(world, job);
     }

@@ -11,6 +11,9 @@ endforeach()
 test_on_backends(collective RANKS ${INSTEP_TEST_RANKS})
 test_run(single_gpu COMMAND $<TARGET_FILE:test_single_gpu> LABELS cpu)
 
+test_program(swap INTERNAL test_swap.c)
+test_on_backends(swap RANKS 2 4)
+
 function(test_start_of test backend ranks)
     test_run(start.${test}.${backend}.${ranks} COMMAND $<TARGET_FILE:test_start> ${test}
         RANKS ${ranks} LABELS ${backend} ENVIRONMENT INSTEP_BACKEND=${backend})
