@@ -49,6 +49,15 @@ typedef struct kernel_arguments {
     size_t parameter_bytes;
 } kernel_arguments;
 
+// Row-major matrices of one shape, evenly spaced.
+typedef struct matrix_batch {
+    instep_memory memory;
+    int64_t count;
+    int64_t rows;
+    int64_t columns;
+    int64_t spacing; // In elements.
+} matrix_batch;
+
 // Work is queued on device->stream. Sizes are never zero.
 typedef struct backend_table {
     instep_backend id;
@@ -91,6 +100,12 @@ typedef struct backend_table {
     void (*discard)(instep_device *device, void *built);
     instep_status (*launch)(instep_device *device, const kernel_code *code, void *built,
                             int64_t groups, const kernel_arguments *arguments);
+
+    // Only for a device that `is_hopper`. Writes the CUtensorMap by which a kernel copies square
+    // blocks of fp16 matrices, in the layout that the tensor cores read. Every row must start on a
+    // multiple of 16 bytes. It queues nothing.
+    instep_status (*map_blocks)(instep_device *device, const matrix_batch *matrices, int side,
+                                void *map);
 } backend_table;
 
 // Keeps a wait for the device from hanging on another rank: called over and over, with the time
@@ -110,6 +125,8 @@ struct instep_device {
     instep_device_info info;
     void *native; // The backend's own.
     void *stream; // A CUstream or a cl_command_queue.
+    // Whether kernels may use the instructions of sm_90a, and all of its shared memory.
+    bool is_hopper;
 
     // The rest is the runtime's.
     instep_device_statistics statistics;

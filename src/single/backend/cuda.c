@@ -93,6 +93,7 @@ static instep_status cuda_open(instep_device *device, void *stream)
     }
     *(cuda_device *)device->native = opened;
     device->stream = stream;
+    device->is_hopper = nvrtc_is_hopper(opened.architecture);
     return INSTEP_OK;
 }
 
@@ -262,6 +263,23 @@ static instep_status cuda_launch(instep_device *device, const kernel_code *code,
                 code->threads, 1, 1, 0, device->stream, values, NULL);
 }
 
+#if CUDA_VERSION >= CUDA_FOR_HOPPER
+static instep_status cuda_map_blocks(instep_device *device, const matrix_batch *matrices, int side,
+                                     void *map)
+{
+    (void)device;
+    const int64_t element = instep_dtype_size(INSTEP_FP16);
+    const cuuint64_t sizes[] = {matrices->columns, matrices->rows, matrices->count};
+    const cuuint64_t strides[] = {matrices->columns * element, matrices->spacing * element};
+    const cuuint32_t block[] = {side, side, 1};
+    const cuuint32_t steps[] = {1, 1, 1};
+    return CUDA(cuTensorMapEncodeTiled, map, CU_TENSOR_MAP_DATA_TYPE_FLOAT16, 3,
+                memory_pointer(matrices->memory), sizes, strides, block, steps,
+                CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+                CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+}
+#endif
+
 const backend_table cuda_backend = {
     .id = INSTEP_BACKEND_CUDA,
     .flat_addresses = true,
@@ -285,4 +303,7 @@ const backend_table cuda_backend = {
     .build = cuda_build,
     .discard = cuda_discard,
     .launch = cuda_launch,
+#if CUDA_VERSION >= CUDA_FOR_HOPPER
+    .map_blocks = cuda_map_blocks,
+#endif
 };

@@ -5,6 +5,15 @@
 
 #include <cuda.h>
 
+// The first release with which Hopper's own instructions are used.
+#define CUDA_FOR_HOPPER 13000
+
+#if CUDA_VERSION >= CUDA_FOR_HOPPER
+#define HOPPER_FUNCTIONS(X) X(cuTensorMapEncodeTiled)
+#else
+#define HOPPER_FUNCTIONS(X)
+#endif
+
 // clang-format off
 #define CUDA_FUNCTIONS(X)                                                                          \
     X(cuInit) X(cuDriverGetVersion) X(cuGetErrorString)                                            \
@@ -17,7 +26,7 @@
     X(cuMemcpyHtoDAsync) X(cuMemcpyDtoHAsync) X(cuMemcpyDtoDAsync) X(cuMemsetD8Async)              \
     X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuEventQuery) X(cuEventSynchronize)      \
     X(cuStreamWaitEvent) X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction)              \
-    X(cuLaunchKernel)
+    X(cuLaunchKernel) HOPPER_FUNCTIONS(X)
 // clang-format on
 
 typedef struct cuda_functions {

@@ -2,8 +2,8 @@
 
 #include "base/arithmetic.h"
 #include "base/array.h"
+#include "single/backend/cuda_driver.h"
 
-#include <cuda.h>
 #include <nvrtc.h>
 #include <stdlib.h>
 
@@ -77,6 +77,11 @@ instep_status nvrtc_target(int architecture, int *target)
     return status;
 }
 
+bool nvrtc_is_hopper(int architecture)
+{
+    return CUDA_VERSION >= CUDA_FOR_HOPPER && architecture == 90;
+}
+
 static instep_status fail_with_log(const char *name, nvrtcProgram program)
 {
     size_t bytes = 0;
@@ -96,7 +101,8 @@ static instep_status compile(const char *name, nvrtcProgram program, int archite
     // For a GPU that is newer than NVRTC, the driver finishes the job from PTX.
     const bool native = target == architecture;
     char target_option[32];
-    FORMAT_TEXT(target_option, "-arch=%s_%d", native ? "sm" : "compute", target);
+    FORMAT_TEXT(target_option, "-arch=%s_%d%s", native ? "sm" : "compute", target,
+                nvrtc_is_hopper(architecture) ? "a" : "");
     const char *const options[] = {target_option, "--fmad=false"};
     if (nvrtc.nvrtcCompileProgram(program, COUNT_OF(options), options) != NVRTC_SUCCESS) {
         return fail_with_log(name, program);

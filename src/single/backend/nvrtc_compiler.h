@@ -9,5 +9,8 @@ extern shared_library nvrtc_library;
 // compiler's log. The image is for cuModuleLoadData; free it.
 instep_status nvrtc_compile(const char *name, const char *text, int architecture, void **image);
 
+// Whether it compiles for sm_90a, which has Hopper's own instructions.
+bool nvrtc_is_hopper(int architecture);
+
 // The newest architecture that NVRTC knows and such a GPU runs. Fails if the GPU is too old.
 instep_status nvrtc_target(int architecture, int *target);

@@ -12,22 +12,25 @@ typedef struct blas_matrix {
     instep_memory memory;
     int stride;
     bool transposed;
+    int64_t spacing; // In a batch: the elements from one matrix to the next.
 } blas_matrix;
 
-// Only where handles are addresses.
-static inline float *blas_elements(blas_matrix matrix)
-{
-    return (float *)((char *)matrix.memory.handle + matrix.memory.offset);
-}
-
-// c[m, n] = alpha a[m, k] b[k, n] + beta c, in fp32. No size is zero.
+// c[m, n] = alpha a[m, k] b[k, n] + beta c, for each matrix of a batch. No size is zero.
 typedef struct blas_product {
+    instep_dtype type; // fp32, or on CUDA also fp16. The sums are in fp32.
+    int count;
     int m, n, k;
     float alpha, beta;
     blas_matrix a, b, c;
 } blas_product;
 
-// Each queues the product on the device's stream. The library is loaded and the device current.
+// Loads the device's library. `user` says in the message what needs it.
+instep_status blas_load(const instep_device *device, const char *user);
+
+// Queues the product on the device's stream, after blas_load().
+instep_status blas_multiply(instep_device *device, const blas_product *product);
+
+// Its parts. The device is current, and only cuBLAS is given batches.
 instep_status cublas_multiply(instep_device *device, const blas_product *product);
 instep_status clblast_multiply(instep_device *device, const blas_product *product);
 instep_status openblas_multiply(instep_device *device, const blas_product *product);

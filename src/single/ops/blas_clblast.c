@@ -60,8 +60,9 @@ static instep_status multiply(cl_command_queue queue, const blas_product *produc
     const blas_matrix b = product->b;
     const blas_matrix c = product->c;
     if (!is_within_reach(a) || !is_within_reach(b) || !is_within_reach(c)) {
-        return FAIL(INSTEP_ERROR_UNSUPPORTED,
-                    "instep_gemm: on opencl a matrix must lie in the first 8 GiB of its buffer");
+        return FAIL(
+            INSTEP_ERROR_UNSUPPORTED,
+            "on opencl a matrix to be multiplied must lie in the first 8 GiB of its buffer");
     }
     const CLBlastStatusCode result = clblast.CLBlastSgemm(
         CLBlastLayoutRowMajor, operation_on(a), operation_on(b), product->m, product->n, product->k,

@@ -5,7 +5,8 @@
 // clang-format off
 #define FUNCTIONS(X)                                                                               \
     X(cublasGetProperty) X(cublasGetStatusString)                                                  \
-    X(cublasCreate) X(cublasDestroy) X(cublasSetStream) X(cublasSgemm)
+    X(cublasCreate) X(cublasDestroy) X(cublasSetStream) X(cublasSetMathMode)                       \
+    X(cublasGemmStridedBatchedEx)
 // clang-format on
 
 static struct {
@@ -59,7 +60,8 @@ static instep_status get_handle(instep_device *device, cublasHandle_t *handle)
         return INSTEP_OK;
     }
     TRY(CUBLAS(cublasCreate, handle));
-    return device_attach(device, &cublas_library, *handle, destroy_handle);
+    TRY(device_attach(device, &cublas_library, *handle, destroy_handle));
+    return CUBLAS(cublasSetMathMode, *handle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION);
 }
 
 static cublasOperation_t operation_on(blas_matrix matrix)
@@ -77,7 +79,10 @@ instep_status cublas_multiply(instep_device *device, const blas_product *product
     const blas_matrix a = product->a;
     const blas_matrix b = product->b;
     const blas_matrix c = product->c;
-    return CUBLAS(cublasSgemm, handle, operation_on(b), operation_on(a), product->n, product->m,
-                  product->k, &product->alpha, blas_elements(b), b.stride, blas_elements(a),
-                  a.stride, &product->beta, blas_elements(c), c.stride);
+    const cudaDataType type = product->type == INSTEP_FP16 ? CUDA_R_16F : CUDA_R_32F;
+    return CUBLAS(cublasGemmStridedBatchedEx, handle, operation_on(b), operation_on(a), product->n,
+                  product->m, product->k, &product->alpha, memory_pointer(b.memory), type, b.stride,
+                  b.spacing, memory_pointer(a.memory), type, a.stride, a.spacing, &product->beta,
+                  memory_pointer(c.memory), type, c.stride, c.spacing, product->count,
+                  CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
 }

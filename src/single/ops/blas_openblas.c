@@ -58,6 +58,11 @@ static enum CBLAS_TRANSPOSE operation_on(blas_matrix matrix)
     return matrix.transposed ? CblasTrans : CblasNoTrans;
 }
 
+static float *elements_in(blas_matrix matrix)
+{
+    return memory_pointer(matrix.memory);
+}
+
 // Computes `rows` by `columns` of c, from `row` and `column` on.
 static void multiply_block(const blas_product *product, int64_t row, int64_t column, int64_t rows,
                            int64_t columns)
@@ -67,9 +72,9 @@ static void multiply_block(const blas_product *product, int64_t row, int64_t col
     const blas_matrix c = product->c;
     openblas.cblas_sgemm(CblasRowMajor, operation_on(a), operation_on(b), (int)rows, (int)columns,
                          product->k, product->alpha,
-                         blas_elements(a) + row * (a.transposed ? 1 : a.stride), a.stride,
-                         blas_elements(b) + column * (b.transposed ? b.stride : 1), b.stride,
-                         product->beta, blas_elements(c) + row * c.stride + column, c.stride);
+                         elements_in(a) + row * (a.transposed ? 1 : a.stride), a.stride,
+                         elements_in(b) + column * (b.transposed ? b.stride : 1), b.stride,
+                         product->beta, elements_in(c) + row * c.stride + column, c.stride);
 }
 
 // Cuts the longer side of c into a part for each thread.

@@ -27,6 +27,40 @@ static const struct {
 #endif
 };
 
+instep_status blas_load(const instep_device *device, const char *user)
+{
+    const instep_backend id = device->info.backend;
+    if (!vendors[id].library) {
+        return FAIL(INSTEP_ERROR_UNAVAILABLE,
+                    "%s on the %s backend needs %s, which was left out when instep was built; "
+                    "install its headers and build again",
+                    user, instep_backend_name(id), vendors[id].name);
+    }
+    return library_load(vendors[id].library);
+}
+
+static void move_to_next(blas_matrix *matrix, instep_dtype type)
+{
+    const int64_t bytes = matrix->spacing * instep_dtype_size(type);
+    matrix->memory = memory_part(matrix->memory, bytes, matrix->memory.bytes - bytes);
+}
+
+instep_status blas_multiply(instep_device *device, const blas_product *product)
+{
+    const instep_backend id = device->info.backend;
+    blas_product part = *product;
+    part.count = id == INSTEP_BACKEND_CUDA ? product->count : 1;
+    for (int done = 0; done < product->count; done += part.count) {
+        TRY(device_count_launch(device));
+        device_enter(device);
+        TRY(device_leave_with(device, vendors[id].multiply(device, &part)));
+        move_to_next(&part.a, part.type);
+        move_to_next(&part.b, part.type);
+        move_to_next(&part.c, part.type);
+    }
+    return INSTEP_OK;
+}
+
 static instep_status to_matrix(const operand *checked, bool transposed, blas_matrix *matrix)
 {
     if (checked->dims != 2) {
@@ -37,7 +71,7 @@ static instep_status to_matrix(const operand *checked, bool transposed, blas_mat
         return FAIL(INSTEP_ERROR_UNSUPPORTED, "instep_gemm: `%s` is %s; no side may exceed %d",
                     checked->name, operand_shape(checked).text, INT_MAX);
     }
-    *matrix = (blas_matrix){checked->memory, (int)checked->shape[1], transposed};
+    *matrix = (blas_matrix){checked->memory, (int)checked->shape[1], transposed, 0};
     return INSTEP_OK;
 }
 
@@ -65,20 +99,6 @@ static instep_status to_product(instep_transpose transpose, const operand *a, co
     return require_apart(c, b);
 }
 
-static instep_status multiply(instep_device *device, const blas_product *product)
-{
-    const instep_backend id = device->info.backend;
-    if (!vendors[id].library) {
-        return FAIL(INSTEP_ERROR_UNAVAILABLE,
-                    "instep_gemm on the %s backend needs %s, which was left out when instep was "
-                    "built; install its headers and build again",
-                    instep_backend_name(id), vendors[id].name);
-    }
-    TRY(library_load(vendors[id].library));
-    device_enter(device);
-    return device_leave_with(device, vendors[id].multiply(device, product));
-}
-
 instep_status instep_gemm(instep_device *device, instep_transpose transpose, double alpha,
                           const instep_tensor *a, const instep_tensor *b, double beta,
                           const instep_tensor *c)
@@ -89,7 +109,8 @@ instep_status instep_gemm(instep_device *device, instep_transpose transpose, dou
     TRY(READ_OPERAND(device, a, TAKES_FP32, &left));
     TRY(READ_OPERAND(device, b, TAKES_FP32, &right));
     TRY(READ_OPERAND(device, c, TAKES_FP32, &result));
-    blas_product product = {.alpha = (float)alpha, .beta = (float)beta};
+    blas_product product = {
+        .type = INSTEP_FP32, .count = 1, .alpha = (float)alpha, .beta = (float)beta};
     TRY(to_product(transpose, &left, &right, &result, &product));
 
     // Where there is nothing to multiply the libraries differ: CLBlast refuses an empty side.
@@ -97,5 +118,6 @@ instep_status instep_gemm(instep_device *device, instep_transpose transpose, dou
         return product.beta == 0 ? device_fill(device, 0, result.memory)
                                  : elementwise_scale(device, &result, product.beta);
     }
-    return multiply(device, &product);
+    TRY(blas_load(device, __func__));
+    return blas_multiply(device, &product);
 }
