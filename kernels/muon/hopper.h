@@ -1,0 +1,192 @@
+// The instructions of NVIDIA's Hopper GPUs (sm_90a) that triangle.cl is made of. A team is four
+// warps, which PTX calls a warpgroup. Shared memory is addressed by 32-bit numbers.
+#include "muon/triangle.h"
+
+FUNCTION u32 shared_address(const void *pointer)
+{
+    return (u32)__cvta_generic_to_shared(pointer);
+}
+
+// ---- Signals: barriers in shared memory, which count threads and bytes.
+
+FUNCTION void signal_start(u64 *signal, u32 arrivals)
+{
+    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(signal)), "r"(arrivals));
+}
+
+FUNCTION void signal_arrive(u64 *signal)
+{
+    asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(shared_address(signal)) : "memory");
+}
+
+FUNCTION void signal_arrive_and_expect(u64 *signal, u32 bytes)
+{
+    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(signal)),
+                 "r"(bytes)
+                 : "memory");
+}
+
+// Until the signal's round of this parity is over.
+FUNCTION void signal_wait(u64 *signal, u32 parity)
+{
+    asm volatile("{ .reg .pred over;\n"
+                 "again: mbarrier.try_wait.parity.shared.b64 over, [%0], %1;\n"
+                 "@!over bra again; }" ::"r"(shared_address(signal)),
+                 "r"(parity)
+                 : "memory");
+}
+
+FUNCTION void team_barrier(u32 team)
+{
+    asm volatile("bar.sync %0, 128;" ::"r"(team + 1) : "memory");
+}
+
+// ---- The copy engine. It reads zeros beyond a matrix's edge, and writes nothing there.
+
+typedef struct __align__(1024) block
+{
+    u16 elements[BLOCK_SIDE * BLOCK_SIDE];
+}
+block;
+
+// Where the copy engine keeps eight elements of a row: it permutes them, to spread over the banks.
+FUNCTION u32 address_in(const block *held, u32 row, u32 eighth)
+{
+    return shared_address(held) + row * 128 + (eighth ^ row % 8) * 16;
+}
+
+// Rows and columns count blocks.
+FUNCTION void block_load(block *target, const tensor_map *map, int matrix, int row, int column,
+                         u64 *signal)
+{
+    asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+                 " [%0], [%1, {%2, %3, %4}], [%5];" ::"r"(shared_address(target)),
+                 "l"(map), "r"(column * BLOCK_SIDE), "r"(row * BLOCK_SIDE), "r"(matrix),
+                 "r"(shared_address(signal))
+                 : "memory");
+}
+
+FUNCTION void block_store(const block *source, const tensor_map *map, int matrix, int row,
+                          int column)
+{
+    asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%1, {%2, %3, %4}], [%0];\n"
+                 "cp.async.bulk.commit_group;" ::"r"(shared_address(source)),
+                 "l"(map), "r"(column * BLOCK_SIDE), "r"(row * BLOCK_SIDE), "r"(matrix)
+                 : "memory");
+}
+
+// Until this thread's stores have read their sources.
+FUNCTION void wait_for_stores(void)
+{
+    asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
+}
+
+// Lets the copy engine see what this thread has written to shared memory.
+FUNCTION void publish_writes(void)
+{
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+// ---- A warp's 16 by 16 patch of fp16, as four 8 by 8 quarters with a pair in each thread.
+// Each thread gives the address of one quarter's row.
+
+FUNCTION void patch_load(u32 address, u32 *pairs)
+{
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(pairs[0]), "=r"(pairs[1]), "=r"(pairs[2]), "=r"(pairs[3])
+                 : "r"(address)
+                 : "memory");
+}
+
+// `how` is "", or ".trans" to transpose each quarter.
+#define PATCH_STORE(how, address, pairs)                                                           \
+    asm volatile("stmatrix.sync.aligned.m8n8.x4" how                                               \
+                 ".shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address),                             \
+                 "r"((pairs)[0]), "r"((pairs)[1]), "r"((pairs)[2]), "r"((pairs)[3])                \
+                 : "memory")
+
+FUNCTION u32 pack_pair(float2 values)
+{
+    u32 pair;
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(values.y), "f"(values.x));
+    return pair;
+}
+
+FUNCTION float2 unpack_pair(u32 pair)
+{
+    float2 values;
+    asm("{ .reg .f16 x, y; mov.b32 {x, y}, %2; cvt.f32.f16 %0, x; cvt.f32.f16 %1, y; }"
+        : "=f"(values.x), "=f"(values.y)
+        : "r"(pair));
+    return values;
+}
+
+// ---- The tensor cores
+
+// Describes neighbouring blocks, from `depth` on in the dimension that is summed over.
+FUNCTION u64 operand_at(const block *first, u32 depth)
+{
+    const u64 start = shared_address(first) + depth * (TRANSPOSED ? 128 : 2);
+    const u64 next_block = sizeof(block);
+    const u64 next_eight_rows = 1024;
+    const u64 is_permuted = 1;
+    return start / 16 | next_block / 16 << 16 | next_eight_rows / 16 << 32 | is_permuted << 62;
+}
+
+// clang-format off
+#define SUMS_1 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,"    \
+    "%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
+#define SUMS_2 SUMS_1 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49,"  \
+    "%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
+#define SUMS_3 SUMS_2 ",%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79,%80,%81,"  \
+    "%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95"
+#define SUMS_4 SUMS_3 ",%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,"   \
+    "%111,%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
+
+#define FOUR(at) "+f"((at)[0]), "+f"((at)[1]), "+f"((at)[2]), "+f"((at)[3])
+#define SIXTEEN(at) FOUR(at), FOUR(at + 4), FOUR(at + 8), FOUR(at + 12)
+#define SIXTY_FOUR(at) SIXTEEN(at), SIXTEEN(at + 16), SIXTEEN(at + 32), SIXTEEN(at + 48)
+
+#define MULTIPLY(shape, used)                                                                      \
+    asm volatile("{ .reg .pred adds; setp.ne.b32 adds, %130, 0;\n"                                 \
+                 "wgmma.mma_async.sync.aligned." shape ".f32.f16.f16 {" used "},"                  \
+                 " %128, %129, adds, 1, 1, %131, %131; }"                                          \
+                 : SIXTY_FOUR(sums), SIXTY_FOUR(sums + 64)                                         \
+                 : "l"(left), "l"(right), "r"((int)adds), "n"(TRANSPOSED))
+// clang-format on
+
+// Starts a team's product of one block's rows with those of `width` blocks, 16 elements deep.
+template <int width> FUNCTION void product_start(float *sums, u64 left, u64 right, bool adds)
+{
+    if (width == 1) {
+        MULTIPLY("m64n64k16", SUMS_1);
+    } else if (width == 2) {
+        MULTIPLY("m64n128k16", SUMS_2);
+    } else if (width == 3) {
+        MULTIPLY("m64n192k16", SUMS_3);
+    } else {
+        MULTIPLY("m64n256k16", SUMS_4);
+    }
+}
+
+FUNCTION void products_begin(void)
+{
+    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+}
+
+FUNCTION void products_end(void)
+{
+    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
+FUNCTION void wait_for_earlier_products(void)
+{
+    asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory");
+}
+
+// Naming the sums keeps the compiler from reading them any sooner.
+FUNCTION void wait_for_products(float *sums)
+{
+    asm volatile("wgmma.wait_group.sync.aligned 0;"
+                 : SIXTY_FOUR(sums), SIXTY_FOUR(sums + 64)::"memory");
+}

@@ -1,0 +1,35 @@
+// What the host and triangle.cl share.
+#ifndef MUON_TRIANGLE_H
+#define MUON_TRIANGLE_H
+
+#include "prelude.h"
+
+// A tile of the result is two blocks high, and up to four wide.
+enum { BLOCK_SIDE = 64, TILE_HEIGHT = 2, TILE_WIDTH = 4, TRIANGLE_THREADS = 384 };
+
+// A CUtensorMap: a batch of fp16 matrices, as the copy engine knows it.
+typedef struct __attribute__((aligned(128))) tensor_map {
+    u64 opaque[16];
+} tensor_map;
+
+// result = alpha left right' + beta left + diagonal I, for each matrix of a batch.
+typedef struct triangle_parameters {
+    tensor_map left;
+    tensor_map right;
+    tensor_map result;
+    int side;  // Of the result, in blocks.
+    int depth; // Of the sums, in blocks.
+    u32 tiles_each;
+    u32 tiles;
+    float alpha;
+    float beta;
+    float diagonal;
+} triangle_parameters;
+
+// How many tiles reach from the diagonal to the right edge, in the rows from block `row` on.
+FUNCTION int tiles_in_row(int side, int row)
+{
+    return (side - row + TILE_WIDTH - 1) / TILE_WIDTH;
+}
+
+#endif

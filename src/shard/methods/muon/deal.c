@@ -1,0 +1,124 @@
+// The dearest matrices go first, each to the rank that has the least to do so far.
+#include "shard/methods/muon/deal.h"
+
+#include "base/arithmetic.h"
+#include "base/array.h"
+
+#include <stdlib.h>
+
+enum { UNDEALT = -1 };
+
+#define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
+
+typedef struct hand {
+    double cost;
+    int32_t rank;
+} hand;
+
+typedef struct dealer {
+    int ranks;
+    hand *hands;    // A heap, with the lightest first.
+    int32_t *owed;  // For each rank: how many matrices of the present shape it has yet to get.
+    int32_t *turns; // The ranks that get that shape, once for each matrix.
+} dealer;
+
+double deal_cost(const dealt_matrix *matrix)
+{
+    const double side = (double)smaller(matrix->rows, matrix->columns);
+    const double length = (double)larger(matrix->rows, matrix->columns);
+    return side * side * (6 * length + 14 * side);
+}
+
+static int compare_matrices(const void *first, const void *second)
+{
+    const dealt_matrix *a = first;
+    const dealt_matrix *b = second;
+    const int orders[] = {COMPARE(a->rank, b->rank),   COMPARE(deal_cost(b), deal_cost(a)),
+                          COMPARE(a->rows, b->rows),   COMPARE(a->columns, b->columns),
+                          COMPARE(a->group, b->group), COMPARE(a->tensor, b->tensor)};
+    int i = 0;
+    while (i + 1 < COUNT_OF(orders) && orders[i] == 0) {
+        i++;
+    }
+    return orders[i];
+}
+
+static bool is_lighter(hand a, hand b)
+{
+    return a.cost != b.cost ? a.cost < b.cost : a.rank < b.rank;
+}
+
+// Returns that hand's rank.
+static int32_t add_to_lightest(dealer *table, double cost)
+{
+    hand *hands = table->hands;
+    const hand grown = {hands[0].cost + cost, hands[0].rank};
+    int at = 0;
+    for (int child = 1; child < table->ranks; child = 2 * at + 1) {
+        child += child + 1 < table->ranks && is_lighter(hands[child + 1], hands[child]);
+        if (is_lighter(grown, hands[child])) {
+            break;
+        }
+        hands[at] = hands[child];
+        at = child;
+    }
+    hands[at] = grown;
+    return grown.rank;
+}
+
+// The costs settle how many each rank gets. Which ones is free, so all that can stay at home.
+static void deal_one_shape(dealer *table, dealt_matrix *matrices, int32_t count)
+{
+    for (int32_t i = 0; i < count; i++) {
+        table->turns[i] = add_to_lightest(table, deal_cost(matrices));
+        table->owed[table->turns[i]]++;
+    }
+    for (int32_t i = 0; i < count; i++) {
+        if (table->owed[matrices[i].home] > 0) {
+            matrices[i].rank = matrices[i].home;
+            table->owed[matrices[i].home]--;
+        }
+    }
+    const int32_t *turn = table->turns;
+    for (int32_t i = 0; i < count; i++) {
+        if (matrices[i].rank == UNDEALT) {
+            while (table->owed[*turn] == 0) {
+                turn++;
+            }
+            matrices[i].rank = *turn;
+            table->owed[*turn]--;
+        }
+    }
+}
+
+static instep_status deal_all(dealer *table, dealt_matrix *matrices, int32_t count)
+{
+    TRY(NEW_ARRAY(table->hands, table->ranks));
+    TRY(NEW_ARRAY(table->owed, table->ranks));
+    TRY(NEW_ARRAY(table->turns, count));
+    for (int rank = 0; rank < table->ranks; rank++) {
+        table->hands[rank].rank = rank;
+    }
+    for (int32_t i = 0; i < count; i++) {
+        matrices[i].rank = UNDEALT;
+    }
+    qsort(matrices, count, sizeof *matrices, compare_matrices);
+    for (int32_t first = 0, end = 0; first < count; first = end) {
+        while (end < count && have_one_shape(&matrices[first], &matrices[end])) {
+            end++;
+        }
+        deal_one_shape(table, matrices + first, end - first);
+    }
+    qsort(matrices, count, sizeof *matrices, compare_matrices);
+    return INSTEP_OK;
+}
+
+instep_status deal_matrices(dealt_matrix *matrices, int32_t count, int ranks)
+{
+    dealer table = {.ranks = ranks};
+    const instep_status status = deal_all(&table, matrices, count);
+    free(table.hands);
+    free(table.owed);
+    free(table.turns);
+    return status;
+}

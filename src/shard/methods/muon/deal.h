@@ -1,0 +1,27 @@
+// Which rank orthogonalises which matrix. This is pure arithmetic, so all ranks come to one answer.
+#pragma once
+
+#include "base/status.h"
+
+#include <stdint.h>
+
+typedef struct dealt_matrix {
+    int64_t rows;
+    int64_t columns;
+    int32_t tensor; // No two have the same.
+    int32_t group;
+    int32_t home; // The rank to which the least of it would have to travel.
+    int32_t rank; // The answer.
+} dealt_matrix;
+
+// The multiplications and additions in five turns, with symmetric products.
+double deal_cost(const dealt_matrix *matrix);
+
+// Sets each matrix's rank. Taking the cheapest matrix from a rank would leave it with no more to do
+// than any other. Sorts the matrices by rank, and within that by falling cost, shape and group.
+instep_status deal_matrices(dealt_matrix *matrices, int32_t count, int ranks);
+
+static inline bool have_one_shape(const dealt_matrix *a, const dealt_matrix *b)
+{
+    return a->rows == b->rows && a->columns == b->columns;
+}

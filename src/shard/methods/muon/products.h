@@ -1,0 +1,39 @@
+// The two kinds of matrix product that Muon needs, on batches.
+#pragma once
+
+#include "single/runtime/holdings.h"
+#include "single/runtime/kernel.h"
+
+typedef struct multiplier {
+    instep_device *device;
+    instep_dtype type;     // Of every matrix.
+    instep_memory counter; // For muon/triangle.cl.
+} multiplier;
+
+// result = alpha left right' + beta left + diagonal I, which the caller knows to be symmetric.
+// If `transposed`, the product is left' right. Only square operands take a beta
+// or a diagonal.
+typedef struct symmetric_product {
+    matrix_batch result;
+    matrix_batch left;
+    matrix_batch right;
+    bool transposed;
+    float alpha;
+    float beta;
+    float diagonal;
+} symmetric_product;
+
+int muon_kernel_count(void);
+kernel_request muon_kernel_request(int index);
+
+// fp16 on CUDA, for its tensor cores; and else fp32.
+instep_dtype multiplier_type(const instep_device *device);
+
+// Loads the device's BLAS. Kernels are built at their first use.
+instep_status multiplier_make(holdings *held, multiplier *made);
+
+instep_status multiply_symmetric(const multiplier *tools, const symmetric_product *product);
+
+// result = left right, or left right' if `flips_right`.
+instep_status multiply_general(const multiplier *tools, matrix_batch result, matrix_batch left,
+                               matrix_batch right, bool flips_right);

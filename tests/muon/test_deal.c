@@ -1,0 +1,136 @@
+// What any deal of matrices to ranks must satisfy.
+#include "shard/methods/muon/deal.h"
+#include "support/checks.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+static dealt_matrix *random_matrices(uint64_t *seed, int32_t count, int shapes, int ranks)
+{
+    dealt_matrix *matrices = host_array(count, sizeof *matrices);
+    for (int32_t i = 0; i < count; i++) {
+        uint64_t shape = random_bits(seed) % shapes;
+        matrices[i].rows = 1 + (int64_t)(random_bits(&shape) % 5000);
+        matrices[i].columns = 1 + (int64_t)(random_bits(&shape) % 5000);
+        matrices[i].tensor = i;
+        matrices[i].group = (int32_t)(random_bits(seed) % 3);
+        matrices[i].home = (int32_t)(random_bits(seed) % ranks);
+    }
+    return matrices;
+}
+
+static void check_each_is_dealt_once(const dealt_matrix *given, const dealt_matrix *dealt,
+                                     int32_t count, int ranks)
+{
+    bool *seen = host_array(count, sizeof(bool));
+    for (int32_t i = 0; i < count; i++) {
+        assert_in_range(dealt[i].rank, i > 0 ? dealt[i - 1].rank : 0, ranks - 1);
+        assert_true(have_one_shape(&dealt[i], &given[dealt[i].tensor]));
+        assert_false(seen[dealt[i].tensor]);
+        seen[dealt[i].tensor] = true;
+    }
+    free(seen);
+}
+
+static void check_balance(const dealt_matrix *dealt, int32_t count, int ranks)
+{
+    double *loads = host_array(ranks, sizeof(double));
+    for (int32_t i = 0; i < count; i++) {
+        loads[dealt[i].rank] += deal_cost(&dealt[i]);
+    }
+    double lightest = INFINITY;
+    for (int rank = 0; rank < ranks; rank++) {
+        lightest = fmin(lightest, loads[rank]);
+    }
+    for (int32_t i = 0; i < count; i++) {
+        assert_true(loads[dealt[i].rank] - deal_cost(&dealt[i]) <= lightest * (1 + 1e-12));
+    }
+    free(loads);
+}
+
+// On a rank, a shape that has ended does not come again.
+static void check_batches(const dealt_matrix *dealt, int32_t count)
+{
+    for (int32_t i = 1; i < count; i++) {
+        const bool starts_a_shape = !have_one_shape(&dealt[i - 1], &dealt[i]);
+        for (int32_t j = i - 1; starts_a_shape && j >= 0 && dealt[j].rank == dealt[i].rank; j--) {
+            assert_false(have_one_shape(&dealt[j], &dealt[i]));
+        }
+    }
+}
+
+static void check_deal(uint64_t seed, int32_t count, int shapes, int ranks)
+{
+    dealt_matrix *given = random_matrices(&seed, count, shapes, ranks);
+    dealt_matrix *dealt = host_array(count, sizeof *dealt);
+    dealt_matrix *backwards = host_array(count, sizeof *backwards);
+    for (int32_t i = 0; i < count; i++) {
+        dealt[i] = backwards[count - 1 - i] = given[i];
+    }
+    assert_ok(deal_matrices(dealt, count, ranks));
+    assert_ok(deal_matrices(backwards, count, ranks));
+    assert_memory_equal(dealt, backwards, count * sizeof *dealt);
+    check_each_is_dealt_once(given, dealt, count, ranks);
+    check_balance(dealt, count, ranks);
+    check_batches(dealt, count);
+    free(given);
+    free(dealt);
+    free(backwards);
+}
+
+static void random_deals_are_whole_balanced_and_batched(void **state)
+{
+    (void)state;
+    uint64_t seed = 1;
+    for (int i = 0; i < 2000; i++) {
+        const int32_t count = (int32_t)(random_bits(&seed) % 60);
+        const int shapes = 1 + (int)(random_bits(&seed) % 12);
+        check_deal(i, count, shapes, 1 + (int)(random_bits(&seed) % 20));
+    }
+}
+
+static void a_hundred_thousand_matrices_on_4096_ranks(void **state)
+{
+    (void)state;
+    check_deal(1, 100000, 4, 4096);
+    check_deal(2, 100000, 100000, 4096);
+}
+
+static void matrices_stay_at_home_where_that_is_balanced(void **state)
+{
+    (void)state;
+    dealt_matrix matrices[12];
+    for (int i = 0; i < COUNT_OF(matrices); i++) {
+        matrices[i] = (dealt_matrix){.rows = 8, .columns = 8, .tensor = i, .home = 2 - i / 4};
+    }
+    assert_ok(deal_matrices(matrices, COUNT_OF(matrices), 3));
+    for (int i = 0; i < COUNT_OF(matrices); i++) {
+        assert_int_equal(matrices[i].rank, matrices[i].home);
+    }
+}
+
+// All have as many elements.
+static void a_square_matrix_outweighs_several_thin_ones(void **state)
+{
+    (void)state;
+    dealt_matrix matrices[6] = {{.rows = 1024, .columns = 1024}};
+    for (int i = 1; i < COUNT_OF(matrices); i++) {
+        matrices[i] = (dealt_matrix){.rows = 16384, .columns = 64, .tensor = i};
+    }
+    assert_ok(deal_matrices(matrices, COUNT_OF(matrices), 2));
+    for (int i = 0; i < COUNT_OF(matrices); i++) {
+        assert_int_equal(matrices[i].rank, matrices[i].tensor != 0);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(random_deals_are_whole_balanced_and_batched),
+        cmocka_unit_test(a_hundred_thousand_matrices_on_4096_ranks),
+        cmocka_unit_test(matrices_stay_at_home_where_that_is_balanced),
+        cmocka_unit_test(a_square_matrix_outweighs_several_thin_ones),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
