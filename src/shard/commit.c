@@ -128,6 +128,9 @@ static update_tensor describe_for_update(const instep_optimizer *optimizer, cons
 static instep_status make_machinery(instep_optimizer *optimizer, machinery *made)
 {
     const int32_t count = optimizer->parameter_count;
+    for (int32_t i = 0; i < count; i++) {
+        TRY(precision_check_states(optimizer, optimizer->parameters[i]));
+    }
     update_tensor *tensors = NULL;
     TRY(NEW_ARRAY(tensors, count));
     for (int32_t i = 0; i < count; i++) {

@@ -73,6 +73,25 @@ instep_status precision_choose(const instep_optimizer *optimizer, parameter *own
                                : FAIL(status, "\"%s\": %s", owner->name, instep_error_message());
 }
 
+instep_status precision_check_states(const instep_optimizer *optimizer, const parameter *owner)
+{
+    if (owner->kind.frozen || owner->state_format == INSTEP_STATE_FULL) {
+        return INSTEP_OK;
+    }
+    const named_rule *named = optimizer->groups[owner->group].named;
+    const unsigned held = group_needs(optimizer, owner->group);
+    for (int s = 0; s < named->rule->state_count; s++) {
+        const rule_state *state = &named->rule->states[s];
+        if (state->kind == STATE_FULL_ONLY && held & ARRAY_BIT(ARRAY_STATE + s)) {
+            return FAIL(INSTEP_ERROR_UNSUPPORTED,
+                        "\"%s\": with options that use %s, %s needs full state, not %s state",
+                        owner->name, state->name, named->name,
+                        state_format_name(owner->state_format));
+        }
+    }
+    return INSTEP_OK;
+}
+
 static int remainder_format(const parameter *owner)
 {
     if (!is_half(owner->kind.weight_type) || owner->master == INSTEP_MASTER_NONE) {

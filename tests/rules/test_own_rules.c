@@ -155,9 +155,25 @@ static void a_refused_rule_leaves_no_trace(void **state)
     instep_optimizer_destroy(optimizer);
 }
 
+static void a_rule_can_refuse_narrow_state(void **state)
+{
+    instep_optimizer_options options = options_of(state);
+    options.state_format = INSTEP_STATE_BF16;
+    instep_optimizer *optimizer = optimizer_with(options, "rmsprop", SETTINGS({"centered", 1}));
+    add(optimizer, ones("w", 3, INSTEP_FP32));
+    assert_fails(instep_optimizer_commit(optimizer), INSTEP_ERROR_UNSUPPORTED, "\"w\"", "grad_avg",
+                 "rmsprop needs full state");
+    assert_ok(instep_optimizer_set(optimizer, 0, "centered", 0));
+    assert_ok(instep_optimizer_commit(optimizer));
+    step_with(optimizer, 1);
+    assert_weights(optimizer, 0, 0.9);
+    instep_optimizer_destroy(optimizer);
+}
+
 int main(void)
 {
-    const struct CMUnitTest anywhere[] = {cmocka_unit_test(a_refused_rule_leaves_no_trace)};
+    const struct CMUnitTest anywhere[] = {cmocka_unit_test(a_refused_rule_leaves_no_trace),
+                                          cmocka_unit_test(a_rule_can_refuse_narrow_state)};
     const struct CMUnitTest with_a_compiler[] = {
         AT_STAGE(a_built_in_rules_text_gives_its_bits, 2),
         cmocka_unit_test(the_language_means_what_the_manual_says),

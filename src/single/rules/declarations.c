@@ -140,6 +140,8 @@ static instep_status read_state(translation *self)
         state.kind = STATE_NOT_NEGATIVE;
     } else if (accept_phrase(self, ", precise")) {
         state.kind = STATE_PRECISE;
+    } else if (accept_phrase(self, ", full only")) {
+        state.kind = STATE_FULL_ONLY;
     } else {
         accept_phrase(self, ", signed");
     }
@@ -147,7 +149,8 @@ static instep_status read_state(translation *self)
         rule_condition *added = NULL;
         TRY(read_condition(self, &added));
     } else if (accept_phrase(self, ",")) {
-        return FAIL_UNEXPECTED(self, "one kind (signed, not negative, precise), and then `if`");
+        return FAIL_UNEXPECTED(
+            self, "one kind (signed, not negative, precise, full only), and then `if`");
     }
     rule->states[rule->state_count++] = state;
     fresh.index += ARRAY_STATE;

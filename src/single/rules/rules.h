@@ -27,7 +27,8 @@ typedef struct hyperparameter {
 typedef enum state_kind {
     STATE_SIGNED,
     STATE_NOT_NEGATIVE,
-    STATE_PRECISE, // Such as a copy of the weights. It is never stored in fewer bits.
+    STATE_PRECISE,   // Such as a copy of the weights. It is never stored in fewer bits.
+    STATE_FULL_ONLY, // The rule cannot bear rounding while it holds this, in any of its states.
 } state_kind;
 
 typedef struct rule_state {
