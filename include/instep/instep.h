@@ -21,6 +21,8 @@
 #include <instep/device.h>
 #include <instep/ops.h>
 #include <instep/optimizer.h>
+#include <instep/rule.h>
+#include <instep/schedule.h>
 #include <instep/status.h>
 #include <instep/tensor.h>
 #include <instep/topology.h>

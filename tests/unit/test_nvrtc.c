@@ -3,6 +3,9 @@
 
 #if INSTEP_HAS_CUDA
 
+#include "shard/methods/adafactor/kernels.h"
+#include "shard/methods/muon/products.h"
+#include "shard/schedule/device_tables.h"
 #include "single/backend/nvrtc_compiler.h"
 #include "single/ops/ops_kernels.h"
 #include "single/runtime/copy_list.h"
@@ -37,6 +40,13 @@ static void compile(kernel_request request)
         APPEND_TO_LIST(compiled_files, request.file);
     }
     free(text);
+}
+
+static void compile_all(int count, kernel_request (*request)(int index))
+{
+    for (int i = 0; i < count; i++) {
+        compile(request(i));
+    }
 }
 
 static void compile_passes(const update_variant *variant)
@@ -111,9 +121,10 @@ static void every_kernel_compiles(void **state)
     compile(copy_list_request());
     compile(divide_request());
     compile(fill_request());
-    for (int i = 0; i < ops_kernel_count(); i++) {
-        compile(ops_kernel_request(i));
-    }
+    compile_all(ops_kernel_count(), ops_kernel_request);
+    compile_all(schedule_kernel_count(), schedule_kernel_request);
+    compile_all(adafactor_kernel_count(), adafactor_kernel_request);
+    compile_all(muon_kernel_count(), muon_kernel_request);
     for (const embedded_file *file = embedded_files; file->path; file++) {
         if (strstr(file->path, ".cl") && !strstr(compiled_files, file->path)) {
             fail_msg("this test does not compile %s", file->path);

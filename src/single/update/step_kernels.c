@@ -6,7 +6,6 @@
 #include "update/bytes.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
 static const element_twins *twins_for(const update_variant *variant)
 {
@@ -48,22 +47,24 @@ kernel_request advance_request(const update_variant *variant)
     };
 }
 
-// How many elements a thread takes. It changes no result.
+// How many elements a thread takes. It changes no result. Memory stays busy only while enough bytes
+// are on their way, so a pass with few or narrow arrays takes more.
 static int strip_width(const pass_plan *plan)
 {
     int bytes_read = 0;
+    bool reads_halves = false;
     for (int array = 0; array < ARRAY_COUNT; array++) {
         const int format = format_in(plan->formats, array);
-        if ((plan->reads & ARRAY_BIT(array)) && is_bytes(format)) {
+        if (!(plan->reads & ARRAY_BIT(array)) || format == FACTORED) {
+            continue;
+        }
+        if (is_bytes(format)) {
             return BYTES_RUN;
         }
-        bytes_read += plan->reads & ARRAY_BIT(array) ? format_size(format) : 0;
+        bytes_read += format_size(format);
+        reads_halves |= is_half(format);
     }
-    if (getenv("TUNE_WIDTH")) {
-        return atoi(getenv("TUNE_WIDTH"));
-    }
-    // Memory is busy only if enough loads are under way.
-    return bytes_read < 12 ? 8 : 4;
+    return bytes_read < 12 || reads_halves ? 8 : 4;
 }
 
 kernel_request update_request(const update_variant *variant, int pass)
