@@ -36,6 +36,15 @@ void settings_reset(step_settings *settings)
     }
 }
 
+instep_status check_one_value(const hyperparameter *known, double value)
+{
+    const size_t backoff = offsetof(step_settings, backoff_factor) / sizeof value;
+    if (known == &optimizer_settings[backoff] && value == 0) {
+        return FAIL(INSTEP_ERROR_ARGUMENT, "backoff_factor cannot be 0; it must be above that");
+    }
+    return hyperparameter_check(known, value);
+}
+
 double *group_options(const instep_optimizer *optimizer, int32_t group)
 {
     return optimizer->options + (int64_t)group * MAX_OPTIONS;
@@ -196,13 +205,10 @@ static instep_status try_option(const instep_optimizer *optimizer, int32_t group
 
 static instep_status change_setting(instep_optimizer *optimizer, int index, double value)
 {
-    TRY(hyperparameter_check(&optimizer_settings[index], value));
+    TRY(check_one_value(&optimizer_settings[index], value));
     TRY(schedules_check_value(optimizer, INSTEP_ALL, index, value));
     step_settings changed = optimizer->settings;
     settings_put(&changed, index, value + 0.0);
-    if (changed.backoff_factor == 0) {
-        return FAIL(INSTEP_ERROR_ARGUMENT, "backoff_factor cannot be 0; it must be above that");
-    }
     const bool rescales = changed.loss_scaling != optimizer->settings.loss_scaling ||
                           changed.init_scale != optimizer->settings.init_scale;
     if (rescales && optimizer->update) {

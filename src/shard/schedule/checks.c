@@ -106,8 +106,8 @@ static instep_status check_range(const hyperparameter *known, interval bounds, d
     if (isinf(bounds.least) || isinf(bounds.most)) {
         return FAIL(INSTEP_ERROR_ARGUMENT, "it grows without limit; end it, as in \"for 1000\"");
     }
-    if (hyperparameter_check(known, bounds.least) != INSTEP_OK ||
-        hyperparameter_check(known, bounds.most) != INSTEP_OK) {
+    if (check_one_value(known, bounds.least) != INSTEP_OK ||
+        check_one_value(known, bounds.most) != INSTEP_OK) {
         return FAIL(INSTEP_ERROR_ARGUMENT, "it leaves the range: %s", instep_error_message());
     }
     return INSTEP_OK;
@@ -155,13 +155,6 @@ static instep_status check_bounds(const instep_optimizer *optimizer, int32_t gro
                                check_range(hyperparameter_at(optimizer, place),
                                            bounds->of[place.index], set[place.index])));
         }
-    }
-    const option_place backoff = {INSTEP_ALL,
-                                  offsetof(step_settings, backoff_factor) / sizeof *set};
-    if (group == INSTEP_ALL && bounds->scheduled >> backoff.index & 1 &&
-        bounds->of[backoff.index].least == 0) {
-        return blame_schedule(optimizer, backoff,
-                              FAIL(INSTEP_ERROR_ARGUMENT, "backoff_factor cannot be 0"));
     }
     if (group == INSTEP_ALL || !bounds->scheduled) {
         return INSTEP_OK;
