@@ -1,15 +1,31 @@
 add_library(test_fixture OBJECT fixture.c values.c)
 target_link_libraries(test_fixture PUBLIC test_harness)
 
-test_program(reference test_reference.c reference.c reference_rules.c)
+add_library(test_references OBJECT
+    reference/groups.c reference/step.c reference/family.c reference/descent.c reference/adagrad.c
+    reference/adam.c reference/beyond_adam.c reference/layerwise.c)
+target_link_libraries(test_references PUBLIC test_harness)
+
+test_program(reference test_reference.c)
+target_link_libraries(test_reference PRIVATE test_references)
 test_run(reference COMMAND $<TARGET_FILE:test_reference> LABELS cpu)
 
-test_program(optimizer main.c
-    reference.c reference_rules.c scenario.c prediction.c trial.c
-    scenario_tests.c same_bits_tests.c step_tests.c nonfinite_tests.c master_weight_tests.c
-    resource_tests.c mismatch_tests.c set_up_refusal_tests.c step_refusal_tests.c)
-target_link_libraries(test_optimizer PRIVATE test_fixture)
+test_program(optimizer test_optimizer.c
+    step_tests.c nonfinite_tests.c wrapper_tests.c resource_tests.c mismatch_tests.c
+    set_up_refusal_tests.c option_refusal_tests.c step_refusal_tests.c)
 test_on_backends(optimizer RANKS ${INSTEP_TEST_RANKS})
+
+test_program(scenarios test_scenarios.c scenario.c repertoire.c prediction.c trial.c outcome.c
+    every_rule_tests.c scenario_tests.c same_bits_tests.c)
+test_on_backends(scenarios RANKS ${INSTEP_TEST_RANKS})
+
+test_program(precision test_precision.c
+    master_weight_tests.c rounding_tests.c state_format_tests.c scaling_tests.c)
+test_on_backends(precision RANKS 1 3)
+
+foreach(program optimizer scenarios precision)
+    target_link_libraries(test_${program} PRIVATE test_fixture test_references)
+endforeach()
 
 test_program(deadline test_deadline.c)
 target_link_libraries(test_deadline PRIVATE test_fixture)

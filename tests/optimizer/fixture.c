@@ -46,15 +46,23 @@ instep_parameter zeros(const char *name, int64_t count, instep_dtype dtype)
 instep_parameter ones(const char *name, int64_t count, instep_dtype dtype)
 {
     // Static, as initial values must last until the commit.
+    static double fp64[MOST_ONES];
     static float fp32[MOST_ONES];
     static uint16_t bf16[MOST_ONES];
+    static uint16_t fp16[MOST_ONES];
     assert_in_range(count, 0, MOST_ONES);
     for (int64_t i = 0; i < count; i++) {
-        fp32[i] = 1;
+        fp64[i] = fp32[i] = 1;
         bf16[i] = 0x3f80;
+        fp16[i] = 0x3c00;
     }
     instep_parameter parameter = zeros(name, count, dtype);
-    parameter.initial = dtype == INSTEP_BF16 ? (const void *)bf16 : fp32;
+    const void *const by_type[] = {[INSTEP_DTYPE_DEFAULT] = fp32,
+                                   [INSTEP_FP64] = fp64,
+                                   [INSTEP_FP32] = fp32,
+                                   [INSTEP_BF16] = bf16,
+                                   [INSTEP_FP16] = fp16};
+    parameter.initial = by_type[dtype];
     return parameter;
 }
 

@@ -5,6 +5,8 @@
 #include "optimizer/values.h"
 #include "support/checks.h"
 
+#define assert_out_of_order(call, ...) assert_fails(call, INSTEP_ERROR_ORDER, __VA_ARGS__)
+
 #define SETTINGS(...) ((const setting[]){__VA_ARGS__, {0}})
 
 // Three entries for a list of tests. The test finds its stage with options_of().

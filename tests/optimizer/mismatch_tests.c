@@ -75,6 +75,7 @@ static void different_parameters_are_named(void **state)
                    "head");
     assert_noticed(odd.parameters[1].dtype = INSTEP_BF16, "head", "fp32", "bf16");
     assert_noticed(odd.parameters[1].gradient_dtype = INSTEP_BF16, "head", "bf16");
+    assert_noticed(odd.parameters[1].state_format = INSTEP_STATE_8_BIT, "head", "state");
     assert_noticed(odd.parameters[1].group = 1, "head", "group");
     assert_noticed(odd.parameters[1].frozen = 1, "head", "frozen");
     assert_noticed(odd.parameters[1].tied_to = "stem", "head");
@@ -104,6 +105,7 @@ static void different_options_are_named(void **state)
     assert_noticed(odd.options.reduction = INSTEP_SUM, "reduction");
     assert_noticed(odd.options.micro_batches = 2, "micro_batches");
     assert_noticed(odd.options.bucket_bytes = 4096, "bucket_bytes", "4096");
+    assert_noticed(odd.options.seed = 77, "seed", "77");
 }
 
 static void a_default_equals_its_value_spelled_out(void **state)

@@ -80,6 +80,11 @@ static void one_bf16_flaw_does_too(void **state)
     check_skipping(state, INSTEP_BF16);
 }
 
+static void and_one_in_fp16(void **state)
+{
+    check_skipping(state, INSTEP_FP16);
+}
+
 static void only_an_unbroken_run_of_skips_is_an_error(void **state)
 {
     enum { MAX_SKIPS = 3 };
@@ -135,6 +140,7 @@ int run_nonfinite_tests(void)
     const struct CMUnitTest nonfinite[] = {
         AT_EVERY_STAGE(one_flaw_anywhere_skips_the_step_everywhere),
         AT_STAGE(one_bf16_flaw_does_too, 2),
+        AT_STAGE(and_one_in_fp16, 1),
         AT_EVERY_STAGE(only_an_unbroken_run_of_skips_is_an_error),
         AT_EVERY_STAGE(huge_finite_gradients_get_their_norm),
         cmocka_unit_test(without_the_check_a_nan_spoils_only_its_own_weight),

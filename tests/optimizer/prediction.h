@@ -1,4 +1,4 @@
-// What the reference makes of a scenario, and whether an optimizer has come to the same.
+// What the reference makes of a scenario.
 #pragma once
 
 #include "optimizer/scenario.h"
@@ -7,12 +7,11 @@ typedef struct prediction {
     reference_tensor tensors[MAX_TENSORS];
     int64_t skipped_steps;
     double last_norm;
+    double loss_scale;
+    // What the weights show at the end: with the average swapped in, and after one more probe.
+    double *averaged[MAX_TENSORS];
+    double *perturbed[MAX_TENSORS];
 } prediction;
 
 prediction predict(const scenario *script);
 void prediction_free(prediction *expected);
-
-// Asserts that weights, state, step counts and statistics are as predicted, within fp32's rounding.
-// Returns a hash of the bits of the masters, the state and the norm. Collective.
-uint64_t prediction_check(const prediction *expected, const scenario *script, instep_device *device,
-                          instep_optimizer *optimizer);

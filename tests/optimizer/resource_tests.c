@@ -54,11 +54,54 @@ static void later_steps_allocate_and_build_nothing(void **state)
     instep_optimizer_destroy(optimizer);
 }
 
+// The rule takes norms, and all that can go around a rule is on.
+static instep_optimizer *optimizer_with_everything(instep_optimizer_options options)
+{
+    options.state_format = INSTEP_STATE_8_BIT;
+    return optimizer_with(options, "lars",
+                          SETTINGS({"lookahead_steps", 2}, {"ema_decay", 0.9}, {"sam_rho", 0.05},
+                                   {"loss_scaling", 1}, {"growth_interval", 2},
+                                   {"max_grad_norm", 1}, {"max_grad_value", 1}));
+}
+
+static void nor_do_wrappers_norms_and_narrow_state(void **state)
+{
+    enum { LAYERS = 2 };
+    instep_optimizer *optimizer = optimizer_with_everything(options_of(state));
+    add_layers(optimizer, LAYERS, 5000, INSTEP_FP32);
+    const int64_t built = test_device_statistics().kernels_built;
+    int64_t allocations = 0;
+    for (int step = 0; step < 4; step++) {
+        backward(optimizer, LAYERS);
+        assert_ok(instep_optimizer_perturb(optimizer));
+        backward(optimizer, LAYERS);
+        assert_ok(instep_optimizer_step(optimizer));
+        allocations = step == 0 ? test_device_statistics().allocations : allocations;
+    }
+    assert_int_equal(test_device_statistics().allocations, allocations);
+    assert_ok(instep_optimizer_swap_in_average(optimizer));
+    assert_ok(instep_optimizer_swap_out_average(optimizer));
+    assert_ok(instep_optimizer_weights_changed(optimizer));
+    assert_int_equal(test_device_statistics().kernels_built, built);
+    assert_int_equal(statistics_of(optimizer).steps, 4);
+    instep_optimizer_destroy(optimizer);
+}
+
+static int64_t launches_of(instep_status (*call)(instep_optimizer *), instep_optimizer *optimizer,
+                           int layers)
+{
+    backward(optimizer, layers);
+    const int64_t before = test_device_statistics().launches;
+    assert_ok(call(optimizer));
+    return test_device_statistics().launches - before;
+}
+
 // The model has one size and one bucket, however many tensors it is cut into.
-static int64_t launches_in_a_step(void **state, int tensors, bool caller_holds)
+static int64_t launches_in_a_step(void **state, int tensors, bool caller_holds, bool is_plain)
 {
     const int64_t count = 84 * BLOCK / tensors;
-    instep_optimizer *optimizer = adam_optimizer(options_of(state));
+    instep_optimizer *optimizer =
+        (is_plain ? adam_optimizer : optimizer_with_everything)(options_of(state));
     instep_memory(*held)[2] = host_array(tensors, sizeof *held);
     for (int t = 0; t < tensors; t++) {
         for (int i = 0; caller_holds && i < 2; i++) {
@@ -75,10 +118,8 @@ static int64_t launches_in_a_step(void **state, int tensors, bool caller_holds)
     assert_ok(instep_optimizer_commit(optimizer));
     int64_t launches = 0;
     for (int step = 0; step < 2; step++) {
-        backward(optimizer, tensors);
-        launches = -test_device_statistics().launches;
-        assert_ok(instep_optimizer_step(optimizer));
-        launches += test_device_statistics().launches;
+        launches = is_plain ? 0 : launches_of(instep_optimizer_perturb, optimizer, tensors);
+        launches += launches_of(instep_optimizer_step, optimizer, tensors);
     }
     assert_int_equal(step_count_of(optimizer, tensors - 1), 2);
     instep_optimizer_destroy(optimizer);
@@ -92,10 +133,12 @@ static int64_t launches_in_a_step(void **state, int tensors, bool caller_holds)
 
 static void launches_do_not_depend_on_the_number_of_tensors(void **state)
 {
-    for (int caller_holds = 0; caller_holds < 2; caller_holds++) {
-        const int64_t launches = launches_in_a_step(state, 2, caller_holds);
+    for (int variant = 0; variant < 4; variant++) {
+        const bool caller_holds = variant % 2;
+        const bool is_plain = variant < 2;
+        const int64_t launches = launches_in_a_step(state, 2, caller_holds, is_plain);
         assert_true(launches > 0);
-        assert_int_equal(launches_in_a_step(state, 84, caller_holds), launches);
+        assert_int_equal(launches_in_a_step(state, 84, caller_holds, is_plain), launches);
     }
 }
 
@@ -175,6 +218,7 @@ int run_resource_tests(void)
 {
     const struct CMUnitTest memory[] = {
         AT_EVERY_STAGE(later_steps_allocate_and_build_nothing),
+        AT_EVERY_STAGE(nor_do_wrappers_norms_and_narrow_state),
         AT_EVERY_STAGE(each_rank_holds_its_share_of_the_state),
         AT_STAGE(no_whole_gradient_is_held, 2),
         AT_STAGE(memory_for_a_step_out_of_order_is_given_back, 2),

@@ -1,26 +1,26 @@
 // Drawn scenarios against the reference.
+#include "optimizer/repertoire.h"
 #include "optimizer/suites.h"
 #include "optimizer/trial.h"
 #include "support/checks.h"
 
-static int scenario_count(void)
+static void run_drawn(int count, repertoire range)
 {
-    if (test_ranks == 1) {
-        return 150;
+    for (int i = 0; i < count; i++) {
+        trial_against_reference(test_world,
+                                scenario_draw(1000 * test_ranks + i, test_ranks, range));
     }
-    if (ranks_share_a_gpu()) {
-        return 3;
-    }
-    return test_world_info().backend == INSTEP_BACKEND_CPU ? 45 : 12;
 }
 
 static void scenarios_agree_with_the_reference(void **state)
 {
     (void)state;
-    const int count = scenario_count();
-    for (int i = 0; i < count; i++) {
-        trial_of_seed(test_world, 1000 * test_ranks + i);
+    if (test_world_info().backend == INSTEP_BACKEND_CPU) {
+        run_drawn(test_ranks == 1 ? 270 : 36, ANY_KERNELS);
+        return;
     }
+    run_drawn(test_ranks == 1 ? 100 : ranks_share_a_gpu() ? 3 : 12, FEW_KERNELS);
+    run_drawn(kernels_come_cheap() ? 18 : 0, ANY_KERNELS);
 }
 
 static void scenarios_agree_when_messages_are_short(void **state)
@@ -31,7 +31,8 @@ static void scenarios_agree_when_messages_are_short(void **state)
     instep_world *world = NULL;
     assert_ok(instep_world_create(&options, &world));
     for (int seed = 0; seed < 3; seed++) {
-        trial_of_seed(world, 10 * test_ranks + seed);
+        trial_against_reference(world,
+                                scenario_draw(10 * test_ranks + seed, test_ranks, FEW_KERNELS));
     }
     instep_world_destroy(world);
 }

@@ -2,7 +2,6 @@
 #include "optimizer/fixture.h"
 #include "optimizer/suites.h"
 
-#include <math.h>
 #include <string.h>
 
 // Each test is given Adam with one parameter, not yet committed.
@@ -47,6 +46,8 @@ static void bad_options(void **state)
     assert_refused(create_with(OPTIONS(.reduction = INSTEP_MAX)), "reduction");
     assert_refused(create_with(OPTIONS(.micro_batches = -1)), "micro_batches", "-1");
     assert_refused(create_with(OPTIONS(.bucket_bytes = -1)), "bucket_bytes", "-1");
+    assert_refused(create_with(OPTIONS(.master = 9)), "master", "9");
+    assert_refused(create_with(OPTIONS(.state_format = 9)), "state_format", "9");
 }
 
 static void struct_sizes(void **state)
@@ -91,77 +92,6 @@ static void null_arguments(void **state)
     instep_optimizer_destroy(NULL);
 }
 
-static void unknown_names_get_the_known_ones(void **state)
-{
-    double value = 0;
-    for (int r = 0; r < reference_rule_count; r++) {
-        const reference_rule *rule = &reference_rules[r];
-        assert_refused(instep_optimizer_add_group(*state, "eve", NULL), "eve", rule->name);
-        int32_t group = -1;
-        assert_ok(instep_optimizer_add_group(*state, rule->name, &group));
-        assert_int_equal(group, 1 + r);
-        for (const rule_option *option = rule->options; option->name; option++) {
-            assert_refused(instep_optimizer_set(*state, group, "pace", 1), "pace", option->name);
-            assert_refused(instep_optimizer_get(*state, group, "pace", &value), option->name);
-        }
-    }
-    assert_refused(instep_optimizer_set(*state, INSTEP_ALL, "pace", 1), "pace", "max_grad_norm");
-    assert_refused(instep_optimizer_set(*state, 0, "momentum", 0.5), "momentum", "adam");
-    assert_refused(instep_optimizer_set(*state, 0, "max_grad_norm", 1), "max_grad_norm");
-    assert_refused(instep_optimizer_set(*state, 99, "lr", 1), "group", "99");
-    assert_refused(instep_optimizer_get(*state, -2, "lr", &value), "group", "-2");
-}
-
-static void assert_setting(instep_optimizer *optimizer, int32_t group, setting expected)
-{
-    double value = NAN;
-    assert_ok(instep_optimizer_get(optimizer, group, expected.name, &value));
-    if (value != expected.value) {
-        fail_msg("%s is %g, not %g", expected.name, value, expected.value);
-    }
-}
-
-// A refusal leaves the value, here its default, alone.
-static void check_default_stays(instep_optimizer *optimizer, int32_t group, setting standard)
-{
-    // PyTorch takes any dampening.
-    if (strcmp(standard.name, "dampening") != 0) {
-        assert_refused(instep_optimizer_set(optimizer, group, standard.name, -0.5), standard.name,
-                       "-0.5");
-    }
-    assert_refused(instep_optimizer_set(optimizer, group, standard.name, NAN), standard.name);
-    assert_setting(optimizer, group, standard);
-}
-
-static void defaults_outlast_bad_values(void **state)
-{
-    for (int r = 0; r < reference_rule_count; r++) {
-        int32_t group = -1;
-        assert_ok(instep_optimizer_add_group(*state, reference_rules[r].name, &group));
-        for (const rule_option *option = reference_rules[r].options; option->name; option++) {
-            assert_refused(instep_optimizer_set(*state, group, option->name, INFINITY),
-                           option->name);
-            check_default_stays(*state, group, (setting){option->name, option->default_value});
-        }
-    }
-    check_default_stays(*state, INSTEP_ALL, (setting){"max_grad_norm", INFINITY});
-    check_default_stays(*state, INSTEP_ALL, (setting){"skip_nonfinite", 1});
-    check_default_stays(*state, INSTEP_ALL, (setting){"max_skips", 100});
-    check_default_stays(*state, INSTEP_ALL, (setting){"divisor", 1});
-}
-
-static void values_just_out_of_range(void **state)
-{
-    static const setting bad[] = {
-        {"beta1", 1},     {"beta2", 1},   {"amsgrad", 0.5},      {"maximize", 2},
-        {"max_skips", 0}, {"divisor", 0}, {"divisor", INFINITY}, {"skip_nonfinite", 2},
-    };
-    for (int i = 0; i < COUNT_OF(bad); i++) {
-        assert_refused(instep_optimizer_set(*state, INSTEP_ALL, bad[i].name, bad[i].value),
-                       bad[i].name);
-    }
-}
-
 static void nesterov_needs_momentum_and_no_dampening(void **state)
 {
     instep_parameter parameter = zeros("second", 4, INSTEP_FP32);
@@ -202,6 +132,23 @@ static void bad_descriptions(void **state)
     assert_not_added(bad.gradient_dtype = INSTEP_UINT8, INSTEP_ERROR_UNSUPPORTED, "second",
                      "uint8");
     assert_int_equal(add(*state, zeros("second", 4, INSTEP_FP32)), 1);
+}
+
+#define assert_unsupported(change, ...)                                                            \
+    assert_not_added(change, INSTEP_ERROR_UNSUPPORTED, "second", __VA_ARGS__)
+
+static void formats_that_do_not_go_together(void **state)
+{
+    assert_bad(bad.master = 9, "second", "master", "9");
+    assert_bad(bad.state_format = 9, "second", "state_format", "9");
+    assert_unsupported(bad.gradient_dtype = INSTEP_FP64, "fp32", "fp64");
+    assert_unsupported((bad.dtype = INSTEP_FP64, bad.gradient_dtype = INSTEP_FP16), "fp64", "fp16");
+    assert_unsupported(bad.master = INSTEP_MASTER_24_BIT, "master", "fp32");
+    assert_unsupported((bad.dtype = INSTEP_FP64, bad.master = INSTEP_MASTER_NONE), "master",
+                       "fp64");
+    for (instep_state_format format = INSTEP_STATE_BF16; format <= INSTEP_STATE_8_BIT; format++) {
+        assert_unsupported((bad.dtype = INSTEP_FP64, bad.state_format = format), "state", "fp64");
+    }
 }
 
 static void bad_ties(void **state)
@@ -302,11 +249,9 @@ int run_set_up_refusal_tests(void)
         cmocka_unit_test(a_model_larger_than_the_device),
         WITH_OPTIMIZER(struct_sizes),
         WITH_OPTIMIZER(null_arguments),
-        WITH_OPTIMIZER(unknown_names_get_the_known_ones),
-        WITH_OPTIMIZER(defaults_outlast_bad_values),
-        WITH_OPTIMIZER(values_just_out_of_range),
         WITH_OPTIMIZER(nesterov_needs_momentum_and_no_dampening),
         WITH_OPTIMIZER(bad_descriptions),
+        WITH_OPTIMIZER(formats_that_do_not_go_together),
         WITH_OPTIMIZER(bad_ties),
         WITH_OPTIMIZER(likely_slips),
         cmocka_unit_test(the_librarys_memory_cannot_be_freed),

@@ -2,8 +2,6 @@
 #include "optimizer/fixture.h"
 #include "optimizer/suites.h"
 
-#define assert_out_of_order(call, ...) assert_fails(call, INSTEP_ERROR_ORDER, __VA_ARGS__)
-
 enum { COUNT = 4 };
 
 static instep_optimizer *committed_adam(void **state)

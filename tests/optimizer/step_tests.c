@@ -191,34 +191,6 @@ static void eps_is_added_after_the_bias_correction(void **state)
     instep_optimizer_destroy(optimizer);
 }
 
-// With two ranks the gradients are [6, 0] and [0, 8]. Their mean is always [3, 4].
-static void check_clipping(void **state, instep_dtype dtype, instep_dtype gradient_dtype)
-{
-    instep_optimizer *optimizer =
-        optimizer_with(options_of(state), "sgd", SETTINGS({"lr", 1}, {"max_grad_norm", 1}));
-    instep_parameter parameter = zeros("weight", 2, dtype);
-    parameter.gradient_dtype = gradient_dtype;
-    add_and_commit(optimizer, parameter);
-    const float ranks = (float)test_ranks;
-    report(optimizer, 0,
-           (float[]){test_rank == 0 ? 3 * ranks : 0, test_rank == test_ranks - 1 ? 4 * ranks : 0});
-    assert_ok(instep_optimizer_step(optimizer));
-    assert_near(statistics_of(optimizer).gradient_norm, 5, 1e-6);
-    float *master = state_of(optimizer, 0, "master");
-    assert_near(master[0], -0.59999988, 1e-7);
-    assert_near(master[1], -0.79999984, 1e-7);
-    free(master);
-    instep_optimizer_destroy(optimizer);
-}
-
-static void clipping_takes_the_norm_of_the_mean(void **state)
-{
-    check_clipping(state, INSTEP_FP32, INSTEP_FP32);
-    check_clipping(state, INSTEP_FP32, INSTEP_BF16);
-    check_clipping(state, INSTEP_BF16, INSTEP_FP32);
-    check_clipping(state, INSTEP_BF16, INSTEP_BF16);
-}
-
 static void clipping_zeros_is_an_ordinary_step(void **state)
 {
     instep_optimizer *optimizer =
@@ -322,7 +294,6 @@ int run_step_tests(void)
         AT_EVERY_STAGE(a_frozen_tensor_keeps_its_bits_and_has_no_state),
         AT_EVERY_STAGE(neighbours_keep_their_own_decay),
         AT_EVERY_STAGE(eps_is_added_after_the_bias_correction),
-        AT_EVERY_STAGE(clipping_takes_the_norm_of_the_mean),
         AT_EVERY_STAGE(clipping_zeros_is_an_ordinary_step),
         AT_EVERY_STAGE(bf16_gradients_add_up_in_fp32),
         AT_EVERY_STAGE(a_later_commit_keeps_memory_and_state),

@@ -1,13 +1,24 @@
-// The parts of test_optimizer. Each runs those of its tests that apply to this world, and returns
-// how many failed. They are one program because starting on a GPU takes seconds.
+// The parts of the programs here. Each runs those of its tests that apply to this world, and
+// returns how many failed. They are few programs because starting on a GPU takes seconds.
 #pragma once
 
-int run_scenario_tests(void);
-int run_same_bits_tests(void);
+// test_optimizer
 int run_step_tests(void);
 int run_nonfinite_tests(void);
-int run_master_weight_tests(void);
+int run_wrapper_tests(void);
 int run_resource_tests(void);
 int run_mismatch_tests(void);
 int run_set_up_refusal_tests(void);
+int run_option_refusal_tests(void);
 int run_step_refusal_tests(void);
+
+// test_scenarios
+int run_every_rule_tests(void);
+int run_scenario_tests(void);
+int run_same_bits_tests(void);
+
+// test_precision
+int run_master_weight_tests(void);
+int run_rounding_tests(void);
+int run_state_format_tests(void);
+int run_scaling_tests(void);

@@ -23,8 +23,7 @@ typedef struct trial {
     int rank;
     int parts; // How many of the scenario's ranks this one plays.
     arena memory;
-    instep_memory fp32_noise;
-    instep_memory bf16_noise;
+    instep_memory noise[INSTEP_FP16 + 1]; // For each type of gradient in use.
     instep_memory transient;
     reference_group groups[MAX_GROUPS]; // As the library has them now.
     bool has_state[MAX_GROUPS][MAX_OPTIONS];
@@ -36,12 +35,12 @@ typedef struct trial {
 
 static instep_memory upload_noise(trial *run, instep_dtype dtype, int64_t count)
 {
-    float *values = host_array(count, sizeof(float));
+    double *values = host_array(count, sizeof(double));
     for (int64_t i = 0; i < count; i++) {
         values[i] = scenario_noise(dtype, i);
     }
     const instep_memory noise = arena_take(&run->memory, dtype, count, 0);
-    write_floats(run->device, values, dtype, noise);
+    write_doubles(run->device, values, dtype, noise);
     free(values);
     return noise;
 }
@@ -55,11 +54,15 @@ static void prepare_memory(trial *run)
         total += count;
         largest = count > largest ? count : largest;
     }
-    // Three arrays a tensor at most, and the three below.
-    run->memory = arena_create(run->device, (total + largest + NOISE_STARTS) * 3 * 4);
-    run->fp32_noise = upload_noise(run, INSTEP_FP32, largest + NOISE_STARTS);
-    run->bf16_noise = upload_noise(run, INSTEP_BF16, largest + NOISE_STARTS);
-    run->transient = arena_take(&run->memory, INSTEP_FP32, largest, 1);
+    // Three arrays a tensor at most, and room for three more below.
+    run->memory = arena_create(run->device, (total + largest + NOISE_STARTS) * 3 * 8);
+    run->transient = arena_take(&run->memory, INSTEP_FP64, largest, 1);
+    for (int t = 0; t < run->script->tensor_count; t++) {
+        const instep_dtype dtype = run->script->tensors[t].held.gradient_dtype;
+        if (!run->noise[dtype].handle) {
+            run->noise[dtype] = upload_noise(run, dtype, largest + NOISE_STARTS);
+        }
+    }
 }
 
 static void create_optimizer(trial *run, instep_world *world)
@@ -69,12 +72,18 @@ static void create_optimizer(trial *run, instep_world *world)
     options.micro_batches *= run->parts;
     assert_ok(instep_optimizer_create(world, &options, &run->optimizer));
     for (int g = 0; g < script->group_count; g++) {
-        assert_ok(instep_optimizer_add_group(run->optimizer, script->rules[g]->name, NULL));
-        run->groups[g] = reference_group_of(script->rules[g]->name);
+        assert_ok(instep_optimizer_add_group(run->optimizer, script->groups[g].rule, NULL));
+        run->groups[g] = reference_group_of(script->groups[g].rule);
     }
     const setting settings[] = {{"divisor", script->divisor},
-                                {"max_grad_norm", script->max_grad_norm},
-                                {"skip_nonfinite", script->skip_nonfinite}};
+                                {"max_grad_norm", script->limits.max_norm},
+                                {"max_grad_value", script->limits.max_value},
+                                {"skip_nonfinite", script->skip_nonfinite},
+                                {"loss_scaling", script->scales_loss},
+                                {"init_scale", SCENARIO_INIT_SCALE},
+                                {"growth_factor", SCENARIO_GROWTH},
+                                {"backoff_factor", SCENARIO_BACKOFF},
+                                {"growth_interval", SCENARIO_GROWTH_INTERVAL}};
     for (const setting *each = settings; each < settings + COUNT_OF(settings); each++) {
         assert_ok(instep_optimizer_set(run->optimizer, INSTEP_ALL, each->name, each->value));
     }
@@ -86,7 +95,7 @@ static bool try_option(trial *run, int g, int index, double value)
 {
     reference_group changed = run->groups[g];
     changed.values[index] = value;
-    const rule_option *option = &changed.rule->options[index];
+    const rule_option *option = reference_option(changed.rule, index);
     if (value != run->groups[g].values[index] && reference_accepts(&changed)) {
         assert_ok(instep_optimizer_set(run->optimizer, g, option->name, value));
         run->groups[g] = changed;
@@ -99,10 +108,10 @@ static bool try_option(trial *run, int g, int index, double value)
 // Twice over the options, as Nesterov must go off before momentum does, and on after it.
 static bool set_options(trial *run, int g, int step)
 {
-    const reference_group wanted = scenario_group(run->script, g, step);
+    const reference_group wanted = scenario_options(run->script, g, step);
     bool needs_commit = false;
     for (int pass = 0; pass < 2; pass++) {
-        for (int i = 0; wanted.rule->options[i].name; i++) {
+        for (int i = 0; reference_option(wanted.rule, i); i++) {
             needs_commit |= try_option(run, g, i, wanted.values[i]);
         }
     }
@@ -121,13 +130,14 @@ static void give_shape(int64_t count, instep_parameter *parameter)
 static void give_weights(trial *run, int t, instep_parameter *parameter)
 {
     const scenario_tensor *about = &run->script->tensors[t];
-    float *weights = scenario_weights(run->script, about->first_step, run->rank, t);
+    double *weights = scenario_weights(run->script, about->first_step, run->rank, t);
     if (about->caller_holds_weights) {
         parameter->weights =
-            arena_take(&run->memory, about->dtype, about->count, about->weight_skew);
-        write_floats(run->device, weights, about->dtype, parameter->weights);
+            arena_take(&run->memory, about->held.dtype, about->count, about->weight_skew);
+        write_doubles(run->device, weights, about->held.dtype, parameter->weights);
     } else {
-        parameter->initial = run->tensors[t].initial = encode(about->dtype, weights, about->count);
+        parameter->initial = run->tensors[t].initial =
+            encode_doubles(about->held.dtype, weights, about->count);
     }
     free(weights);
 }
@@ -140,9 +150,9 @@ static void give_gradient(trial *run, int t, instep_parameter *parameter)
     }
     instep_memory *gradients = run->tensors[t].gradients;
     gradients[0] =
-        arena_take(&run->memory, about->gradient_dtype, about->count, about->gradient_skew);
+        arena_take(&run->memory, about->held.gradient_dtype, about->count, about->gradient_skew);
     if (about->gradient_home == CALLER_REBINDS) {
-        gradients[1] = arena_take(&run->memory, about->gradient_dtype, about->count, 0);
+        gradients[1] = arena_take(&run->memory, about->held.gradient_dtype, about->count, 0);
         parameter->binds_gradient = 1;
     } else {
         parameter->gradient = gradients[0];
@@ -157,9 +167,11 @@ static void add_tensor(trial *run, int t)
     instep_parameter parameter = {.size = sizeof parameter,
                                   .name = name,
                                   .group = about->group,
-                                  .dtype = about->dtype,
-                                  .gradient_dtype = about->gradient_dtype,
-                                  .frozen = about->frozen};
+                                  .dtype = about->held.dtype,
+                                  .gradient_dtype = about->held.gradient_dtype,
+                                  .frozen = about->frozen,
+                                  .master = about->held.master,
+                                  .state_format = about->held.state_format};
     give_shape(about->count, &parameter);
     give_weights(run, t, &parameter);
     give_gradient(run, t, &parameter);
@@ -183,8 +195,8 @@ static void rewrite_weights(trial *run, int step)
     for (int t = 0; t < run->added; t++) {
         instep_tensor view;
         assert_ok(instep_optimizer_view_weights(run->optimizer, t, &view));
-        float *weights = scenario_weights(run->script, step, run->rank, t);
-        write_floats(run->device, weights, view.dtype, view.memory);
+        double *weights = scenario_weights(run->script, step, run->rank, t);
+        write_doubles(run->device, weights, view.dtype, view.memory);
         free(weights);
     }
     assert_ok(instep_optimizer_weights_changed(run->optimizer));
@@ -215,8 +227,8 @@ static void copy_gradient(trial *run, instep_dtype dtype, scenario_gradient grad
                           instep_memory target)
 {
     const int64_t size = instep_dtype_size(dtype);
-    const instep_memory noise = dtype == INSTEP_BF16 ? run->bf16_noise : run->fp32_noise;
-    const instep_memory source = instep_memory_slice(noise, gradient.start * size, target.bytes);
+    const instep_memory source =
+        instep_memory_slice(run->noise[dtype], gradient.start * size, target.bytes);
     assert_ok(instep_device_copy(run->device, source, target));
     if (gradient.spoiled) {
         const instep_memory last = instep_memory_slice(target, target.bytes - size, size);
@@ -234,14 +246,14 @@ static void report_gradient(trial *run, int t, scenario_gradient gradient)
         assert_ok(instep_optimizer_bind_gradient(run->optimizer, t, target));
     }
     if (about->transient) {
-        const int64_t bytes = about->count * instep_dtype_size(about->gradient_dtype);
+        const int64_t bytes = about->count * instep_dtype_size(about->held.gradient_dtype);
         target = instep_memory_slice(run->transient, 0, bytes);
     } else if (about->gradient_home == LIBRARY_HOLDS) {
         instep_tensor view;
         assert_ok(instep_optimizer_view_gradient(run->optimizer, t, &view));
         target = view.memory;
     }
-    copy_gradient(run, about->gradient_dtype, gradient, target);
+    copy_gradient(run, about->held.gradient_dtype, gradient, target);
     if (about->transient) {
         assert_ok(instep_optimizer_gradient_ready(run->optimizer, t, &target));
         assert_ok(instep_device_fill(run->device, NAN_BYTE, target));
@@ -294,15 +306,16 @@ static void spoil_old_gradients(trial *run)
     }
 }
 
-static void take_step(trial *run, int step)
+static void take_step(trial *run, int step, bool is_probe)
 {
     const int last_rank = run->rank + run->parts - 1;
     for (int rank = run->rank; rank <= last_rank; rank++) {
         const int batches = scenario_micro_batches(run->script, step, rank);
         for (int index = 0; index < batches; index++) {
-            report_gradients(run, (micro_batch){step, rank, index});
+            report_gradients(run, (micro_batch){step, rank, index, is_probe});
             if (rank == last_rank && index == batches - 1) {
-                assert_ok(instep_optimizer_step(run->optimizer));
+                assert_ok(is_probe ? instep_optimizer_perturb(run->optimizer)
+                                   : instep_optimizer_step(run->optimizer));
             } else {
                 assert_ok(instep_optimizer_accumulate(run->optimizer));
             }
@@ -311,7 +324,25 @@ static void take_step(trial *run, int step)
     }
 }
 
-uint64_t trial_run(instep_world *world, const scenario *script, const prediction *expected)
+// The average comes first, so that the checks after it also show that nothing is left of it.
+static fingerprint check_outcome(trial *run, const prediction *expected)
+{
+    const scenario *script = run->script;
+    outcome found = {script, expected, run->device, run->optimizer, .bits = {0}};
+    if (scenario_has_average(script)) {
+        assert_ok(instep_optimizer_swap_in_average(run->optimizer));
+        outcome_check_shown(&found, "averaged", expected->averaged);
+        assert_ok(instep_optimizer_swap_out_average(run->optimizer));
+    }
+    outcome_check_held(&found);
+    if (scenario_perturbs(script)) {
+        take_step(run, script->steps, true);
+        outcome_check_shown(&found, "perturbed", expected->perturbed);
+    }
+    return found.bits;
+}
+
+fingerprint trial_run(instep_world *world, const scenario *script, const prediction *expected)
 {
     trial run = {.script = script,
                  .device = instep_world_device(world),
@@ -325,21 +356,24 @@ uint64_t trial_run(instep_world *world, const scenario *script, const prediction
     create_optimizer(&run, world);
     for (int step = 0; step < script->steps; step++) {
         prepare_step(&run, step);
-        take_step(&run, step);
+        if (scenario_perturbs(script)) {
+            take_step(&run, step, true);
+        }
+        take_step(&run, step, false);
     }
-    const uint64_t hash = prediction_check(expected, script, run.device, run.optimizer);
+    const fingerprint bits = check_outcome(&run, expected);
     instep_optimizer_destroy(run.optimizer);
     arena_check_and_free(&run.memory);
     for (int t = 0; t < run.added; t++) {
         free(run.tensors[t].initial);
     }
-    return hash;
+    return bits;
 }
 
-void trial_of_seed(instep_world *world, int seed)
+fingerprint trial_against_reference(instep_world *world, scenario script)
 {
-    const scenario script = scenario_draw(seed, instep_world_ranks(world));
     prediction expected = predict(&script);
-    trial_run(world, &script, &expected);
+    const fingerprint bits = trial_run(world, &script, &expected);
     prediction_free(&expected);
+    return bits;
 }

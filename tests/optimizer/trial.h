@@ -1,11 +1,11 @@
 // Runs a scenario on the library.
 #pragma once
 
-#include "optimizer/prediction.h"
+#include "optimizer/outcome.h"
 
-// Checks the outcome against `expected`, and returns the hash of its bits. `world` has the
+// Checks the outcome against `expected`, and returns the hashes of its bits. `world` has the
 // scenario's number of ranks, or is a world of one, which then takes all ranks' micro-batches.
-uint64_t trial_run(instep_world *world, const scenario *script, const prediction *expected);
+fingerprint trial_run(instep_world *world, const scenario *script, const prediction *expected);
 
-// Draws the scenario of this seed, and runs it against the reference.
-void trial_of_seed(instep_world *world, int seed);
+// Works out what to expect, and runs the scenario against that.
+fingerprint trial_against_reference(instep_world *world, scenario script);

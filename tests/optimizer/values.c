@@ -45,7 +45,9 @@ double spacing_at(instep_dtype dtype, double value)
                  [INSTEP_FP32] = {23, -126},
                  [INSTEP_BF16] = {7, -126},
                  [INSTEP_FP16] = {10, -14}};
-    return exp2(fmax(logb(value), types[dtype].least_exponent) - types[dtype].fraction_bits);
+    const int least = types[dtype].least_exponent;
+    const int exponent = isnormal(value) && ilogb(value) > least ? ilogb(value) : least;
+    return ldexp(1, exponent - types[dtype].fraction_bits);
 }
 
 float visible_weight(instep_dtype dtype, float master)

@@ -42,7 +42,9 @@ void arena_check_and_free(arena *memory)
         const instep_memory piece = memory->pieces[i];
         memset(bytes + (piece.offset - memory->whole.offset), GUARD, piece.bytes);
     }
-    for (int64_t i = 0; i < memory->whole.bytes; i++) {
+    // The bytes are all alike if each equals the next, which memcmp() finds out quickly.
+    const bool is_intact = bytes[0] == GUARD && !memcmp(bytes, bytes + 1, memory->whole.bytes - 1);
+    for (int64_t i = 0; !is_intact && i < memory->whole.bytes; i++) {
         if (bytes[i] != GUARD) {
             fail_msg("rank %d: the guard byte at %" PRId64 " was overwritten", test_rank, i);
         }

@@ -3,7 +3,7 @@
 
 #include "support/harness.h"
 
-enum { ARENA_MAX_PIECES = 64 };
+enum { ARENA_MAX_PIECES = 80 };
 
 typedef struct arena {
     instep_device *device;

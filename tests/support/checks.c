@@ -77,3 +77,9 @@ bool ranks_share_a_gpu(void)
     free(all);
     return shared;
 }
+
+bool kernels_come_cheap(void)
+{
+    return test_world_info().backend == INSTEP_BACKEND_CPU ||
+           (test_device_info().is_gpu && test_ranks == 1);
+}

@@ -32,3 +32,7 @@ instep_world_info test_world_info(void);
 // Whether ranks take turns on one GPU. Each wait for it then costs milliseconds, so tests draw
 // fewer cases. Collective.
 bool ranks_share_a_gpu(void);
+
+// Whether test_world compiles quickly enough for hundreds of kernels: it is on the CPU, or is one
+// rank on a real GPU.
+bool kernels_come_cheap(void);

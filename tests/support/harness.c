@@ -48,6 +48,14 @@ void harness_start(void)
     test_device = instep_world_device(test_world);
 }
 
+void harness_start_with_pattern(int argc, char **argv)
+{
+    harness_start();
+    if (argc > 1) {
+        cmocka_set_test_filter(argv[1]);
+    }
+}
+
 int harness_finish(int failures)
 {
     finalize();

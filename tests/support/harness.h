@@ -23,6 +23,9 @@ extern int test_ranks;
 // skipped. Only rank 0 prints progress.
 void harness_start(void);
 
+// The same, for a program whose one optional argument picks tests by name, as in "*stage 2".
+void harness_start_with_pattern(int argc, char **argv);
+
 // Ends the world and MPI, and returns the program's exit status.
 int harness_finish(int failures);
 

@@ -1,4 +1,4 @@
-// test_optimizer [PATTERN] runs the tests whose names match PATTERN, as in "*stage 2".
+// test_optimizer [PATTERN]: small cases whose results can be worked out by hand, and refusals.
 #include "optimizer/suites.h"
 #include "support/harness.h"
 
@@ -13,18 +13,14 @@ const char *__asan_default_options(void)
 
 int main(int argc, char **argv)
 {
-    harness_start();
-    if (argc > 1) {
-        cmocka_set_test_filter(argv[1]);
-    }
+    harness_start_with_pattern(argc, argv);
     int failures = run_step_tests();
     failures += run_nonfinite_tests();
-    failures += run_master_weight_tests();
-    failures += run_scenario_tests();
-    failures += run_same_bits_tests();
+    failures += run_wrapper_tests();
     failures += run_resource_tests();
     if (test_ranks == 1) {
         failures += run_set_up_refusal_tests();
+        failures += run_option_refusal_tests();
         failures += run_step_refusal_tests();
     } else {
         failures += run_mismatch_tests();

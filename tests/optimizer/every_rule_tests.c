@@ -1,0 +1,126 @@
+// Each rule with each of its options against the reference, and the edges of some rules by hand.
+#include "optimizer/fixture.h"
+#include "optimizer/repertoire.h"
+#include "optimizer/suites.h"
+#include "optimizer/trial.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+enum { BLOCK = 1024 }; // Shards are cut on multiples of this.
+
+static void check_every_tuning(instep_dtype dtype)
+{
+    for (tuning options = 0; options < TUNING_COUNT; options++) {
+        trial_against_reference(test_world, scenario_of_every_rule(test_ranks, options, dtype));
+    }
+}
+
+static void every_rule_and_option_in_fp32(void **state)
+{
+    (void)state;
+    check_every_tuning(INSTEP_FP32);
+}
+
+static void every_rule_and_option_in_fp64(void **state)
+{
+    (void)state;
+    check_every_tuning(INSTEP_FP64);
+}
+
+static void every_rule_in_every_wrapper(void **state)
+{
+    (void)state;
+    const scenario plain = scenario_of_every_rule(test_ranks, 0, INSTEP_FP64);
+    trial_against_reference(test_world, scenario_wrapped(plain));
+}
+
+// A rate of 0 starts a warm-up, and zeros start biases. Some rules would divide by either.
+static void no_rule_makes_anything_of_zeros(void **state)
+{
+    for (int r = 0; r < reference_rule_count; r++) {
+        instep_optimizer *optimizer =
+            optimizer_with(options_of(state), reference_rules[r]->name, SETTINGS({"lr", 0}));
+        add_and_commit(optimizer, zeros("bias", 3, INSTEP_FP32));
+        step_with(optimizer, 0);
+        assert_ok(instep_optimizer_set(optimizer, 0, "lr", 0.1));
+        step_with(optimizer, 0);
+        assert_weights(optimizer, 0, 0);
+        instep_optimizer_destroy(optimizer);
+    }
+}
+
+// The first shard has all of the weights' norm, and the last has all of the gradient's. Taken shard
+// by shard, the norms would give no ratio at all.
+static double move_at_the_far_end(void **state, const char *rule, const setting *settings,
+                                  float first_weight)
+{
+    const int64_t count = (int64_t)test_ranks * BLOCK;
+    float *weights = repeated(0, count);
+    float *gradient = repeated(0, count);
+    weights[0] = first_weight;
+    gradient[count - 1] = 4;
+    instep_optimizer *optimizer = optimizer_with(options_of(state), rule, settings);
+    instep_parameter parameter = zeros("weight", count, INSTEP_FP32);
+    parameter.initial = weights;
+    add_and_commit(optimizer, parameter);
+    report(optimizer, 0, gradient);
+    assert_ok(instep_optimizer_step(optimizer));
+    float *master = state_of(optimizer, 0, "master");
+    const double move = -master[count - 1];
+    instep_optimizer_destroy(optimizer);
+    free(master);
+    free(gradient);
+    free(weights);
+    return move;
+}
+
+static void lamb_takes_norms_across_shard_edges(void **state)
+{
+    const setting *settings = SETTINGS({"lr", 0.1}, {"weight_decay", 0});
+    assert_near(move_at_the_far_end(state, "lamb", settings, 3), 0.1 * 3, 1e-6);
+    assert_near(move_at_the_far_end(state, "lamb", settings, 0), 0.1, 1e-6);
+}
+
+static void lars_takes_norms_across_shard_edges(void **state)
+{
+    const setting *settings = SETTINGS({"lr", 0.1}, {"trust_coefficient", 0.5});
+    assert_near(move_at_the_far_end(state, "lars", settings, 3), 0.1 * 0.5 * 3, 1e-6);
+    assert_near(move_at_the_far_end(state, "lars", settings, 0), 0.1 * 4, 1e-6);
+}
+
+// The scenarios leave out the weights that come this near the jump.
+static void lion_stands_still_where_its_terms_cancel(void **state)
+{
+    instep_optimizer *optimizer = optimizer_with(
+        options_of(state), "lion", SETTINGS({"lr", 1}, {"beta1", 0.5}, {"beta2", 0.5}));
+    add_and_commit(optimizer, zeros("weight", 3, INSTEP_FP32));
+    step_with(optimizer, 0x1p-100F);
+    assert_weights(optimizer, 0, -1);
+    step_with(optimizer, -0x1p-101F);
+    assert_weights(optimizer, 0, -1);
+    instep_optimizer_destroy(optimizer);
+}
+
+int run_every_rule_tests(void)
+{
+    const struct CMUnitTest rules[] = {
+        cmocka_unit_test(every_rule_and_option_in_fp32),
+        cmocka_unit_test(no_rule_makes_anything_of_zeros),
+        AT_EVERY_STAGE(lamb_takes_norms_across_shard_edges),
+        AT_EVERY_STAGE(lars_takes_norms_across_shard_edges),
+        AT_STAGE(lion_stands_still_where_its_terms_cancel, 0),
+    };
+    const struct CMUnitTest with_many_kernels[] = {
+        cmocka_unit_test(every_rule_and_option_in_fp64),
+        cmocka_unit_test(every_rule_in_every_wrapper),
+    };
+    int failures = 0;
+    if (every_rule_runs_here()) {
+        failures += cmocka_run_group_tests(rules, NULL, NULL);
+    }
+    if (every_rule_runs_here() && kernels_come_cheap()) {
+        failures += cmocka_run_group_tests(with_many_kernels, NULL, NULL);
+    }
+    return failures;
+}

@@ -1,0 +1,34 @@
+// What the files of rules share. A rule finds the gradient clipped and, to maximize, negated; and
+// the step already counted. It may overwrite the gradient.
+//
+// The choices of eps are large. With the default, an element whose gradient and decay happen to
+// cancel would turn fp32's rounding into a whole step.
+#pragma once
+
+#include "optimizer/reference.h"
+
+#include <math.h>
+#include <stddef.h>
+
+extern const reference_rule sgd_reference, asgd_reference, lion_reference, rprop_reference;
+extern const reference_rule adagrad_reference, adadelta_reference, rmsprop_reference;
+extern const reference_rule adam_reference, adamw_reference, adamax_reference, nadam_reference;
+extern const reference_rule radam_reference, ranger_reference;
+extern const reference_rule adabound_reference, ademamix_reference, schedulefree_reference;
+extern const reference_rule lamb_reference, lars_reference;
+
+// "weight_decay" either shrinks the weights, or adds them to the gradient.
+typedef enum decay_kind { DECAY_IN_GRADIENT, DECAY_DECOUPLED } decay_kind;
+void apply_decay(const reference_group *group, reference_tensor *tensor, decay_kind kind);
+
+// These move an exponential average toward the gradient, or toward its square, and return it.
+double *follow_gradient(reference_tensor *tensor, const char *array, double beta);
+double *follow_square(reference_tensor *tensor, const char *array, double beta);
+
+// Raises "max_exp_avg_sq" to `square`, and returns it.
+double *keep_largest(reference_tensor *tensor, const double *square);
+
+// The weight that an average which began at zero has given to its inputs so far.
+double bias_correction(const reference_tensor *tensor, double beta);
+
+double vector_norm(const double *values, int64_t count);

@@ -1,0 +1,167 @@
+// Lookahead, the average of the weights and SAM, by hand and around SGD at a rate of 1.
+#include "optimizer/fixture.h"
+#include "optimizer/suites.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+enum { SIDE = 50, COUNT = SIDE * SIDE }; // A gradient of ones has a norm of SIDE.
+
+// The weights are bf16 zeros, with exact masters. Every test has every wrapper's state, so that
+// they share their kernels; by default, Lookahead never gets to act.
+static instep_optimizer *wrapped_sgd(instep_optimizer_options options, const setting *settings)
+{
+    instep_optimizer *optimizer = optimizer_with(
+        options, "sgd",
+        SETTINGS({"lr", 1}, {"lookahead_steps", 100}, {"ema_decay", 0.75}, {"sam_rho", SIDE}));
+    for (; settings && settings->name; settings++) {
+        assert_ok(instep_optimizer_set(optimizer, INSTEP_ALL, settings->name, settings->value));
+    }
+    instep_parameter parameter = zeros("weight", COUNT, INSTEP_BF16);
+    parameter.gradient_dtype = INSTEP_FP32;
+    add_and_commit(optimizer, parameter);
+    return optimizer;
+}
+
+static void perturb_with(instep_optimizer *optimizer, float gradient)
+{
+    report_uniform(optimizer, 0, gradient);
+    assert_ok(instep_optimizer_perturb(optimizer));
+}
+
+// A master that bf16 cannot hold, and the weight that shows of it.
+static const float odd_master = 1 + 0x1p-10F;
+
+static void assert_odd_master(instep_optimizer *optimizer)
+{
+    assert_state(optimizer, 0, "master", odd_master);
+    assert_weights(optimizer, 0, 1);
+}
+
+static void only_steps_that_update_a_tensor_count(void **state)
+{
+    instep_optimizer *optimizer = wrapped_sgd(options_of(state), SETTINGS({"lookahead_steps", 2}));
+    step_with(optimizer, 4);
+    step_with(optimizer, NAN);
+    assert_ok(instep_optimizer_step(optimizer));
+    assert_weights(optimizer, 0, -4);
+    assert_state(optimizer, 0, "slow_weights", 0);
+    assert_state(optimizer, 0, "average", -4);
+    step_with(optimizer, 12);
+    assert_weights(optimizer, 0, -8);
+    assert_state(optimizer, 0, "slow_weights", -8);
+    assert_state(optimizer, 0, "average", -5);
+    instep_optimizer_destroy(optimizer);
+}
+
+static void the_average_is_swapped_in_and_out_with_no_step_between(void **state)
+{
+    instep_optimizer *optimizer = wrapped_sgd(options_of(state), NULL);
+    assert_out_of_order(instep_optimizer_swap_out_average(optimizer), "swap");
+    step_with(optimizer, -9);
+    step_with(optimizer, 9 - odd_master);
+    assert_ok(instep_optimizer_swap_in_average(optimizer));
+    assert_weights(optimizer, 0, 7);
+    instep_tensor view;
+    assert_out_of_order(instep_optimizer_view_gradient(optimizer, 0, &view), "swap_out");
+    assert_out_of_order(instep_optimizer_step(optimizer), "swap_out");
+    assert_out_of_order(instep_optimizer_perturb(optimizer), "swap_out");
+    assert_out_of_order(instep_optimizer_swap_in_average(optimizer), "swap_out");
+    assert_out_of_order(instep_optimizer_weights_changed(optimizer), "swap_out");
+    assert_out_of_order(instep_optimizer_commit(optimizer), "swap_out");
+    assert_weights(optimizer, 0, 7);
+    assert_ok(instep_optimizer_swap_out_average(optimizer));
+    assert_odd_master(optimizer);
+    step_with(optimizer, 1);
+    assert_weights(optimizer, 0, odd_master - 1);
+    instep_optimizer_destroy(optimizer);
+}
+
+static void before_the_first_step_the_average_is_the_weights(void **state)
+{
+    instep_optimizer *optimizer = wrapped_sgd(options_of(state), NULL);
+    float *threes = repeated(3, COUNT);
+    write_floats(test_device, threes, INSTEP_BF16, weights_of(optimizer, 0).memory);
+    assert_ok(instep_optimizer_weights_changed(optimizer));
+    assert_ok(instep_optimizer_swap_in_average(optimizer));
+    assert_weights(optimizer, 0, 3);
+    free(threes);
+    instep_optimizer_destroy(optimizer);
+}
+
+static void sam_goes_uphill_unclipped_and_steps_from_where_it_was(void **state)
+{
+    instep_optimizer *optimizer =
+        wrapped_sgd(options_of(state),
+                    SETTINGS({"maximize", 1}, {"max_grad_norm", 4 * SIDE}, {"max_grad_value", 2}));
+    step_with(optimizer, odd_master);
+    perturb_with(optimizer, 100);
+    assert_weights(optimizer, 0, 2);
+    assert_int_equal(statistics_of(optimizer).steps, 1);
+    assert_out_of_order(instep_optimizer_perturb(optimizer), "step");
+    assert_out_of_order(instep_optimizer_swap_in_average(optimizer), "step");
+    step_with(optimizer, -1);
+    assert_weights(optimizer, 0, odd_master - 1);
+    assert_int_equal(step_count_of(optimizer, 0), 2);
+    instep_optimizer_destroy(optimizer);
+}
+
+static void sam_comes_back_from_a_step_that_is_skipped_or_empty(void **state)
+{
+    instep_optimizer *optimizer = wrapped_sgd(options_of(state), NULL);
+    step_with(optimizer, -odd_master);
+    perturb_with(optimizer, 1);
+    step_with(optimizer, test_rank == 0 ? NAN : 1);
+    assert_int_equal(statistics_of(optimizer).skipped_steps, 1);
+    assert_odd_master(optimizer);
+    perturb_with(optimizer, 1);
+    assert_ok(instep_optimizer_step(optimizer));
+    assert_odd_master(optimizer);
+    instep_optimizer_destroy(optimizer);
+}
+
+static void sam_stays_put_without_a_direction(void **state)
+{
+    instep_optimizer *optimizer =
+        wrapped_sgd(options_of(state), SETTINGS({"loss_scaling", 1}, {"init_scale", 4}));
+    const float gradients[] = {0, NAN, INFINITY};
+    for (int i = 0; i < COUNT_OF(gradients); i++) {
+        perturb_with(optimizer, test_rank == 0 ? gradients[i] : 0);
+        assert_weights(optimizer, 0, -i);
+        step_with(optimizer, 4);
+    }
+    assert_int_equal(statistics_of(optimizer).skipped_steps, 0);
+    assert_near(statistics_of(optimizer).loss_scale, 4, 0);
+    instep_optimizer_destroy(optimizer);
+}
+
+static void each_half_of_sam_adds_up_its_own_micro_batches(void **state)
+{
+    instep_optimizer_options options = options_of(state);
+    options.micro_batches = 2;
+    instep_optimizer *optimizer = wrapped_sgd(options, NULL);
+    report_uniform(optimizer, 0, -5);
+    assert_ok(instep_optimizer_accumulate(optimizer));
+    perturb_with(optimizer, 1);
+    assert_weights(optimizer, 0, -1);
+    report_uniform(optimizer, 0, 2);
+    assert_ok(instep_optimizer_accumulate(optimizer));
+    assert_weights(optimizer, 0, -1);
+    step_with(optimizer, 4);
+    assert_weights(optimizer, 0, -3);
+    instep_optimizer_destroy(optimizer);
+}
+
+int run_wrapper_tests(void)
+{
+    const struct CMUnitTest wrappers[] = {
+        cmocka_unit_test(only_steps_that_update_a_tensor_count),
+        AT_EVERY_STAGE(the_average_is_swapped_in_and_out_with_no_step_between),
+        cmocka_unit_test(before_the_first_step_the_average_is_the_weights),
+        AT_EVERY_STAGE(sam_goes_uphill_unclipped_and_steps_from_where_it_was),
+        AT_EVERY_STAGE(sam_comes_back_from_a_step_that_is_skipped_or_empty),
+        cmocka_unit_test(sam_stays_put_without_a_direction),
+        AT_EVERY_STAGE(each_half_of_sam_adds_up_its_own_micro_batches),
+    };
+    return cmocka_run_group_tests(wrappers, NULL, NULL);
+}
