@@ -7,6 +7,7 @@
 #include <getopt.h>
 #include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -15,7 +16,23 @@
 #define MAX_COUNT INT32_MAX
 
 // Above every character, which is how getopt names a short option.
-enum { DATA = 256, STEPS, BATCH, MICRO_BATCH, SEED, OPTIMIZER, LR, STAGE, DTYPE, JSON, HELP };
+enum {
+    DATA = 256,
+    STEPS,
+    BATCH,
+    MICRO_BATCH,
+    SEED,
+    OPTIMIZER,
+    LR,
+    SCHEDULE,
+    EMA,
+    STAGE,
+    DTYPE,
+    MASTER,
+    STATE,
+    JSON,
+    HELP
+};
 
 static const struct option flags[] = {
     {"data", required_argument, NULL, DATA},
@@ -25,10 +42,43 @@ static const struct option flags[] = {
     {"seed", required_argument, NULL, SEED},
     {"optimizer", required_argument, NULL, OPTIMIZER},
     {"lr", required_argument, NULL, LR},
+    {"schedule", required_argument, NULL, SCHEDULE},
+    {"ema", required_argument, NULL, EMA},
     {"stage", required_argument, NULL, STAGE},
     {"dtype", required_argument, NULL, DTYPE},
+    {"master", required_argument, NULL, MASTER},
+    {"state", required_argument, NULL, STATE},
     {"json", no_argument, NULL, JSON},
     {"help", no_argument, NULL, HELP},
+    {0},
+};
+
+// A list of them ends with a null name.
+typedef struct choice {
+    const char *name;
+    const char *other_name;
+    int value;
+} choice;
+
+static const choice dtypes[] = {
+    {"fp64", "float64", INSTEP_FP64},
+    {"fp32", "float32", INSTEP_FP32},
+    {"bf16", "bfloat16", INSTEP_BF16},
+    {"fp16", "float16", INSTEP_FP16},
+    {0},
+};
+
+static const choice masters[] = {
+    {"exact", "fp32", INSTEP_MASTER_EXACT},
+    {"24-bit", "24bit", INSTEP_MASTER_24_BIT},
+    {"none", "off", INSTEP_MASTER_NONE},
+    {0},
+};
+
+static const choice state_formats[] = {
+    {"full", "fp32", INSTEP_STATE_FULL},
+    {"bf16", "bfloat16", INSTEP_STATE_BF16},
+    {"8-bit", "8bit", INSTEP_STATE_8_BIT},
     {0},
 };
 
@@ -48,12 +98,18 @@ static void print_help(const char *purpose, const training_options *defaults)
     job_say("  --micro-batch N    the most samples that a rank takes at once (its whole share)");
     job_say("  --seed N           of the first weights and the order of samples (%" PRId64 ")",
             defaults->seed);
-    job_say("  --optimizer RULE   sgd, adam or adamw (%s)", defaults->optimizer);
-    job_say("  --lr RATE          the learning rate at the start (%g)", defaults->learning_rate);
+    job_say("  --optimizer RULE   sgd, adamw, lion, muon or another of instep's (%s)",
+            defaults->optimizer);
+    job_say("  --lr RATE          the learning rate at the start (one that suits the rule)");
+    job_say(
+        "  --schedule TEXT    of the rate, such as 'warmup(100) then cosine(900)' (a slow decay)");
+    job_say("  --ema DECAY        test an average of the weights, such as with 0.99 (none)");
     job_say("  --stage N          what is sharded: 0 nothing, 1 state, 2 gradients too (%d)",
             stage_number(defaults->stage));
-    job_say("  --dtype TYPE       of the weights: fp32 or bf16 (%s)",
+    job_say("  --dtype TYPE       of weights and gradients: fp64, fp32, bf16 or fp16 (%s)",
             instep_dtype_name(defaults->dtype));
+    job_say("  --master FORMAT    behind 16-bit weights: exact, 24-bit or none (exact)");
+    job_say("  --state FORMAT     of the moments: full, bf16 or 8-bit (full)");
     job_say("  --json             end with the results as one line of JSON");
     job_say("  --help             print this");
 }
@@ -105,16 +161,18 @@ static instep_stage read_stage(const char *flag, char *value)
     return stages[read_integer(flag, value, 0, COUNT_OF(stages) - 1)];
 }
 
-static instep_dtype read_dtype(const char *flag, char *value)
+static int read_choice(const char *flag, char *value, const choice *choices)
 {
     const char *word = trim(value);
-    if (strcasecmp(word, "fp32") == 0 || strcasecmp(word, "float32") == 0) {
-        return INSTEP_FP32;
+    char names[64] = "";
+    for (const choice *each = choices; each->name; each++) {
+        if (strcasecmp(word, each->name) == 0 || strcasecmp(word, each->other_name) == 0) {
+            return each->value;
+        }
+        const char *joint = each == choices ? "" : each[1].name ? ", " : " or ";
+        snprintf(strchr(names, '\0'), sizeof names - strlen(names), "%s%s", joint, each->name);
     }
-    if (strcasecmp(word, "bf16") == 0 || strcasecmp(word, "bfloat16") == 0) {
-        return INSTEP_BF16;
-    }
-    job_fail(INSTEP_ERROR_ARGUMENT, "--%s is \"%s\"; it accepts fp32 or bf16", flag, value);
+    job_fail(INSTEP_ERROR_ARGUMENT, "--%s is \"%s\"; it accepts %s", flag, value, names);
 }
 
 static void read_value(const struct option *flag, char *value, training_options *options)
@@ -141,11 +199,23 @@ static void read_value(const struct option *flag, char *value, training_options 
     case LR:
         options->learning_rate = read_rate(flag->name, value);
         break;
+    case SCHEDULE:
+        options->schedule = *trim(value) ? value : NULL;
+        break;
+    case EMA:
+        options->ema_decay = read_rate(flag->name, value);
+        break;
     case STAGE:
         options->stage = read_stage(flag->name, value);
         break;
     case DTYPE:
-        options->dtype = read_dtype(flag->name, value);
+        options->dtype = read_choice(flag->name, value, dtypes);
+        break;
+    case MASTER:
+        options->master = read_choice(flag->name, value, masters);
+        break;
+    case STATE:
+        options->state_format = read_choice(flag->name, value, state_formats);
         break;
     }
 }

@@ -12,9 +12,13 @@ typedef struct training_options {
     int64_t micro_batch; // 0 for no limit.
     int64_t seed;
     const char *optimizer;
-    double learning_rate;
+    double learning_rate; // NaN for one that suits the rule.
+    const char *schedule; // May be null.
+    double ema_decay;
     instep_stage stage;
     instep_dtype dtype;
+    instep_master master;
+    instep_state_format state_format;
     bool json;
 } training_options;
 

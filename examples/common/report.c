@@ -56,13 +56,18 @@ void report_optimizer(instep_optimizer *optimizer)
 
     instep_step_statistics statistics = {.size = sizeof statistics};
     check(instep_optimizer_get_statistics(optimizer, &statistics));
-    if (statistics.skipped_steps > 0) {
+    double scales_loss = 0;
+    check(instep_optimizer_get(optimizer, INSTEP_ALL, "loss_scaling", &scales_loss));
+    if (scales_loss != 0) {
+        job_say("loss scale: %g, after %" PRId64 " skipped steps", statistics.loss_scale,
+                statistics.skipped_steps);
+    } else if (statistics.skipped_steps > 0) {
         job_say("skipped steps: %" PRId64 ", as a gradient was not finite; try a lower --lr",
                 statistics.skipped_steps);
     }
 }
 
-// Of the fp32 masters, each parameter's hash seeding the next.
+// Of the masters, each parameter's hash seeding the next.
 static uint64_t hash_weights(instep_optimizer *optimizer, int32_t parameters)
 {
     uint64_t hash = 0;
@@ -70,10 +75,10 @@ static uint64_t hash_weights(instep_optimizer *optimizer, int32_t parameters)
         instep_tensor view;
         check(instep_optimizer_view_weights(optimizer, parameter, &view));
         const int64_t count = element_count(&view);
-        float *values = allocate(count, sizeof *values);
-        check(instep_optimizer_read_state(optimizer, parameter, "master", INSTEP_FP32, count,
-                                          values));
-        hash = XXH3_64bits_withSeed(values, count * sizeof *values, hash);
+        const instep_dtype dtype = view.dtype == INSTEP_FP64 ? INSTEP_FP64 : INSTEP_FP32;
+        void *values = allocate(count, instep_dtype_size(dtype));
+        check(instep_optimizer_read_state(optimizer, parameter, "master", dtype, count, values));
+        hash = XXH3_64bits_withSeed(values, count * instep_dtype_size(dtype), hash);
         free(values);
     }
     return hash;

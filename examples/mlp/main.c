@@ -1,11 +1,14 @@
 // train_mlp: a 784-512-256-10 perceptron learns Fashion-MNIST, on any number of ranks.
 #include "common/batches.h"
 #include "common/job.h"
+#include "common/optimizer.h"
 #include "common/options.h"
 #include "common/random.h"
 #include "common/report.h"
 #include "mlp/data.h"
 #include "mlp/model.h"
+
+#include <instep/schedule.h>
 
 #include <inttypes.h>
 #include <math.h>
@@ -14,7 +17,6 @@
 
 enum {
     REPORT_EVERY = 100,
-    HALF_RATE_STEP = 500,
     TEST_ROWS = 250, // However small the micro-batches, the test goes this many images at a time.
 };
 
@@ -31,7 +33,7 @@ static const training_options defaults = {
     .batch = 240,
     .seed = 1,
     .optimizer = "adamw",
-    .learning_rate = 1e-3,
+    .learning_rate = NAN,
     .stage = INSTEP_STAGE_1,
     .dtype = INSTEP_FP32,
 };
@@ -49,27 +51,10 @@ typedef struct trainer {
     int64_t *labels;
 } trainer;
 
-static instep_optimizer *create_optimizer(const training_options *options)
-{
-    // Ranks may have unequal shares, so a mean of their means would weigh samples unequally.
-    // Gradients are summed instead, and divided by the whole batch.
-    const instep_optimizer_options settings = {
-        .size = sizeof settings,
-        .stage = options->stage,
-        .reduction = INSTEP_SUM,
-        .micro_batches = micro_batches_per_step(options),
-    };
-    instep_optimizer *optimizer = NULL;
-    check(instep_optimizer_create(job.world, &settings, &optimizer));
-    check(instep_optimizer_add_group(optimizer, options->optimizer, NULL));
-    check(instep_optimizer_set(optimizer, INSTEP_ALL, "divisor", (double)options->batch));
-    return optimizer;
-}
-
 static void set_up(trainer *run)
 {
     const training_options *options = &run->options;
-    run->optimizer = create_optimizer(options);
+    run->optimizer = optimizer_create(options);
     run->data = data_load(options->data);
     run->order = order_create(run->data.train.count, random_at(options->seed, ORDER_STREAM));
 
@@ -82,6 +67,7 @@ static void set_up(trainer *run)
         .widths = {run->data.train.pixels, 512, 256, CLASSES},
         .capacity = run->capacity,
         .dtype = options->dtype,
+        .other_group = optimizer_other_group(options),
         .seed = random_at(options->seed, WEIGHTS_STREAM),
     };
     run->model = mlp_create(run->optimizer, &settings);
@@ -126,10 +112,7 @@ static void take_step(trainer *run, int64_t step, double *loss)
             *loss += mlp_loss(&run->model);
         }
     }
-    // The rate does not depend on --steps, so a short run is the start of a long one.
-    const double rate = run->options.learning_rate / (1 + (double)step / HALF_RATE_STEP);
-    check(instep_optimizer_set(run->optimizer, INSTEP_ALL, "lr", rate));
-    check(instep_optimizer_step(run->optimizer));
+    optimizer_step(run->optimizer, &run->options, step);
     mlp_refresh(&run->model);
 }
 
@@ -153,6 +136,7 @@ static double train(trainer *run)
             mean_loss = sum_over_ranks(loss) / (double)run->options.batch;
             job_say("step %5" PRId64 " of %" PRId64 "  loss %.4f  %5.1f s", done,
                     run->options.steps, mean_loss, seconds_now() - start);
+            check(instep_optimizer_report_metric(run->optimizer, mean_loss)); // For plateau().
         }
     }
     return mean_loss;
@@ -171,6 +155,16 @@ static double measure_accuracy(trainer *run)
     return sum_over_ranks((double)right) / (double)test->count;
 }
 
+static double measure_average_accuracy(trainer *run)
+{
+    check(instep_optimizer_swap_in_average(run->optimizer));
+    mlp_refresh(&run->model);
+    const double accuracy = measure_accuracy(run);
+    check(instep_optimizer_swap_out_average(run->optimizer));
+    mlp_refresh(&run->model);
+    return accuracy;
+}
+
 int main(int argc, char **argv)
 {
     trainer run = {.options = options_parse(argc, argv, purpose, &defaults)};
@@ -182,7 +176,8 @@ int main(int argc, char **argv)
             stage_number(run.options.stage), instep_dtype_name(run.options.dtype));
 
     const double loss = train(&run);
-    const double accuracy = measure_accuracy(&run);
+    const double accuracy = optimizer_keeps_average(&run.options) ? measure_average_accuracy(&run)
+                                                                  : measure_accuracy(&run);
     job_say("test accuracy: %.2f%% of %" PRId64 " images", 100 * accuracy, run.data.test.count);
     report_optimizer(run.optimizer);
     if (run.options.json) {

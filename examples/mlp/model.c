@@ -11,17 +11,17 @@
 
 // ---- Set-up
 
-static int32_t add_parameter(const mlp *model, int layer, const char *role, instep_dtype dtype,
-                             int32_t dims, const int64_t *shape)
+static int32_t add_parameter(const mlp *model, int layer, const char *role,
+                             const mlp_settings *settings, int32_t dims, const int64_t *shape)
 {
     char name[32];
     snprintf(name, sizeof name, "layers.%d.%s", layer, role);
     instep_parameter parameter = {
         .size = sizeof parameter,
         .name = name,
+        .group = dims == 2 && layer < LAYERS - 1 ? 0 : settings->other_group,
         .dims = dims,
-        .dtype = dtype,
-        .gradient_dtype = INSTEP_FP32, // As the backward pass writes it.
+        .dtype = settings->dtype,
     };
     memcpy(parameter.shape, shape, dims * sizeof *shape);
     int32_t number = 0;
@@ -33,8 +33,11 @@ static void find_weights(const mlp *model, mlp_parameter *parameter)
 {
     instep_tensor *held = &parameter->held;
     check(instep_optimizer_view_weights(model->optimizer, parameter->number, held));
-    parameter->value =
-        held->dtype == INSTEP_FP32 ? *held : new_tensor(INSTEP_FP32, held->dims, held->shape);
+    parameter->value = *held;
+    if (held->dtype != INSTEP_FP32) {
+        parameter->value = new_tensor(INSTEP_FP32, held->dims, held->shape);
+        parameter->wide_gradient = new_tensor(INSTEP_FP32, held->dims, held->shape);
+    }
 }
 
 // Uniform within 1 / sqrt(inputs), as in PyTorch.
@@ -71,9 +74,8 @@ mlp mlp_create(instep_optimizer *optimizer, const mlp_settings *settings)
         const int64_t inputs = settings->widths[i];
         const int64_t outputs = settings->widths[i + 1];
         model.layers[i].weight.number =
-            add_parameter(&model, i, "weight", settings->dtype, SHAPE(outputs, inputs));
-        model.layers[i].bias.number =
-            add_parameter(&model, i, "bias", settings->dtype, SHAPE(outputs));
+            add_parameter(&model, i, "weight", settings, SHAPE(outputs, inputs));
+        model.layers[i].bias.number = add_parameter(&model, i, "bias", settings, SHAPE(outputs));
     }
     check(instep_optimizer_commit(optimizer));
 
@@ -122,22 +124,39 @@ void mlp_forward(mlp *model, int64_t rows, const float *inputs)
     }
 }
 
-// Each gradient is written straight into the optimizer's memory and reported at once, in the
-// reverse of the order of adding. At stage 2 that lets its bucket be reduced and reused.
+// An fp32 gradient is written straight into the optimizer's memory.
+static instep_tensor gradient_space(const mlp *model, const mlp_parameter *parameter)
+{
+    instep_tensor held;
+    check(instep_optimizer_view_gradient(model->optimizer, parameter->number, &held));
+    return held.dtype == INSTEP_FP32 ? held : parameter->wide_gradient;
+}
+
+// This cast is where an fp16 gradient overflows, or loses its smallest values.
+static void report_gradient(const mlp *model, const mlp_parameter *parameter,
+                            const instep_tensor *gradient)
+{
+    instep_tensor held;
+    check(instep_optimizer_view_gradient(model->optimizer, parameter->number, &held));
+    check(instep_cast(job.device, gradient, &held));
+    check(instep_optimizer_gradient_ready(model->optimizer, parameter->number, NULL));
+}
+
+// Each gradient is reported at once, in the reverse of the order of adding. At stage 2 that lets
+// its bucket be reduced and reused.
 static void backward_layer(const mlp *model, int i)
 {
     const mlp_layer *layer = &model->layers[i];
     const instep_tensor x = in_pass(model, model->activations[i]);
     const instep_tensor dy = in_pass(model, model->output_gradients[i]);
-    instep_tensor gradient;
 
-    check(instep_optimizer_view_gradient(model->optimizer, layer->bias.number, &gradient));
-    check(instep_bias_backward(job.device, &dy, &gradient));
-    check(instep_optimizer_gradient_ready(model->optimizer, layer->bias.number, NULL));
+    const instep_tensor db = gradient_space(model, &layer->bias);
+    check(instep_bias_backward(job.device, &dy, &db));
+    report_gradient(model, &layer->bias, &db);
 
-    check(instep_optimizer_view_gradient(model->optimizer, layer->weight.number, &gradient));
-    check(instep_gemm(job.device, INSTEP_TRANSPOSE_A, 1, &dy, &x, 0, &gradient));
-    check(instep_optimizer_gradient_ready(model->optimizer, layer->weight.number, NULL));
+    const instep_tensor dw = gradient_space(model, &layer->weight);
+    check(instep_gemm(job.device, INSTEP_TRANSPOSE_A, 1, &dy, &x, 0, &dw));
+    report_gradient(model, &layer->weight, &dw);
 
     if (i > 0) {
         const instep_tensor dx = in_pass(model, model->output_gradients[i - 1]);
@@ -154,6 +173,10 @@ void mlp_backward(const mlp *model, const int64_t *labels)
     const instep_tensor gradient = in_pass(model, model->output_gradients[LAYERS - 1]);
     check(instep_device_write(job.device, labels, targets.memory));
     check(instep_cross_entropy(job.device, &logits, &targets, 1, &losses, &gradient));
+
+    instep_tensor loss_scale;
+    check(instep_optimizer_view_loss_scale(model->optimizer, &loss_scale));
+    check(instep_scale(job.device, &gradient, &loss_scale, &gradient));
     for (int i = LAYERS - 1; i >= 0; i--) {
         backward_layer(model, i);
     }

@@ -6,9 +6,10 @@
 enum { LAYERS = 3, PARAMETERS = 2 * LAYERS };
 
 typedef struct mlp_parameter {
-    int32_t number;      // The optimizer's.
-    instep_tensor held;  // The optimizer's weights.
-    instep_tensor value; // The same in fp32: those very weights, or a cast of them.
+    int32_t number;              // The optimizer's.
+    instep_tensor held;          // The optimizer's weights.
+    instep_tensor value;         // The same in fp32: those very weights, or a cast of them.
+    instep_tensor wide_gradient; // Unless the optimizer's is fp32: the gradient before its cast.
 } mlp_parameter;
 
 typedef struct mlp_layer {
@@ -19,7 +20,8 @@ typedef struct mlp_layer {
 typedef struct mlp_settings {
     int64_t widths[LAYERS + 1]; // From the input to the classes.
     int64_t capacity;           // The most samples in one pass.
-    instep_dtype dtype;
+    instep_dtype dtype;         // Of the optimizer's weights and gradients. The passes are in fp32.
+    int32_t other_group;        // Of all but the hidden layers' matrices, which are in group 0.
     uint64_t seed;
 } mlp_settings;
 
@@ -35,16 +37,17 @@ typedef struct mlp {
     instep_tensor answers;
 } mlp;
 
-// Adds the parameters to the optimizer's first group, commits, and gives them their first values.
+// Adds the parameters to the optimizer, commits, and gives them their first values.
 mlp mlp_create(instep_optimizer *optimizer, const mlp_settings *settings);
 
-// Call it after each step, which changes the weights.
+// Call it whenever the optimizer has changed the weights.
 void mlp_refresh(const mlp *model);
 
 // `inputs` is on the host. There may be no rows.
 void mlp_forward(mlp *model, int64_t rows, const float *inputs);
 
-// After a forward pass: gives the optimizer the gradients of the sum of the samples' losses.
+// After a forward pass: gives the optimizer the gradients of the sum of the samples' losses,
+// times its loss scale.
 void mlp_backward(const mlp *model, const int64_t *labels);
 
 // That sum, after a backward pass. It waits for the device.

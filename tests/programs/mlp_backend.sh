@@ -14,6 +14,10 @@ accuracy=$(field test_accuracy)
 run "$1" "${short[@]}" --dtype bf16 --stage 2 --micro-batch 5
 expect_near loss "$loss" 0.01
 
+run "$1" "${short[@]}" --dtype fp16 --steps 30
+expect_lines 1 '^loss scale: [0-9]+, after [1-9][0-9]? skipped steps$'
+expect_number loss "x < $loss"
+
 INSTEP_BACKEND=cpu INSTEP_TRANSPORT=auto run 1 "${short[@]}"
 expect_near loss "$loss" 1e-4
 expect_near test_accuracy "$accuracy" 0.02

@@ -7,7 +7,7 @@ write_small_data
 readonly argument_error=1 not_finite_error=8
 
 run 1 --help
-for flag in data steps batch micro-batch seed optimizer lr stage dtype json help; do
+for flag in data steps batch micro-batch seed optimizer lr schedule ema stage dtype master state json help; do
     expect_lines 1 "^  --$flag "
 done
 
@@ -42,5 +42,10 @@ refused 1 $argument_error '--batch is "0"' --batch 0
 refused 1 $argument_error '--micro-batch is "0"' --micro-batch 0
 refused 1 $argument_error '--seed is "-1"' --seed -1
 refused 1 $argument_error '--stage is "4"' --stage 4
-refused 1 $argument_error '--dtype is "fp8"; it accepts fp32 or bf16' --dtype fp8
+refused 1 $argument_error '--dtype is "fp8"; it accepts fp64, fp32, bf16 or fp16' --dtype fp8
+refused 1 $argument_error '--master is "16"; it accepts exact, 24-bit or none' --master 16
+refused 1 $argument_error '--state is "4-bit"; it accepts full, bf16 or 8-bit' --state 4-bit
+refused 2 $argument_error 'cosin.*cosine' --data "$small" --schedule 'cosin(10)'
+refused 1 $argument_error 'ema_decay' --data "$small" --ema 2
+refused 1 $argument_error '"lbfgs", which does not suit' --optimizer lbfgs
 refused 1 $argument_error 'guess.*adamw' --data "$small" --optimizer guess

@@ -1,0 +1,16 @@
+// The optimizer that a command line asks for.
+#pragma once
+
+#include "common/options.h"
+
+// It has its groups and no parameters. It sums gradients, and divides them by the whole batch.
+instep_optimizer *optimizer_create(const training_options *options);
+
+// Hidden matrices belong in group 0, and other parameters in this one. They differ only for Muon.
+int32_t optimizer_other_group(const training_options *options);
+
+// Whether there is an average of the weights, which is then the better thing to test.
+bool optimizer_keeps_average(const training_options *options);
+
+// Sets the learning rate for step number `step`, unless a schedule does, and takes that step.
+void optimizer_step(instep_optimizer *optimizer, const training_options *options, int64_t step);
