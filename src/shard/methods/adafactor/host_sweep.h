@@ -8,9 +8,11 @@
 
 #include "adafactor/pieces.h"
 
+enum { CACHE_LINE = 64, ROWS_AHEAD = 2 };
+
 // Of a tile's columns, in one matrix.
 typedef struct column_results {
-    _Alignas(64) u32 peaks[HOST_TILE_SIDE];
+    _Alignas(CACHE_LINE) u32 peaks[HOST_TILE_SIDE];
     real scales[HOST_TILE_SIDE];
     digit high[HOST_TILE_SIDE];
     digit low[HOST_TILE_SIDE];
@@ -36,6 +38,16 @@ FUNCTION void load_row(const sweep *job, i64 index, int count, real *restrict si
     }
 }
 
+// A tile's rows are too short, and too far apart, for the processor to see the next one coming.
+FUNCTION void prefetch_row(const sweep *job, i64 index, int width)
+{
+    const i64 size = format_size((int)job->stack->gradient_type);
+    const i64 end = smaller(index + width, job->count) * size;
+    for (i64 byte = index * size; byte < end; byte += CACHE_LINE) {
+        __builtin_prefetch(job->gradients + byte);
+    }
+}
+
 FUNCTION void sweep_row(u32 phase, const sweep *job, tile area, i64 row, column_results *columns)
 {
     const i64 index = row * job->stack->columns + area.column - job->begin;
@@ -44,8 +56,9 @@ FUNCTION void sweep_row(u32 phase, const sweep *job, tile area, i64 row, column_
     if (first >= end) {
         return;
     }
-    _Alignas(64) real sizes[HOST_TILE_SIDE];
+    _Alignas(CACHE_LINE) real sizes[HOST_TILE_SIDE];
     load_row(job, index + first, end - first, sizes + first);
+    prefetch_row(job, index + first + ROWS_AHEAD * job->stack->columns, end - first);
     if (phase == PHASE_PEAKS) {
         for (int i = first; i < end; i++) {
             columns->peaks[i] = higher_peak(columns->peaks[i], sizes[i]);
