@@ -13,7 +13,7 @@
 // Among a tensor's values: the first constants of adafactor.rule, which follow its seven options.
 enum { VALUE_GAIN = VALUE_RULE + 7, VALUE_LEAST };
 
-// A tensor of two or more dimensions, which is a stack of matrices. Its lines are numbered through
+// A factored tensor, which is a stack of matrices. Its lines are numbered through
 // the rows of the whole stack, and then through the columns of each matrix.
 typedef struct matrix_stack {
     i64 matrices;

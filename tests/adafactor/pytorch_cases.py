@@ -16,6 +16,7 @@ CASES: list[tuple[tuple[int, ...], float, dict[str, float]]] = [
     ((2, 2, 3), 1, {"lr": 0.6, "beta2_decay": -0.3, "weight_decay": 0.1, "maximize": 1}),
     ((3, 2), 0.1, {"eps1": 0.08, "eps2": 2, "d": 1.1}),
     ((1, 3), 1, {"eps1": 0, "beta2_decay": 0}),
+    ((4, 1, 1), 0.4, {"eps1": 0.08, "d": 2}),
     ((4,), 1, {}),
     ((4,), 0.1, {"lr": 0.6, "eps1": 0.08, "d": 1.1, "weight_decay": 0.1, "maximize": 1}),
     ((), 1, {}),
@@ -32,6 +33,9 @@ def train(shape: tuple[int, ...], size: float, options: dict[str, float]) -> dic
         weights.grad = size * torch.sin(1 + 2 * step + 5 * index)
         optimizer.step()
     arrays = {"master": weights, **optimizer.state[weights]}
+    if shape[-2:] == (1, 1):
+        assert torch.equal(arrays["row_var"], arrays["col_var"])
+        arrays = {"master": weights, "variance": arrays["row_var"]}
     return {name: array.flatten().tolist() for name, array in arrays.items() if name != "step"}
 
 

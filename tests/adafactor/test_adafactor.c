@@ -79,7 +79,7 @@ static void the_library_and_the_reference_agree_with_pytorch(void **state)
 {
     (void)state;
     for (int i = 0; i < COUNT_OF(pytorch_cases); i++) {
-        if (pytorch_cases[i].dims >= 2 || !builds_slowly()) {
+        if (strcmp(pytorch_cases[i].arrays[1].name, "row_var") == 0 || !builds_slowly()) {
             follow_case(&pytorch_cases[i]);
         }
     }
@@ -128,8 +128,7 @@ static void stacked_thin_and_empty_matrices(void **state)
     run_in_both_precisions((trial){
         .settings = SETTINGS({"lr", 0.1}),
         TENSORS({SHAPE(64, 3, 3, 3)}, {SHAPE(1, 5000)}, {SHAPE(0, 5)}, {SHAPE(5000, 1)},
-                {SHAPE(5, 50, 70)}, {SHAPE(70, 70, 1, 1)}, {SHAPE(3, 5, 0)}, {SHAPE(1, 1)},
-                {SHAPE(3, 700, 2)}),
+                {SHAPE(5, 50, 70)}, {SHAPE(3, 5, 0)}, {SHAPE(3, 700, 2)}),
     });
 }
 
@@ -140,7 +139,8 @@ static void vectors_beside_matrices_with_every_option(void **state)
         .dtype = INSTEP_FP32,
         .settings = SETTINGS({"lr", 0.6}, {"beta2_decay", -0.3}, {"eps1", 0.5}, {"eps2", 0.7},
                              {"d", 1.02}, {"weight_decay", 0.1}, {"maximize", 1}),
-        TENSORS({SHAPE(3000)}, {SHAPE(70, 90)}, {.dims = 0}, {SHAPE(0)}, {SHAPE(2, 40, 30)}),
+        TENSORS({SHAPE(3000)}, {SHAPE(70, 90)}, {.dims = 0}, {SHAPE(0)}, {SHAPE(2, 40, 30)},
+                {SHAPE(70, 70, 1, 1)}, {SHAPE(1, 1)}),
     });
 }
 
@@ -170,7 +170,8 @@ static void zero_gradients_make_no_nan(void **state)
     (void)state;
     run_everywhere((trial){
         .dtype = INSTEP_FP32,
-        TENSORS({SHAPE(70, 90), .pattern = PATTERN_GAPS}, {SHAPE(100), .pattern = PATTERN_GAPS}),
+        TENSORS({SHAPE(70, 90), .pattern = PATTERN_GAPS}, {SHAPE(100), .pattern = PATTERN_GAPS},
+                {SHAPE(100, 1, 1), .pattern = PATTERN_GAPS}),
     });
 }
 
@@ -272,6 +273,36 @@ static void more_matrices_take_no_more_launches(void **state)
     assert_int_equal(launches_in_a_step(state, 20), launches_in_a_step(state, 4));
 }
 
+// With a uniform gradient, each step takes lr times the weights from them.
+static void beside_another_rule_and_inside_the_wrappers(void **state)
+{
+    instep_optimizer_options options = options_of(state);
+    options.micro_batches = 2;
+    instep_optimizer *optimizer = optimizer_with(options, "adafactor", SETTINGS({"lr", 0.1}));
+    assert_ok(instep_optimizer_set(optimizer, 0, "ema_decay", 0.5));
+    assert_ok(instep_optimizer_set(optimizer, 0, "lookahead_steps", 2));
+    assert_ok(instep_optimizer_add_group(optimizer, "sgd", NULL));
+    for (int i = 0; i < 3; i++) {
+        instep_parameter description = matrix((char[]){(char)('a' + i), 0}, 70, 90);
+        description.initial = ones("", 70 * 90L, INSTEP_FP32).initial;
+        description.group = i == 0;
+        description.frozen = i == 1;
+        add(optimizer, description);
+    }
+    assert_ok(instep_optimizer_commit(optimizer));
+    for (int step = 0; step < 2; step++) {
+        report_uniform(optimizer, 2, 6);
+        assert_ok(instep_optimizer_accumulate(optimizer));
+        step_with(optimizer, 100);
+    }
+    assert_weights(optimizer, 0, 1 - 2 * 0.001 * 50);
+    assert_weights(optimizer, 1, 1);
+    assert_weights(optimizer, 2, (1 + 0.81) / 2);
+    assert_state(optimizer, 2, "average", (0.9 + (1 + 0.81) / 2) / 2);
+    assert_int_equal(footprint_of(optimizer).scratch, 3 * sizeof(float) * (70 + 90));
+    instep_optimizer_destroy(optimizer);
+}
+
 static void what_is_not_finite_stays_in_its_own_lines(void **state)
 {
     instep_optimizer *optimizer =
@@ -321,6 +352,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(a_later_commit_keeps_the_variances),
         cmocka_unit_test(a_matrix_takes_memory_for_its_lines_alone),
         cmocka_unit_test(more_matrices_take_no_more_launches),
+        cmocka_unit_test(beside_another_rule_and_inside_the_wrappers),
         cmocka_unit_test(what_is_not_finite_stays_in_its_own_lines),
         cmocka_unit_test(wrong_options_and_names_are_refused),
     };

@@ -190,6 +190,8 @@ static void compare_subject(session *run, int32_t number)
     compare(run, number, "master", plain->weights, plain->count);
     if (run->subjects[number].script->dims < 2) {
         compare(run, number, "variance", plain->variance, plain->count);
+    } else if (plain->rows * plain->columns == 1) {
+        compare(run, number, "variance", plain->row_var, plain->count);
     } else {
         compare(run, number, "row_var", plain->row_var, plain->matrices * plain->rows);
         compare(run, number, "col_var", plain->col_var, plain->matrices * plain->columns);

@@ -8,10 +8,13 @@
 
 enum { ALIGNED_WORDS = 4 };
 
+// As adafactor.rule decides it.
 static bool is_factored(const update_tensor *tensor)
 {
     const update_rule *rule = tensor->variant.rule;
-    return rule && strcmp(rule->name, ADAFACTOR_RULE) == 0 && tensor->facts.dims >= 2;
+    const segment *facts = &tensor->facts;
+    return rule && strcmp(rule->name, ADAFACTOR_RULE) == 0 && facts->dims >= 2 &&
+           (facts->rows != 1 || facts->columns != 1);
 }
 
 static u8 headroom_for(int64_t length)

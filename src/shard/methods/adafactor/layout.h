@@ -22,6 +22,6 @@ typedef struct stack_layout {
     instep_memory line_owners;
 } stack_layout;
 
-// For the tensors of two or more dimensions that follow the rule. Free `stacks` even if this fails.
+// For the tensors that follow the rule, and are factored. Free `stacks` even if this fails.
 instep_status stack_layout_make(holdings *held, const update_tensor *tensors, int32_t count,
                                 stack_layout *made);
