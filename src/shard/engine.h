@@ -143,6 +143,7 @@ struct instep_optimizer {
     int64_t step_number; // From 1.
     int64_t micro_batch; // From 0.
     bool is_mid_step;
+    bool in_closure;
     int32_t undrained;  // The buckets from this one on are done with, in this micro-batch.
     bool *has_gradient; // For each parameter: from any micro-batch.
     int64_t has_gradient_capacity;

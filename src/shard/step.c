@@ -1,7 +1,10 @@
 // Ending a micro-batch, the step, and SAM's half of one.
+#include "shard/step.h"
+
 #include "base/fingerprint.h"
 #include "base/log.h"
 #include "collective/transport.h"
+#include "shard/closure.h"
 #include "shard/methods/methods.h"
 #include "shard/schedules.h"
 
@@ -40,10 +43,24 @@ static void warn_of_unreported_view(instep_optimizer *optimizer)
     }
 }
 
-static instep_status end_micro_batch(instep_optimizer *optimizer)
+instep_status step_end_micro_batch(instep_optimizer *optimizer)
 {
     warn_of_unreported_view(optimizer);
     return buckets_drain(optimizer, true);
+}
+
+void step_begin_micro_batch(instep_optimizer *optimizer)
+{
+    optimizer->micro_batch++;
+    optimizer->is_mid_step = true;
+    buckets_begin_micro_batch(optimizer);
+}
+
+void step_begin_gradient(instep_optimizer *optimizer)
+{
+    optimizer->micro_batch = 0;
+    memset(optimizer->has_gradient, 0, optimizer->parameter_count * sizeof(bool));
+    buckets_begin_micro_batch(optimizer);
 }
 
 instep_status instep_optimizer_accumulate(instep_optimizer *optimizer)
@@ -52,13 +69,13 @@ instep_status instep_optimizer_accumulate(instep_optimizer *optimizer)
     if (optimizer->micro_batch + 1 == optimizer->most_micro_batches) {
         return FAIL(INSTEP_ERROR_ORDER,
                     "the option micro_batches is %" PRId64 ", so this micro-batch is the step's "
-                    "last; end it with instep_optimizer_step",
-                    optimizer->most_micro_batches);
+                    "last; end it %s",
+                    optimizer->most_micro_batches,
+                    optimizer->in_closure ? "by returning" : "with instep_optimizer_step");
     }
-    TRY(TOGETHER(optimizer, end_micro_batch(optimizer)));
-    optimizer->micro_batch++;
-    optimizer->is_mid_step = true;
-    buckets_begin_micro_batch(optimizer);
+    TRY(TOGETHER(optimizer, step_end_micro_batch(optimizer)));
+    TRY(TOGETHER(optimizer, closure_announce_micro_batch(optimizer)));
+    step_begin_micro_batch(optimizer);
     return INSTEP_OK;
 }
 
@@ -72,11 +89,9 @@ static instep_status add_up(const instep_optimizer *optimizer, instep_memory int
                             integers);
 }
 
-// From the last micro-batch's end to the device's verdict on the gradient.
-static instep_status queue_verdict(instep_optimizer *optimizer, bool is_probe,
-                                   step_outcome *earlier)
+instep_status step_queue_verdict(instep_optimizer *optimizer, bool is_probe, step_record *record)
 {
-    TRY(end_micro_batch(optimizer));
+    TRY(step_end_micro_batch(optimizer));
     TRY(buckets_reduce_for_step(optimizer));
     const step_inputs inputs = {
         .settings = &optimizer->settings,
@@ -89,13 +104,12 @@ static instep_status queue_verdict(instep_optimizer *optimizer, bool is_probe,
         .history = fingerprint_add(optimizer->world->history, schedules_fingerprint(optimizer)),
     };
     fused_step *update = optimizer->update;
-    TRY(fused_step_begin(update, &inputs, earlier));
+    TRY(fused_step_begin(update, &inputs, &record->earlier));
     TRY(fused_step_measure(update));
     TRY(methods_measure(optimizer));
     TRY(add_up(optimizer, fused_step_tally(update, plan_is_sharded(&optimizer->layout))));
-    instep_memory settings = {0};
-    TRY(schedules_apply(optimizer, &settings));
-    return fused_step_decide(update, settings, optimizer->scaler);
+    TRY(schedules_apply(optimizer, &record->settings));
+    return fused_step_decide(update, record->settings, optimizer->scaler);
 }
 
 static instep_status queue_passes(instep_optimizer *optimizer)
@@ -115,30 +129,43 @@ static instep_status queue_passes(instep_optimizer *optimizer)
     return fused_step_pass(update, PASS_WRAP);
 }
 
-static instep_status queue_step(instep_optimizer *optimizer, step_outcome *earlier)
+instep_status step_undo_perturbation(instep_optimizer *optimizer)
 {
-    TRY(queue_verdict(optimizer, false, earlier));
-    if (optimizer->stand_in == STAND_IN_PERTURBED) {
-        TRY(copy_list_run(optimizer->device, &optimizer->sam_stash.put_back));
-    }
-    TRY(queue_passes(optimizer));
-    TRY(fused_step_end(optimizer->update));
-    return weights_gather(optimizer);
+    const bool is_perturbed = optimizer->stand_in == STAND_IN_PERTURBED;
+    optimizer->stand_in = STAND_IN_NONE;
+    return is_perturbed ? copy_list_run(optimizer->device, &optimizer->sam_stash.put_back)
+                        : INSTEP_OK;
 }
 
-static instep_status queue_perturbation(instep_optimizer *optimizer, step_outcome *earlier)
+instep_status step_queue_update(instep_optimizer *optimizer)
 {
-    TRY(queue_verdict(optimizer, true, earlier));
+    TRY(step_undo_perturbation(optimizer));
+    TRY(queue_passes(optimizer));
+    TRY(fused_step_end(optimizer->update));
+    TRY(weights_gather(optimizer));
+    optimizer->world->step = optimizer->step_number++;
+    optimizer->is_mid_step = false;
+    step_begin_gradient(optimizer);
+    return INSTEP_OK;
+}
+
+instep_status step_queue_perturbation(instep_optimizer *optimizer)
+{
     TRY(copy_list_run(optimizer->device, &optimizer->sam_stash.put_aside));
     TRY(fused_step_advance(optimizer->update, PASS_PERTURB));
     TRY(fused_step_pass(optimizer->update, PASS_PERTURB));
     TRY(fused_step_end(optimizer->update));
-    return weights_gather(optimizer);
+    TRY(weights_gather(optimizer));
+    optimizer->stand_in = STAND_IN_PERTURBED;
+    optimizer->is_mid_step = true;
+    step_begin_gradient(optimizer);
+    return INSTEP_OK;
 }
 
 // Every rank sees the same verdict in the same call, so all of them stop together.
-static instep_status raise_alarm(const instep_optimizer *optimizer, const step_outcome *earlier)
+instep_status step_raise_alarm(const instep_optimizer *optimizer, const step_record *record)
 {
+    const step_outcome *earlier = &record->earlier;
     switch (earlier->decided.alarm) {
     case ALARM_SKIPS:
         return FAIL(INSTEP_ERROR_NOT_FINITE,
@@ -157,39 +184,59 @@ static instep_status raise_alarm(const instep_optimizer *optimizer, const step_o
     }
 }
 
-static void begin_next_gradient(instep_optimizer *optimizer)
+const method_in_use *step_iterating_method(const instep_optimizer *optimizer)
 {
-    optimizer->micro_batch = 0;
-    memset(optimizer->has_gradient, 0, optimizer->parameter_count * sizeof(bool));
-    buckets_begin_micro_batch(optimizer);
+    for (int i = 0; i < optimizer->methods.count; i++) {
+        if (optimizer->methods.items[i].does->iterate) {
+            return &optimizer->methods.items[i];
+        }
+    }
+    return NULL;
+}
+
+instep_status step_check_outside_closure(const instep_optimizer *optimizer)
+{
+    return optimizer->in_closure
+               ? FAIL(INSTEP_ERROR_ORDER, "a closure only reports gradients; it cannot step or "
+                                          "perturb the optimizer that called it")
+               : INSTEP_OK;
+}
+
+static instep_status check_needs_no_closure(const instep_optimizer *optimizer)
+{
+    TRY(optimizer_check_can_step(optimizer));
+    TRY(step_check_outside_closure(optimizer));
+    const method_in_use *iterating = step_iterating_method(optimizer);
+    return iterating ? FAIL(INSTEP_ERROR_UNSUPPORTED,
+                            "\"%s\" tries several points in a step, so it needs "
+                            "instep_optimizer_step_with_closure",
+                            iterating->does->rule)
+                     : INSTEP_OK;
+}
+
+static instep_status decide_and_act(instep_optimizer *optimizer, bool is_probe)
+{
+    TRY(schedules_ask_callbacks(optimizer));
+    step_record record = {0};
+    TRY(TOGETHER(optimizer, step_queue_verdict(optimizer, is_probe, &record)));
+    TRY(TOGETHER(optimizer,
+                 is_probe ? step_queue_perturbation(optimizer) : step_queue_update(optimizer)));
+    return step_raise_alarm(optimizer, &record);
 }
 
 instep_status instep_optimizer_perturb(instep_optimizer *optimizer)
 {
-    TRY(optimizer_check_can_step(optimizer));
+    TRY(check_needs_no_closure(optimizer));
     TRY(optimizer_check_own_weights(optimizer, "perturb again"));
     if (!optimizer->sam_stash.is_needed) {
         return FAIL(INSTEP_ERROR_ORDER,
                     "nothing is to be perturbed; set sam_rho before the commit");
     }
-    TRY(schedules_ask_callbacks(optimizer));
-    step_outcome earlier = {0};
-    TRY(TOGETHER(optimizer, queue_perturbation(optimizer, &earlier)));
-    optimizer->stand_in = STAND_IN_PERTURBED;
-    optimizer->is_mid_step = true;
-    begin_next_gradient(optimizer);
-    return raise_alarm(optimizer, &earlier);
+    return decide_and_act(optimizer, true);
 }
 
 instep_status instep_optimizer_step(instep_optimizer *optimizer)
 {
-    TRY(optimizer_check_can_step(optimizer));
-    TRY(schedules_ask_callbacks(optimizer));
-    step_outcome earlier = {0};
-    TRY(TOGETHER(optimizer, queue_step(optimizer, &earlier)));
-    optimizer->world->step = optimizer->step_number++;
-    optimizer->stand_in = STAND_IN_NONE;
-    optimizer->is_mid_step = false;
-    begin_next_gradient(optimizer);
-    return raise_alarm(optimizer, &earlier);
+    TRY(check_needs_no_closure(optimizer));
+    return decide_and_act(optimizer, false);
 }

@@ -7,6 +7,8 @@
 
 #include "shard/engine.h"
 
+struct closure_step;
+
 // All but `rule`, `create` and `destroy` may be null. `self` is what `create` made.
 struct method {
     const char *rule; // The name of the update_rule that it serves.
@@ -26,6 +28,11 @@ struct method {
     // second follows each pass, the ranks' sum of its norms, and the statements that use them.
     instep_status (*measure)(instep_optimizer *optimizer, void *self);
     instep_status (*after_pass)(instep_optimizer *optimizer, void *self, int pass);
+
+    // A rule with these two steps only with a closure. The first may refuse such a step. The second
+    // takes the place of the passes, after the first call, unless the step is skipped.
+    instep_status (*check_step)(const instep_optimizer *optimizer, const void *self);
+    instep_status (*iterate)(void *self, struct closure_step *step);
 
     // After a step is queued: what the device found wrong some steps ago. It does not last.
     instep_status (*late_error)(void *self);

@@ -1,0 +1,184 @@
+// L-BFGS as a method: what it refuses, and its memory from commit to commit.
+#include "base/array.h"
+#include "shard/methods/lbfgs/iteration.h"
+#include "shard/methods/methods.h"
+
+#include <stdlib.h>
+
+extern const method lbfgs_method;
+
+// Most commits leave the history as it is. It is too large to copy, so they share it.
+typedef struct shared_lbfgs {
+    lbfgs state;
+    int32_t group;
+    int64_t elements; // That it trains.
+    int commits;      // That hold it.
+} shared_lbfgs;
+
+static lbfgs_options options_of(const instep_optimizer *optimizer, int32_t group)
+{
+    lbfgs_options options;
+    memcpy(&options, group_options(optimizer, group), sizeof options);
+    return options;
+}
+
+// ---- Refusals
+
+static instep_status check(const instep_optimizer *optimizer, const parameter *added)
+{
+    (void)optimizer;
+    if (is_half(added->kind.weight_type)) {
+        return FAIL(INSTEP_ERROR_UNSUPPORTED,
+                    "\"%s\" is %s, but \"lbfgs\" takes only fp32 and fp64 weights", added->name,
+                    instep_dtype_name(added->kind.weight_type));
+    }
+    if (added->state_format != INSTEP_STATE_FULL) {
+        return FAIL(INSTEP_ERROR_UNSUPPORTED,
+                    "\"%s\" asks for %s state, but \"lbfgs\" keeps its history in full precision",
+                    added->name, state_format_name(added->state_format));
+    }
+    return INSTEP_OK;
+}
+
+static const char *unsupported_setting(const instep_optimizer *optimizer, int32_t group)
+{
+    if (isfinite(optimizer->settings.max_grad_norm)) {
+        return "max_grad_norm";
+    }
+    if (isfinite(optimizer->settings.max_grad_value)) {
+        return "max_grad_value";
+    }
+    if (optimizer->settings.loss_scaling != 0) {
+        return "loss_scaling";
+    }
+    return group_options(optimizer, group)[OPTION_SAM_RHO] > 0 ? "sam_rho" : NULL;
+}
+
+static instep_status check_settings(const instep_optimizer *optimizer, int32_t group)
+{
+    const char *name = unsupported_setting(optimizer, group);
+    return name ? FAIL(INSTEP_ERROR_UNSUPPORTED,
+                       "\"lbfgs\" does not go with %s: it needs the true gradient of the loss, at "
+                       "each point that it tries",
+                       name)
+                : INSTEP_OK;
+}
+
+static instep_status check_step(const instep_optimizer *optimizer, const void *self)
+{
+    const shared_lbfgs *shared = self;
+    if (options_of(optimizer, shared->group).history_size > shared->state.past.capacity) {
+        return FAIL(INSTEP_ERROR_ORDER,
+                    "group %d has room for a history_size of only %d; call "
+                    "instep_optimizer_commit again first",
+                    shared->group, shared->state.past.capacity);
+    }
+    return check_settings(optimizer, shared->group);
+}
+
+// Finds the rule's group, and counts its elements.
+static instep_status survey(const instep_optimizer *optimizer, shared_lbfgs *wanted)
+{
+    while (method_for(optimizer->groups[wanted->group].named->rule) != &lbfgs_method) {
+        wanted->group++;
+    }
+    for (int32_t i = 0; i < optimizer->parameter_count; i++) {
+        const parameter *owner = optimizer->parameters[i];
+        if (!owner->kind.frozen && owner->group != wanted->group) {
+            return FAIL(INSTEP_ERROR_UNSUPPORTED,
+                        "\"%s\" is trained in group %d, but group %d follows \"lbfgs\", whose line "
+                        "search must move all trained weights together",
+                        owner->name, owner->group, wanted->group);
+        }
+        wanted->elements += owner->kind.frozen ? 0 : owner->count;
+    }
+    return check_settings(optimizer, wanted->group);
+}
+
+// ---- Memory
+
+static instep_status make_state(instep_optimizer *optimizer, int32_t capacity, lbfgs *made)
+{
+    for (int32_t i = 0; i < WORKING_VECTORS; i++) {
+        made->vectors[i] = i;
+    }
+    TRY(history_make(capacity, WORKING_VECTORS, &made->past));
+    return space_make(optimizer, WORKING_VECTORS + PAIR_VECTORS * capacity, &made->space);
+}
+
+// Into a longer history of the same weights. The vectors keep their numbers.
+static instep_status inherit(lbfgs *state, const lbfgs *previous)
+{
+    memcpy(state->vectors, previous->vectors, sizeof state->vectors);
+    state->has_iterated = previous->has_iterated;
+    history_inherit(&state->past, &previous->past);
+    const instep_memory pool = previous->space.pool;
+    return device_copy(state->space.memory.device, pool,
+                       memory_part(state->space.pool, 0, pool.bytes));
+}
+
+static instep_status create(instep_optimizer *optimizer, update_tensor *tensors,
+                            const void *previous, void **self)
+{
+    (void)tensors;
+    shared_lbfgs wanted = {.commits = 1};
+    TRY(survey(optimizer, &wanted));
+    const int32_t capacity = (int32_t)options_of(optimizer, wanted.group).history_size;
+    // With further weights it is another problem, and the history starts anew.
+    shared_lbfgs *before = (shared_lbfgs *)previous;
+    const bool continues = before && before->elements == wanted.elements;
+    if (continues && before->state.past.capacity >= capacity) {
+        before->commits++;
+        *self = before;
+        return INSTEP_OK;
+    }
+    shared_lbfgs *made = NULL;
+    TRY(NEW_ARRAY(made, 1));
+    *made = wanted;
+    *self = made;
+    TRY(make_state(optimizer, capacity, &made->state));
+    return continues ? inherit(&made->state, &before->state) : INSTEP_OK;
+}
+
+static void destroy(void *self)
+{
+    shared_lbfgs *shared = self;
+    if (--shared->commits == 0) {
+        space_free(&shared->state.space);
+        history_free(&shared->state.past);
+        free(shared);
+    }
+}
+
+static int64_t bytes(const void *self, purpose use)
+{
+    return holdings_bytes(&((const shared_lbfgs *)self)->state.space.memory, use);
+}
+
+static int64_t unsharded_state(const void *self)
+{
+    return space_unsharded_bytes(&((const shared_lbfgs *)self)->state.space);
+}
+
+// ---- The step
+
+static instep_status iterate(void *self, closure_step *step)
+{
+    shared_lbfgs *shared = self;
+    lbfgs_options scheduled;
+    const int64_t offset = sizeof(step_settings) + sizeof(double) * MAX_OPTIONS * shared->group;
+    TRY(device_read(step->optimizer->device,
+                    memory_part(step->record.settings, offset, sizeof scheduled), &scheduled));
+    return lbfgs_iterate(&shared->state, &scheduled, step);
+}
+
+const method lbfgs_method = {
+    .rule = "lbfgs",
+    .check = check,
+    .create = create,
+    .destroy = destroy,
+    .check_step = check_step,
+    .iterate = iterate,
+    .bytes = bytes,
+    .unsharded_state = unsharded_state,
+};
