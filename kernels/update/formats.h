@@ -107,22 +107,32 @@ FUNCTION void store_master(int type, int remainder, GLOBAL void *weights, GLOBAL
     }
 }
 
-// `count` elements of a FACTORED array, from element `index` of the whole tensor.
-FUNCTION void load_factored(GLOBAL const segment *part, GLOBAL const real *factors, i64 index,
-                            int count, int most, real *values)
+// Where an element of a FACTORED array finds its two factors.
+typedef struct factor_place {
+    GLOBAL const real *factors; // Its matrix's.
+    i64 row;
+    i64 column;
+} factor_place;
+
+// `index` is in the whole tensor.
+FUNCTION factor_place find_factors(GLOBAL const segment *part, GLOBAL const void *array, i64 index)
 {
     const i64 line = index / part->columns;
-    i64 column = index % part->columns;
-    i64 row = line % part->rows;
-    factors += line / part->rows * (part->rows + part->columns);
-    for (int i = 0; i < most; i++) {
-        values[i] = i < count ? factors[row] * factors[part->rows + column] : 0;
-        if (++column == part->columns) {
-            column = 0;
-            if (++row == part->rows) {
-                row = 0;
-                factors += part->rows + part->columns;
-            }
+    const i64 matrix = line < part->rows ? 0 : line / part->rows;
+    const factor_place place = {(GLOBAL const real *)array + matrix * (part->rows + part->columns),
+                                line - matrix * part->rows, index - line * part->columns};
+    return place;
+}
+
+// Goes on by `count` elements, but no further than the start of the next row.
+FUNCTION void pass_factors(GLOBAL const segment *part, i64 count, factor_place *place)
+{
+    place->column += count;
+    if (place->column >= part->columns) {
+        place->column = 0;
+        if (++place->row == part->rows) {
+            place->row = 0;
+            place->factors += part->rows + part->columns;
         }
     }
 }

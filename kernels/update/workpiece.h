@@ -87,11 +87,36 @@ FUNCTION real decode_element(const workpiece *piece, int array, int i)
     return bits_real(FORMAT(array), bits);
 }
 
+FUNCTION void load_factored(workpiece *piece, int array)
+{
+    GLOBAL const segment *part = piece->part;
+    factor_place at = find_factors(part, piece->at[array], piece->index);
+    if (at.column + WIDTH > part->columns) {
+        EACH_ELEMENT(i) {
+            piece->values[array][i] =
+                i < piece->count ? at.factors[at.row] * at.factors[part->rows + at.column] : 0;
+            pass_factors(part, 1, &at);
+        }
+        return;
+    }
+    // Within one row, the columns' factors are a strip like any other.
+    GLOBAL const char *columns = (GLOBAL const char *)(at.factors + part->rows + at.column);
+    strip *loaded = &piece->strips[array];
+    if (strip_is_aligned(sizeof(real), columns)) {
+        load_whole(sizeof(real), columns, loaded);
+    } else {
+        load_some(sizeof(real), columns, WIDTH, loaded);
+    }
+    EACH_ELEMENT(i) {
+        piece->values[array][i] =
+            at.factors[at.row] * bits_real(REAL_TYPE, strip_get(loaded, sizeof(real), i));
+    }
+}
+
 FUNCTION void decode_strip(workpiece *piece, int array)
 {
     if (FORMAT(array) == FACTORED) {
-        load_factored(piece->part, (GLOBAL const real *)piece->at[array], piece->index,
-                      piece->count, WIDTH, piece->values[array]);
+        load_factored(piece, array);
         return;
     }
     EACH_ELEMENT(i) {

@@ -24,6 +24,22 @@ typedef struct block_work {
     host_block block;
 } block_work;
 
+// A row at a time, which vectorises.
+FUNCTION void load_factored(const block_work *work, int array, real *restrict values)
+{
+    const segment *part = work->part;
+    factor_place at =
+        find_factors(part, host_address(part->arrays[array]), part->begin + work->start);
+    for (const real *end = values + work->count; values < end;) {
+        const i64 count = smaller(end - values, part->columns - at.column);
+        for (i64 i = 0; i < count; i++) {
+            values[i] = at.factors[at.row] * at.factors[part->rows + at.column + i];
+        }
+        values += count;
+        pass_factors(part, count, &at);
+    }
+}
+
 FUNCTION void load_arrays(block_work *work, block_buffers *buffers)
 {
     for (int array = 0; array < ARRAY_COUNT; array++) {
@@ -36,8 +52,7 @@ FUNCTION void load_arrays(block_work *work, block_buffers *buffers)
         }
         const stored_block stored = block_of(work->part, work->plan.formats, array, work->start);
         if (stored.format == FACTORED) {
-            load_factored(work->part, host_address(work->part->arrays[array]),
-                          work->part->begin + work->start, work->count, work->count, buffer);
+            load_factored(work, array, buffer);
             *values = buffer;
         } else {
             *values = values_of(stored, buffer);
