@@ -119,6 +119,19 @@ FUNCTION void apply_wrappers(const block_work *work)
     }
 }
 
+// As add_as_neighbours(), which the compiler would not vectorise as it works in place.
+FUNCTION real add_block(real *values)
+{
+    enum { LEFT_OVER = 8 };
+    for (i64 pairs = BLOCK_ELEMENTS / 2; pairs >= LEFT_OVER; pairs /= 2) {
+        INDEPENDENT_ITERATIONS
+        for (i64 i = 0; i < pairs; i++) {
+            values[i] = values[2 * i] + values[2 * i + 1];
+        }
+    }
+    return add_as_neighbours(values, LEFT_OVER);
+}
+
 FUNCTION void update_block(block_work *work, host_function *rule_loop, block_buffers *buffers,
                            u64 *norms)
 {
@@ -140,7 +153,7 @@ FUNCTION void update_block(block_work *work, host_function *rule_loop, block_buf
     for (u32 n = 0; n < work->plan.norms; n++) {
         real *squares = buffers->squares[n];
         memset(squares + work->count, 0, (BLOCK_ELEMENTS - work->count) * sizeof *squares);
-        deposit_into(norms + norm_bins(work->part, n), add_as_neighbours(squares, BLOCK_ELEMENTS));
+        deposit_into(norms + norm_bins(work->part, n), add_block(squares));
     }
 }
 
