@@ -24,6 +24,9 @@ static bool sum_is_whole(const bucket *owner)
 instep_memory gradient_for_update(const instep_optimizer *optimizer, const parameter *owner)
 {
     const bucket *place = &optimizer->buckets[owner->bucket];
+    if (owner->kind.sparse) {
+        return (instep_memory){0};
+    }
     if (optimizer->route == ROUTE_DIRECT) {
         return owner->kind.caller_gradient ? owner->gradient
                                            : elements_of(place->home, owner->kind.gradient_type,
@@ -93,7 +96,7 @@ void buckets_begin_micro_batch(instep_optimizer *optimizer)
     }
     for (int32_t i = 0; i < optimizer->bucket_count; i++) {
         bucket *owner = &optimizer->buckets[i];
-        owner->unreported = owner->plan.kind.frozen ? 0 : owner->plan.tensor_count;
+        owner->unreported = has_dense_gradient(&owner->plan.kind) ? owner->plan.tensor_count : 0;
         owner->is_open = false;
         if (owner->spill.handle && optimizer->step_number - owner->spilled_at > SPILL_IDLE_STEPS) {
             device_release(optimizer->device, owner->spill);
@@ -185,7 +188,7 @@ instep_status buckets_drain(instep_optimizer *optimizer, bool all)
         if (next->unreported > 0 && !all) {
             break;
         }
-        if (reduces && !next->plan.kind.frozen) {
+        if (reduces && has_dense_gradient(&next->plan.kind)) {
             TRY(reduce_inbox(optimizer, next));
         }
     }
@@ -200,7 +203,7 @@ instep_status buckets_reduce_for_step(instep_optimizer *optimizer)
     }
     for (int32_t i = optimizer->bucket_count - 1; i >= 0; i--) {
         bucket *owner = &optimizer->buckets[i];
-        if (!owner->plan.kind.frozen) {
+        if (has_dense_gradient(&owner->plan.kind)) {
             TRY(route == ROUTE_AT_STEP
                     ? reduce_inbox(optimizer, owner)
                     : reduce(optimizer, owner, type_of_sum(owner), owner->sum, false));

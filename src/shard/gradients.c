@@ -1,6 +1,8 @@
 // The calls by which gradients come in.
-#include "shard/engine.h"
+#include "shard/methods/sparse/report.h"
 #include "single/update/sum_rows.h"
+
+#include <instep/sparse.h>
 
 static inline instep_status check_unreported(const parameter *owner)
 {
@@ -25,11 +27,22 @@ static inline instep_status find_for_report(const instep_optimizer *optimizer, i
     return parameter_find(optimizer, number, owner);
 }
 
+static inline instep_status check_is_dense(const parameter *owner)
+{
+    if (owner->kind.sparse) {
+        return FAIL(INSTEP_ERROR_ARGUMENT,
+                    "\"%s\" follows sparse_adam, so it has no dense gradient; report its rows with "
+                    "instep_optimizer_sparse_gradient_ready",
+                    owner->name);
+    }
+    return INSTEP_OK;
+}
+
 static instep_status check_has_gradient(const parameter *owner)
 {
     return owner->kind.frozen
                ? FAIL(INSTEP_ERROR_ARGUMENT, "\"%s\" is frozen, so it has no gradient", owner->name)
-               : INSTEP_OK;
+               : check_is_dense(owner);
 }
 
 static inline instep_status check_is_bound(const parameter *owner)
@@ -124,7 +137,8 @@ static inline instep_status record(instep_optimizer *optimizer, parameter *owner
     owner->report = outcome;
     optimizer->has_gradient[owner->number] |= outcome == REPORT_READY;
     optimizer->is_mid_step = true;
-    if (--optimizer->buckets[owner->bucket].unreported > 0) {
+    // No bucket waits for rows: they travel in the step.
+    if (owner->kind.sparse || --optimizer->buckets[owner->bucket].unreported > 0) {
         return INSTEP_OK;
     }
     return TOGETHER(optimizer, buckets_drain(optimizer, false));
@@ -157,7 +171,7 @@ static inline instep_status report_own(instep_optimizer *optimizer, parameter *o
 
 static bool is_pending(const parameter *owner)
 {
-    return !owner->kind.frozen && owner->report < REPORT_READY;
+    return has_dense_gradient(&owner->kind) && owner->report < REPORT_READY;
 }
 
 static instep_status report_all(instep_optimizer *optimizer, const instep_memory *buffer)
@@ -193,6 +207,7 @@ instep_status instep_optimizer_gradient_ready(instep_optimizer *optimizer, int32
     }
     parameter *owner = NULL;
     TRY(find_for_report(optimizer, number, &owner));
+    TRY(check_is_dense(owner));
     if (buffer ? owner->kind.frozen : needs_no_report(owner, REPORT_READY)) {
         return INSTEP_OK;
     }
@@ -205,6 +220,26 @@ instep_status instep_optimizer_gradient_ready(instep_optimizer *optimizer, int32
     TRY(owner->kind.caller_gradient ? check_is_bound(owner) : INSTEP_OK);
     TRY(parameter_check_gradient(optimizer, owner, "the buffer", *buffer));
     TRY(take(optimizer, owner, *buffer));
+    return record(optimizer, owner, REPORT_READY);
+}
+
+instep_status instep_optimizer_sparse_gradient_ready(instep_optimizer *optimizer, int32_t number,
+                                                     const instep_tensor *indexes,
+                                                     const instep_tensor *values)
+{
+    parameter *owner = NULL;
+    TRY(find_for_report(optimizer, number, &owner));
+    REFUSE_NULL(indexes);
+    REFUSE_NULL(values);
+    if (owner->kind.frozen) {
+        return INSTEP_OK;
+    }
+    if (!owner->kind.sparse) {
+        return FAIL(INSTEP_ERROR_ARGUMENT,
+                    "\"%s\" takes a dense gradient; only sparse_adam takes rows", owner->name);
+    }
+    TRY(check_unreported(owner));
+    TRY(rows_take(optimizer, owner, indexes, values));
     return record(optimizer, owner, REPORT_READY);
 }
 

@@ -130,7 +130,13 @@ static instep_status check_name(const instep_optimizer *optimizer, const char *n
 
 static instep_status check_suits_rule(const instep_optimizer *optimizer, const parameter *added)
 {
-    const method *does = method_for(optimizer->groups[added->group].named->rule);
+    const named_rule *named = optimizer->groups[added->group].named;
+    if (added->kind.sparse && strcmp(named->name, "sparse_adam") != 0) {
+        return FAIL(INSTEP_ERROR_UNSUPPORTED,
+                    "\"%s\" has gradient_rows, but follows %s; only sparse_adam takes rows",
+                    added->name, named->name);
+    }
+    const method *does = method_for(named->rule);
     return does && does->check && !added->kind.frozen ? does->check(optimizer, added) : INSTEP_OK;
 }
 
@@ -152,7 +158,8 @@ static instep_status describe(const instep_optimizer *optimizer, const instep_pa
                  .gradient_type = dtype_or(given->gradient_dtype, dtype),
                  .frozen = given->frozen,
                  .caller_weights = is_given(given->weights),
-                 .caller_gradient = is_given(given->gradient) || given->binds_gradient},
+                 .caller_gradient = is_given(given->gradient) || given->binds_gradient,
+                 .sparse = given->gradient_rows != 0 && !given->frozen},
         .dims = given->dims,
         .initial = given->initial,
         .master = given->master,
@@ -209,6 +216,10 @@ static const char *tie_objection(const instep_device *device, const parameter *o
     }
     if (alias->kind.frozen != original->kind.frozen) {
         return "only one is frozen";
+    }
+    if (alias->kind.sparse && (alias->shape[0] != original->shape[0] ||
+                               alias->gradient_rows != original->gradient_rows)) {
+        return "they differ in their rows, or in gradient_rows";
     }
     if (alias->gradient.handle &&
         !device_same_memory(device, alias->gradient, original->gradient)) {

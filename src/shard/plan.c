@@ -57,7 +57,7 @@ static int64_t bucket_bytes(const plan_options *options)
 static tensor_kind essence(const plan_options *options, tensor_kind kind)
 {
     const gradient_route route = plan_route(options);
-    if (kind.frozen) {
+    if (!has_dense_gradient(&kind)) {
         kind.gradient_type = kind.weight_type;
     }
     if (kind.frozen || route == ROUTE_AT_STEP || route == ROUTE_AT_ONCE) {
@@ -70,7 +70,7 @@ static bool same_kind(const tensor_kind *a, const tensor_kind *b)
 {
     return a->weight_type == b->weight_type && a->gradient_type == b->gradient_type &&
            a->frozen == b->frozen && a->caller_weights == b->caller_weights &&
-           a->caller_gradient == b->caller_gradient;
+           a->caller_gradient == b->caller_gradient && a->sparse == b->sparse;
 }
 
 static family *find_family(family *families, int32_t *count, tensor_kind kind)
@@ -132,7 +132,7 @@ static void lay_out_bucket(const plan_options *options, plan_bucket *bucket, pla
         bucket->weights =
             take(made, ARENA_WEIGHTS, bucket->elements * instep_dtype_size(kind->weight_type));
     }
-    if (kind->frozen) {
+    if (!has_dense_gradient(kind)) {
         return;
     }
     const gradient_route route = plan_route(options);
@@ -191,7 +191,7 @@ static void lay_out_receiver(const plan_options *options, plan *made)
     int64_t bytes = 0;
     for (int32_t b = 0; b < made->bucket_count; b++) {
         const plan_bucket *bucket = &made->buckets[b];
-        if (!bucket->kind.frozen && is_half(bucket->kind.gradient_type)) {
+        if (has_dense_gradient(&bucket->kind) && is_half(bucket->kind.gradient_type)) {
             bytes = larger(bytes, smaller(bucket->elements * size, most));
         }
     }

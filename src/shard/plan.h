@@ -17,7 +17,14 @@ typedef struct tensor_kind {
     bool frozen;
     bool caller_weights;
     bool caller_gradient;
+    bool sparse; // Its gradient comes as rows, which go their own way: see methods/sparse/.
 } tensor_kind;
+
+// If not, its bucket has no inbox and no sum.
+static inline bool has_dense_gradient(const tensor_kind *kind)
+{
+    return !kind->frozen && !kind->sparse;
+}
 
 typedef struct plan_tensor {
     int64_t count;

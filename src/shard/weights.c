@@ -7,7 +7,7 @@
 
 static bool is_gathered(const instep_optimizer *optimizer, const bucket *owner)
 {
-    return plan_is_sharded(&optimizer->layout) && !owner->plan.kind.frozen;
+    return plan_is_sharded(&optimizer->layout) && has_dense_gradient(&owner->plan.kind);
 }
 
 // With `packs`, from this rank's segments into the inbox; else from the inbox to the whole tensors.
@@ -66,11 +66,44 @@ instep_status weights_broadcast(instep_optimizer *optimizer, int32_t first)
     return INSTEP_OK;
 }
 
+// A sparse table's method spreads the rows that it updates. Only Lookahead and a swap of the
+// average change the others.
+static bool has_changed_throughout(const instep_optimizer *optimizer, const parameter *table)
+{
+    const bool swaps = optimizer->stand_in == STAND_IN_AVERAGE;
+    return optimizer->groups[table->group].held & ARRAY_BIT(swaps ? ARRAY_AVERAGE : ARRAY_SLOW);
+}
+
+// In place, as there is no inbox to gather the caller's weights in.
+static instep_status broadcast_segments(const instep_optimizer *optimizer, const parameter *table)
+{
+    for (int rank = 0; rank < optimizer->layout.ranks; rank++) {
+        const plan_segment part = parameter_owned(optimizer, table, rank);
+        TRY(transport_broadcast(
+            optimizer->world, rank,
+            elements_of(table->weights, table->kind.weight_type, part.begin, part.count)));
+    }
+    return INSTEP_OK;
+}
+
+static instep_status gather_tables(const instep_optimizer *optimizer, const bucket *owner)
+{
+    for (const parameter *table = owner->first; table; table = table->next_in_bucket) {
+        if (has_changed_throughout(optimizer, table)) {
+            TRY(broadcast_segments(optimizer, table));
+        }
+    }
+    return INSTEP_OK;
+}
+
 instep_status weights_gather(instep_optimizer *optimizer)
 {
     // First to last, as the next forward pass needs them.
     for (int32_t i = 0; i < optimizer->bucket_count; i++) {
         const bucket *owner = &optimizer->buckets[i];
+        if (owner->plan.kind.sparse && plan_is_sharded(&optimizer->layout)) {
+            TRY(gather_tables(optimizer, owner));
+        }
         if (!is_gathered(optimizer, owner)) {
             continue;
         }

@@ -47,8 +47,11 @@ static example draw_example(uint64_t seed)
     for (int i = 0; i < COUNT_OF(kinds); i++) {
         const uint64_t bits = random_bits(random);
         kinds[i] = (tensor_kind){bits & 1 ? INSTEP_BF16 : INSTEP_FP32,
-                                 bits & 2 ? INSTEP_BF16 : INSTEP_FP32, (bits & 28) == 0, bits & 32,
-                                 bits & 64};
+                                 bits & 2 ? INSTEP_BF16 : INSTEP_FP32,
+                                 (bits & 28) == 0,
+                                 bits & 32,
+                                 bits & 64,
+                                 (bits & 28) == 4};
     }
     const int64_t kind_count = 1 + below(random, COUNT_OF(kinds));
     for (int32_t t = 0; t < drawn.count; t++) {
@@ -116,8 +119,10 @@ static void buckets_hold_each_tensor_once_with_little_padding(const example *dra
             assert_in_range(drawn->plan.places[t].offset, end, end + BLOCK_ELEMENTS - 1);
             assert_true(kind->weight_type == bucket->kind.weight_type &&
                         kind->frozen == bucket->kind.frozen &&
+                        kind->sparse == bucket->kind.sparse &&
                         kind->caller_weights == bucket->kind.caller_weights);
-            assert_true(kind->frozen || kind->gradient_type == bucket->kind.gradient_type);
+            assert_true(!has_dense_gradient(kind) ||
+                        kind->gradient_type == bucket->kind.gradient_type);
             end = drawn->plan.places[t].offset + drawn->tensors[t].count;
             members++;
         }
@@ -175,11 +180,19 @@ static void stage_2_holds_a_share_of_the_gradient_and_two_buckets_a_kind(const e
     int64_t largest = 0;
     for (int32_t b = 0; b < made->bucket_count; b++) {
         const plan_bucket *bucket = &made->buckets[b];
-        elements += bucket->kind.frozen ? 0 : bucket->elements;
+        elements += bucket->kind.frozen || bucket->kind.sparse ? 0 : bucket->elements;
         largest = bucket->elements > largest ? bucket->elements : largest;
     }
     assert_int_equal(made->arena_bytes[ARENA_GRADIENTS], 4 * elements / drawn->options.ranks);
     assert_true(made->arena_bytes[ARENA_WINDOWS] - made->receiver.bytes <= largest * 4 * 2 * 3);
+}
+
+static void a_sparse_table_has_no_inbox_and_no_sum(const example *drawn)
+{
+    for (int32_t b = 0; b < drawn->plan.bucket_count; b++) {
+        const plan_bucket *bucket = &drawn->plan.buckets[b];
+        assert_true(!bucket->kind.sparse || bucket->inbox.bytes + bucket->sum.bytes == 0);
+    }
 }
 
 static void a_large_model_is_balanced_over_many_ranks(void **state)
@@ -227,6 +240,7 @@ int main(void)
         PROPERTY(buckets_hold_each_tensor_once_with_little_padding),
         PROPERTY(only_inboxes_that_take_turns_share_memory),
         PROPERTY(stage_2_holds_a_share_of_the_gradient_and_two_buckets_a_kind),
+        PROPERTY(a_sparse_table_has_no_inbox_and_no_sum),
         cmocka_unit_test(a_large_model_is_balanced_over_many_ranks),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
