@@ -17,6 +17,7 @@
 #ifndef INSTEP_INSTEP_H
 #define INSTEP_INSTEP_H
 
+#include <instep/closure.h>
 #include <instep/collectives.h>
 #include <instep/device.h>
 #include <instep/ops.h>

@@ -4,6 +4,7 @@
 #if INSTEP_HAS_CUDA
 
 #include "shard/methods/adafactor/kernels.h"
+#include "shard/methods/lbfgs/lbfgs_kernels.h"
 #include "shard/methods/muon/products.h"
 #include "shard/schedule/device_tables.h"
 #include "single/backend/nvrtc_compiler.h"
@@ -124,6 +125,7 @@ static void every_kernel_compiles(void **state)
     compile_all(ops_kernel_count(), ops_kernel_request);
     compile_all(schedule_kernel_count(), schedule_kernel_request);
     compile_all(adafactor_kernel_count(), adafactor_kernel_request);
+    compile_all(lbfgs_kernel_count(), lbfgs_kernel_request);
     compile_all(muon_kernel_count(), muon_kernel_request);
     for (const embedded_file *file = embedded_files; file->path; file++) {
         if (strstr(file->path, ".cl") && !strstr(compiled_files, file->path)) {
