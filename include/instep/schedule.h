@@ -19,7 +19,8 @@
 
 // Schedules a hyperparameter that is a real number, from the next step on. `group` and `name` are
 // as for instep_optimizer_set(), whose value the schedule scales. It replaces any earlier schedule;
-// a null or empty text just removes that. Every rank must set the same. Blocks.
+// a null or empty text just removes that. Every rank must set the same, and not in a closure.
+// Blocks.
 //
 // Steps are counted from the optimizer's first, which is step 0, whenever the schedule is set. All
 // the values that it can give are checked as a value that is set would be, and at the same times.

@@ -1,6 +1,8 @@
 #include "schedule/probe.h"
 #include "schedule/suites.h"
 
+#include <instep/closure.h>
+
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -119,13 +121,35 @@ static void bad_calls_are_refused(void **state)
     instep_optimizer_destroy(optimizer);
 }
 
+static instep_status set_a_schedule(instep_optimizer *optimizer, void *context, double *loss)
+{
+    *loss = 1;
+    return instep_optimizer_set_schedule(optimizer, 0, "lr", context);
+}
+
+static void a_closure_cannot_set_a_schedule(void **state)
+{
+    (void)state;
+    instep_optimizer *optimizer = probe_with(8, "constant(0.5)");
+    assert_fails(instep_optimizer_step_with_closure(optimizer, set_a_schedule, "linear", NULL),
+                 INSTEP_ERROR_ORDER, "cannot set a schedule");
+    assert_rates(optimizer, 4);
+    instep_optimizer_destroy(optimizer);
+}
+
 static void only_real_numbers_have_schedules(void **state)
 {
-    instep_optimizer *optimizer = sgd_optimizer(options_of(state));
+    instep_optimizer *optimizer = optimizer_with(options_of(state), "muon", NULL);
     const char *const cases[][2] = {
-        {"nesterov", "flag"},          {"skip_nonfinite", "flag"},
-        {"lookahead_steps", "whole"},  {"max_skips", "only be set"},
-        {"init_scale", "only be set"}, {"growth_interval", "only be set"},
+        {"ns_a", "only be set"},
+        {"ns_b", "only be set"},
+        {"ns_c", "only be set"},
+        {"nesterov", "flag"},
+        {"skip_nonfinite", "flag"},
+        {"lookahead_steps", "whole"},
+        {"max_skips", "only be set"},
+        {"init_scale", "only be set"},
+        {"growth_interval", "only be set"},
     };
     for (int i = 0; i < COUNT_OF(cases); i++) {
         assert_fails(instep_optimizer_set_schedule(optimizer, INSTEP_ALL, cases[i][0], "linear"),
@@ -191,7 +215,7 @@ static void a_schedule_cannot_break_the_rule_or_need_more_state(void **state)
     assert_schedule_refused(0, "momentum", "one_cycle_momentum(9)", "momentum from 0.85 to 0.95",
                             "momentum_buffer", "commit");
     assert_schedule_refused(0, "ema_decay", "cyclic(0, 0.9)", "average");
-    assert_schedule_refused(0, "sam_rho", "cyclic(0, 0.1)", "room for sam_rho");
+    assert_schedule_refused(0, "sam_rho", "cyclic(0, 0.1)", "set sam_rho above 0");
     assert_ok(instep_optimizer_set(optimizer, 0, "momentum", 0.9));
     assert_ok(instep_optimizer_set_schedule(optimizer, 0, "momentum", "warmup(9)"));
     assert_ok(instep_optimizer_commit(optimizer));
@@ -227,6 +251,7 @@ int run_schedule_refusal_tests(void)
         cmocka_unit_test(a_bad_argument_is_refused_by_name),
         cmocka_unit_test(a_text_has_limits),
         cmocka_unit_test(bad_calls_are_refused),
+        cmocka_unit_test(a_closure_cannot_set_a_schedule),
         cmocka_unit_test(only_real_numbers_have_schedules),
         cmocka_unit_test(a_schedule_cannot_leave_the_range),
         cmocka_unit_test(before_the_commit_the_order_is_free),

@@ -67,12 +67,15 @@ typedef struct named_text {
 // Each value is set by hand in one optimizer, to what the schedules of the other give.
 static void compare_with_setting(void **state, const char *rule, const named_text *texts, int count)
 {
-    enum { ELEMENTS = 2500, STEPS = 8 };
+    enum { SIDE = 50, ELEMENTS = SIDE * SIDE, STEPS = 8 };
+    instep_parameter matrix = ones("weights", ELEMENTS, INSTEP_FP32);
+    matrix.dims = 2;
+    matrix.shape[0] = matrix.shape[1] = SIDE;
     instep_optimizer *both[2];
     for (int i = 0; i < 2; i++) {
         both[i] = optimizer_with(options_of(state), rule,
                                  SETTINGS({"lr", 0.1}, {"weight_decay", 0.1}, {"ema_decay", 0.5}));
-        add(both[i], ones("weights", ELEMENTS, INSTEP_FP32));
+        add(both[i], matrix);
     }
     for (int t = 0; t < count; t++) {
         assert_ok(instep_optimizer_set_schedule(both[0], 0, texts[t].name, texts[t].text));
@@ -112,6 +115,15 @@ static void a_schedule_does_what_setting_each_value_does(void **state)
     // The momentum that is set is 0, so the buffer is held for the schedule's sake alone.
     const named_text sgd[] = {{"momentum", "cyclic_momentum(step_size_up=3)"}};
     compare_with_setting(state, "sgd", sgd, COUNT_OF(sgd));
+    // Their kernels take OpenCL long to build, and find the values alike on every backend.
+    if (test_device_info().backend != INSTEP_BACKEND_OPENCL) {
+        const named_text muon[] = {
+            {"lr", "cosine(8)"}, {"momentum", "linear"}, {"eps", "linear(1, 1e9, 8)"}};
+        compare_with_setting(state, "muon", muon, COUNT_OF(muon));
+        const named_text adafactor[] = {
+            {"lr", "cosine(8)"}, {"beta2_decay", "linear"}, {"d", "linear(1, 3)"}};
+        compare_with_setting(state, "adafactor", adafactor, COUNT_OF(adafactor));
+    }
 }
 
 static void a_schedule_can_come_change_and_go(void **state)

@@ -84,6 +84,10 @@ instep_status instep_optimizer_set_schedule(instep_optimizer *optimizer, int32_t
 {
     TRY(optimizer_check(optimizer));
     REFUSE_NULL(name);
+    // Its step may be using the scheduled values, whose table this replaces.
+    if (optimizer->in_closure) {
+        return FAIL(INSTEP_ERROR_ORDER, "a closure cannot set a schedule; do that between steps");
+    }
     TRY(slots_reserve(optimizer));
     const bool every =
         group == INSTEP_ALL && find_setting(group, name) < 0 && optimizer->group_count > 0;

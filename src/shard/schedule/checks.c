@@ -39,8 +39,8 @@ static bool is_fixed(const instep_optimizer *optimizer, option_place place)
         const char *rule; // Empty for the whole optimizer.
         const char *name;
     } fixed[] = {
-        {"", "max_skips"}, {"", "init_scale"}, {"", "growth_interval"}, {"muon", "ns_a"},
-        {"muon", "ns_b"},  {"muon", "ns_c"},   {"muon", "ns_steps"},
+        {"", "max_skips"}, {"", "init_scale"}, {"", "growth_interval"},
+        {"muon", "ns_a"},  {"muon", "ns_b"},   {"muon", "ns_c"},
     };
     const char *rule =
         place.group == INSTEP_ALL ? "" : optimizer->groups[place.group].named->rule->name;
@@ -140,9 +140,7 @@ static instep_status check_together(const instep_optimizer *optimizer, int32_t g
     return FAIL(INSTEP_ERROR_ARGUMENT,
                 "its schedules have %s, and so need %s, which is not held; first set a value that "
                 "needs it too, and commit again",
-                spans,
-                missing == STASH_BIT ? "room for sam_rho"
-                                     : array_name(rule, __builtin_ctz(missing)));
+                spans, array_name(rule, __builtin_ctz(missing)));
 }
 
 // `can_grow` says that a commit is about to get whatever state is needed.
@@ -158,6 +156,11 @@ static instep_status check_bounds(const instep_optimizer *optimizer, int32_t gro
     }
     if (group == INSTEP_ALL || !bounds->scheduled) {
         return INSTEP_OK;
+    }
+    // The host goes by the value that was set, to know whether a closure's step is to perturb.
+    if (set[OPTION_SAM_RHO] == 0 && bounds->of[OPTION_SAM_RHO].most > 0) {
+        return blame_schedule(optimizer, (option_place){group, OPTION_SAM_RHO},
+                              FAIL(INSTEP_ERROR_ARGUMENT, "SAM is off; set sam_rho above 0"));
     }
     const instep_status status = check_together(optimizer, group, bounds, set, can_grow);
     return status == INSTEP_OK ? status : blame_group(optimizer, group, status);
