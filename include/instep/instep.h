@@ -24,6 +24,7 @@
 #include <instep/optimizer.h>
 #include <instep/rule.h>
 #include <instep/schedule.h>
+#include <instep/sparse.h>
 #include <instep/status.h>
 #include <instep/tensor.h>
 #include <instep/topology.h>

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any
 
 import torch
-import transformers  # type: ignore[import-not-found]
+import transformers
 from torch.optim import lr_scheduler as lr
 
 SAMPLES = 14

@@ -6,6 +6,7 @@
 #include "shard/methods/adafactor/kernels.h"
 #include "shard/methods/lbfgs/lbfgs_kernels.h"
 #include "shard/methods/muon/products.h"
+#include "shard/methods/sparse/sparse_kernels.h"
 #include "shard/schedule/device_tables.h"
 #include "single/backend/nvrtc_compiler.h"
 #include "single/ops/ops_kernels.h"
@@ -110,6 +111,10 @@ static void compile_rules(void)
         const update_variant typed = variant_of(named->rule, types[i], ABSENT, ABSENT);
         compile(measure_request(&typed));
         compile(sum_rows_request(types[i]));
+    }
+    assert_ok(rule_book_find(&book, "sparse_adam", &named));
+    for (int i = 0; i < sparse_kernel_count(); i++) {
+        compile(sparse_kernel_request(i, named->rule));
     }
     rule_book_free(&book);
 }

@@ -1,8 +1,6 @@
 #include "shard/methods/methods.h"
 
-// Weak until each has landed.
-extern const method adafactor_method __attribute__((weak)), lbfgs_method __attribute__((weak)),
-    muon_method __attribute__((weak)), sparse_method __attribute__((weak));
+extern const method adafactor_method, lbfgs_method, muon_method, sparse_method;
 
 static const method *const known[METHOD_COUNT] = {&adafactor_method, &lbfgs_method, &muon_method,
                                                   &sparse_method};
@@ -13,7 +11,7 @@ static const method *const known[METHOD_COUNT] = {&adafactor_method, &lbfgs_meth
 const method *method_for(const update_rule *rule)
 {
     for (int i = 0; i < METHOD_COUNT; i++) {
-        if (known[i] && strcmp(known[i]->rule, rule->name) == 0) {
+        if (strcmp(known[i]->rule, rule->name) == 0) {
             return known[i];
         }
     }
@@ -38,7 +36,7 @@ void *method_self(const instep_optimizer *optimizer, const method *wanted)
 // The rule of the first group that needs the method, or null.
 static const update_rule *rule_served(const instep_optimizer *optimizer, const method *does)
 {
-    for (int32_t group = 0; does && group < optimizer->group_count; group++) {
+    for (int32_t group = 0; group < optimizer->group_count; group++) {
         if (method_for(optimizer->groups[group].named->rule) == does) {
             return optimizer->groups[group].named->rule;
         }
