@@ -36,7 +36,8 @@ static const recipe norms[] = {
     // Its first pass reads the weights and the gradient.
     {"lars",      "lars",      .states = 1, .rereads = 2, .option = {"momentum", 0.9}},
     // It reads the gradient for the factors, then for the update's size, and the weights for
-    // theirs. The factors are too small to count.
+    // theirs. The factors are too small to count. instep reads the gradient yet again, for the
+    // largest element of each row and column, but the rule itself does not need that.
     {"adafactor", "adafactor", .states = 0, .rereads = 3},
 };
 

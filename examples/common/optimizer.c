@@ -3,8 +3,6 @@
 #include "common/batches.h"
 #include "common/job.h"
 
-#include <instep/schedule.h>
-
 #include <math.h>
 #include <strings.h>
 

@@ -8,8 +8,6 @@
 #include "mlp/data.h"
 #include "mlp/model.h"
 
-#include <instep/schedule.h>
-
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
