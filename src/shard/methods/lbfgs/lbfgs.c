@@ -166,7 +166,8 @@ static instep_status iterate(void *self, closure_step *step)
 {
     shared_lbfgs *shared = self;
     lbfgs_options scheduled;
-    const int64_t offset = sizeof(step_settings) + sizeof(double) * MAX_OPTIONS * shared->group;
+    const int64_t offset =
+        (int64_t)(sizeof(step_settings) + sizeof(double) * MAX_OPTIONS * shared->group);
     TRY(device_read(step->optimizer->device,
                     memory_part(step->record.settings, offset, sizeof scheduled), &scheduled));
     return lbfgs_iterate(&shared->state, &scheduled, step);
