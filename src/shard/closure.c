@@ -215,14 +215,21 @@ static instep_status check_can_begin(const instep_optimizer *optimizer, instep_c
     return iterating ? iterating->does->check_step(optimizer, iterating->self) : INSTEP_OK;
 }
 
-// A late error comes only once, so it joins the closure's in the message.
+// Drops the gradients. A late error comes only once, so it joins the closure's in the message.
 static instep_status recover(const closure_step *step, instep_status status)
 {
-    step->optimizer->is_mid_step = false;
-    step_begin_gradient(step->optimizer);
+    instep_optimizer *optimizer = step->optimizer;
+    optimizer->is_mid_step = false;
+    step_begin_gradient(optimizer);
+    for (int i = 0; i < optimizer->methods.count; i++) {
+        const method_in_use *each = &optimizer->methods.items[i];
+        if (each->does->drop_reports) {
+            each->does->drop_reports(each->self);
+        }
+    }
     failure first;
     failure_keep(&first, status);
-    return step_raise_alarm(step->optimizer, &step->record) == INSTEP_OK
+    return step_raise_alarm(optimizer, &step->record) == INSTEP_OK
                ? failure_raise(&first)
                : FAIL(status, "%s; besides, %s", first.message, instep_error_message());
 }

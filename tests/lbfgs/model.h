@@ -5,8 +5,6 @@
 #include "optimizer/fixture.h"
 #include "support/arena.h"
 
-#include <instep/closure.h>
-
 // One element, none, most, and the rest. A frozen tensor follows them.
 enum { TENSORS = 4 };
 

@@ -3,8 +3,6 @@
 #include "lbfgs/reference.h"
 #include "lbfgs/suites.h"
 
-#include <instep/schedule.h>
-
 #include <stdlib.h>
 
 static const double tolerance = 1e-10;
