@@ -7,6 +7,22 @@ FUNCTION u32 shared_address(const void *pointer)
     return (u32)__cvta_generic_to_shared(pointer);
 }
 
+// The first thread's value. The compiler then knows that the warp agrees, and keeps it in the
+// warp's own registers, from which the copy engine and the tensor cores take their operands.
+FUNCTION int warp_wide(int value)
+{
+    return __shfl_sync(0xffffffff, value, 0);
+}
+
+// True for one thread of the warp, and always the same.
+FUNCTION bool is_elected(void)
+{
+    u32 result;
+    asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }"
+                 : "=r"(result));
+    return result;
+}
+
 // ---- Signals: barriers in shared memory, which count threads and bytes.
 
 FUNCTION void signal_start(u64 *signal, u32 arrivals)
@@ -87,38 +103,39 @@ FUNCTION void publish_writes(void)
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
-// ---- A warp's 16 by 16 patch of fp16, as four 8 by 8 quarters with a pair in each thread.
-// Each thread gives the address of one quarter's row.
+// ---- A warp's 16 by 16 patch of fp16. A thread has a pair of values in each 8 by 8 quarter, as it
+// has of the tensor cores' sums, and gives the address of one quarter's row.
 
-FUNCTION void patch_load(u32 address, u32 *pairs)
+FUNCTION void patch_load(u32 address, float values[8])
 {
+    u32 pairs[4];
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(pairs[0]), "=r"(pairs[1]), "=r"(pairs[2]), "=r"(pairs[3])
                  : "r"(address)
                  : "memory");
+    UNROLLED
+    for (int i = 0; i < 4; i++) {
+        asm("{ .reg .f16 x, y; mov.b32 {x, y}, %2; cvt.f32.f16 %0, x; cvt.f32.f16 %1, y; }"
+            : "=f"(values[2 * i]), "=f"(values[2 * i + 1])
+            : "r"(pairs[i]));
+    }
 }
 
-// `how` is "", or ".trans" to transpose each quarter.
-#define PATCH_STORE(how, address, pairs)                                                           \
-    asm volatile("stmatrix.sync.aligned.m8n8.x4" how                                               \
-                 ".shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address),                             \
-                 "r"((pairs)[0]), "r"((pairs)[1]), "r"((pairs)[2]), "r"((pairs)[3])                \
-                 : "memory")
-
-FUNCTION u32 pack_pair(float2 values)
+// As it is, and with each quarter transposed.
+FUNCTION void patch_store_twice(const float values[8], u32 address, u32 transposed_address)
 {
-    u32 pair;
-    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(values.y), "f"(values.x));
-    return pair;
-}
-
-FUNCTION float2 unpack_pair(u32 pair)
-{
-    float2 values;
-    asm("{ .reg .f16 x, y; mov.b32 {x, y}, %2; cvt.f32.f16 %0, x; cvt.f32.f16 %1, y; }"
-        : "=f"(values.x), "=f"(values.y)
-        : "r"(pair));
-    return values;
+    u32 pairs[4];
+    UNROLLED
+    for (int i = 0; i < 4; i++) {
+        asm("cvt.rn.f16x2.f32 %0, %2, %1;"
+            : "=r"(pairs[i])
+            : "f"(values[2 * i]), "f"(values[2 * i + 1]));
+    }
+    asm volatile(
+        "stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%2, %3, %4, %5};\n"
+        "stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%1], {%2, %3, %4, %5};" ::"r"(address),
+        "r"(transposed_address), "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3])
+        : "memory");
 }
 
 // ---- The tensor cores
@@ -126,11 +143,11 @@ FUNCTION float2 unpack_pair(u32 pair)
 // Describes neighbouring blocks, from `depth` on in the dimension that is summed over.
 FUNCTION u64 operand_at(const block *first, u32 depth)
 {
-    const u64 start = shared_address(first) + depth * (TRANSPOSED ? 128 : 2);
-    const u64 next_block = sizeof(block);
+    const u32 start = shared_address(first) / 16 + depth * (TRANSPOSED ? 128 : 2) / 16;
+    const u32 next_block = sizeof(block);
     const u64 next_eight_rows = 1024;
     const u64 is_permuted = 1;
-    return start / 16 | next_block / 16 << 16 | next_eight_rows / 16 << 32 | is_permuted << 62;
+    return (start + (next_block / 16 << 16)) | next_eight_rows / 16 << 32 | is_permuted << 62;
 }
 
 // clang-format off

@@ -5,7 +5,10 @@
 #include "prelude.h"
 
 // A tile of the result is two blocks high, and up to four wide.
-enum { BLOCK_SIDE = 64, TILE_HEIGHT = 2, TILE_WIDTH = 4, TRIANGLE_THREADS = 384 };
+enum { BLOCK_SIDE = 64, TILE_HEIGHT = 2, TILE_WIDTH = 4, TEAM_THREADS = 128 };
+
+// A team for each row of a tile, and one whose first warp is the loader.
+enum { TRIANGLE_THREADS = (TILE_HEIGHT + 1) * TEAM_THREADS };
 
 // A CUtensorMap: a batch of fp16 matrices, as the copy engine knows it.
 typedef struct __attribute__((aligned(128))) tensor_map {
@@ -21,6 +24,7 @@ typedef struct triangle_parameters {
     int depth; // Of the sums, in blocks.
     u32 tiles_each;
     u32 tiles;
+    u32 is_one_operand; // Whether left and right are the same.
     float alpha;
     float beta;
     float diagonal;

@@ -121,6 +121,7 @@ static instep_status multiply_triangle(const multiplier *tools, const symmetric_
     triangle_parameters job = {
         .side = (int)divide_up(product->result.rows, BLOCK_SIDE),
         .depth = (int)divide_up(product->transposed ? left.rows : left.columns, BLOCK_SIDE),
+        .is_one_operand = device_same_memory(device, left.memory, product->right.memory),
         .alpha = product->alpha,
         .beta = product->beta,
         .diagonal = product->diagonal,
