@@ -164,6 +164,67 @@ static void large_matrices_and_batches(void **state)
     trial_end(&running);
 }
 
+// Three copies, side by side or stacked, of the matrix with these eigenvalues whose eigenvectors
+// are the Walsh functions. Its singular values are the eigenvalues' sizes.
+static double *walsh_matrix(const double *eigenvalues, int side, bool is_tall)
+{
+    double *first_row = host_array(side, sizeof(double));
+    for (int i = 0; i < side * side; i++) {
+        const int sign = __builtin_parity(i / side & i % side) ? -1 : 1;
+        first_row[i / side] += sign * eigenvalues[i % side] / (side * sqrt(3));
+    }
+    const int columns = is_tall ? side : 3 * side;
+    double *values = host_array((int64_t)3 * side * side, sizeof(double));
+    for (int i = 0; i < 3 * side * side; i++) {
+        values[i] = first_row[(i / columns ^ i % columns) % side];
+    }
+    free(first_row);
+    return values;
+}
+
+static void check_walsh_matrix(void **state, int side, bool is_tall)
+{
+    instep_optimizer *optimizer =
+        optimizer_with(options_of(state), "muon", SETTINGS({"lr", is_tall ? 1 / sqrt(3) : 1}));
+    add_and_commit(optimizer, is_tall ? zero_matrix("tall", (int64_t)3 * side, side)
+                                      : zero_matrix("wide", side, (int64_t)3 * side));
+    double *values = host_array(side, sizeof(double));
+    uint64_t seed = 1;
+    for (int i = 0; i < side; i++) {
+        values[i] = random_float(&seed);
+    }
+    double *gradient = walsh_matrix(values, side, is_tall);
+    instep_tensor view;
+    assert_ok(instep_optimizer_view_gradient(optimizer, 0, &view));
+    write_doubles(test_device, gradient, view.dtype, view.memory);
+    assert_ok(instep_optimizer_gradient_ready(optimizer, 0, NULL));
+    assert_ok(instep_optimizer_step(optimizer));
+
+    const double norm = distance(values, NULL, side);
+    for (int i = 0; i < side; i++) {
+        values[i] /= -norm;
+        for (int turn = 0; turn < 5; turn++) {
+            values[i] *= 3.4445 - 4.775 * pow(values[i], 2) + 2.0315 * pow(values[i], 4);
+        }
+    }
+    double *expected = walsh_matrix(values, side, is_tall);
+    double *got = read_doubles(test_device, INSTEP_FP32, weights_of(optimizer, 0).memory);
+    assert_near(distance(got, expected, element_count(view)) / distance(values, NULL, side), 0,
+                is_on_cuda() ? 0.01 : 1e-4);
+    free(values);
+    free(gradient);
+    free(expected);
+    free(got);
+    instep_optimizer_destroy(optimizer);
+}
+
+// On CUDA they are large enough for cuBLAS's kernels to be timed, and too large for the reference.
+static void known_singular_values_go_through_the_polynomial(void **state)
+{
+    check_walsh_matrix(state, is_on_cuda() ? 2048 : 64, false);
+    check_walsh_matrix(state, is_on_cuda() ? 2048 : 64, true);
+}
+
 // ---- Steps that leave things out
 
 static void a_matrix_without_a_gradient_is_left_alone(void **state)
@@ -275,6 +336,7 @@ int main(void)
         cmocka_unit_test(groups_keep_their_own_options_as_these_change),
         cmocka_unit_test(every_type_of_weight_and_clipping),
         cmocka_unit_test(large_matrices_and_batches),
+        cmocka_unit_test(known_singular_values_go_through_the_polynomial),
         AT_EVERY_STAGE(a_matrix_without_a_gradient_is_left_alone),
         AT_EVERY_STAGE(a_skipped_step_leaves_no_trace),
         AT_EVERY_STAGE(it_works_beside_adamw_and_after_another_commit),

@@ -22,6 +22,8 @@ typedef struct blas_product {
     int m, n, k;
     float alpha, beta;
     blas_matrix a, b, c;
+    // Whether the call may block, to time the library's kernels for later products like this one.
+    bool may_tune;
 } blas_product;
 
 // Loads the device's library. `user` says in the message what needs it.

@@ -151,7 +151,10 @@ static instep_status muon_create(instep_optimizer *optimizer, update_tensor *ten
     TRY(multiplier_make(&self->memory, &self->tools));
     TRY(places_make(optimizer, RULE, &self->memory, tensors, &self->where));
     TRY(allocate_workspace(self));
-    return rehearse(self, self->where.shares[optimizer->world->info.rank]);
+    self->tools.may_tune = true;
+    TRY(rehearse(self, self->where.shares[optimizer->world->info.rank]));
+    self->tools.may_tune = false;
+    return INSTEP_OK;
 }
 
 static void muon_destroy(void *created)

@@ -85,6 +85,7 @@ static blas_product product_of(const multiplier *tools, matrix_batch result, mat
         .a = for_blas(left, flips_left),
         .b = for_blas(right, flips_right),
         .c = for_blas(result, false),
+        .may_tune = tools->may_tune,
     };
 }
 

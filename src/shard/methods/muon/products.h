@@ -8,6 +8,7 @@ typedef struct multiplier {
     instep_device *device;
     instep_dtype type;     // Of every matrix.
     instep_memory counter; // For muon/triangle.cl.
+    bool may_tune;         // As in a blas_product.
 } multiplier;
 
 // result = alpha left right' + beta left + diagonal I, which the caller knows to be symmetric.
