@@ -140,10 +140,11 @@ FUNCTION void patch_store_twice(const float values[8], u32 address, u32 transpos
 
 // ---- The tensor cores
 
-// Describes neighbouring blocks, from `depth` on in the dimension that is summed over.
-FUNCTION u64 operand_at(const block *first, u32 depth)
+// Describes neighbouring blocks, from `depth` on in the dimension that is summed over. That runs
+// along their rows; or if they are flipped, down their columns.
+FUNCTION u64 operand_at(const block *first, bool is_flipped, u32 depth)
 {
-    const u32 start = shared_address(first) / 16 + depth * (TRANSPOSED ? 128 : 2) / 16;
+    const u32 start = shared_address(first) / 16 + depth * (is_flipped ? 128 : 2) / 16;
     const u32 next_block = sizeof(block);
     const u64 next_eight_rows = 1024;
     const u64 is_permuted = 1;
@@ -167,13 +168,14 @@ FUNCTION u64 operand_at(const block *first, u32 depth)
 #define MULTIPLY(shape, used)                                                                      \
     asm volatile("{ .reg .pred adds; setp.ne.b32 adds, %130, 0;\n"                                 \
                  "wgmma.mma_async.sync.aligned." shape ".f32.f16.f16 {" used "},"                  \
-                 " %128, %129, adds, 1, 1, %131, %131; }"                                          \
+                 " %128, %129, adds, 1, 1, %131, %132; }"                                          \
                  : SIXTY_FOUR(sums), SIXTY_FOUR(sums + 64)                                         \
-                 : "l"(left), "l"(right), "r"((int)adds), "n"(TRANSPOSED))
+                 : "l"(left), "l"(right), "r"((int)adds), "n"(flips_left), "n"(flips_right))
 // clang-format on
 
 // Starts a team's product of one block's rows with those of `width` blocks, 16 elements deep.
-template <int width> FUNCTION void product_start(float *sums, u64 left, u64 right, bool adds)
+template <int width, int flips_left, int flips_right>
+FUNCTION void product_start(float *sums, u64 left, u64 right, bool adds)
 {
     if (width == 1) {
         MULTIPLY("m64n64k16", SUMS_1);
@@ -191,19 +193,10 @@ FUNCTION void products_begin(void)
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 }
 
-FUNCTION void products_end(void)
-{
-    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
-}
-
-FUNCTION void wait_for_earlier_products(void)
-{
-    asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory");
-}
-
 // Naming the sums keeps the compiler from reading them any sooner.
-FUNCTION void wait_for_products(float *sums)
+FUNCTION void products_finish(float *sums)
 {
-    asm volatile("wgmma.wait_group.sync.aligned 0;"
+    asm volatile("wgmma.commit_group.sync.aligned;\n"
+                 "wgmma.wait_group.sync.aligned 0;"
                  : SIXTY_FOUR(sums), SIXTY_FOUR(sums + 64)::"memory");
 }

@@ -1,6 +1,5 @@
 // Products of fp16 matrices whose result is known to be symmetric, for Hopper GPUs alone. It
-// computes the blocks of the upper triangle, which is half the work, and stores each one twice.
-// With TRANSPOSED, the operands are stored with the summed dimension first.
+// computes the blocks of the upper triangle, which is half the work, and mirrors them.
 //
 // One group stays on each multiprocessor. Its loader takes tile after tile from a counter, and
 // passes their operands through a ring of stages. Each team multiplies one row of a tile's blocks.
@@ -32,6 +31,13 @@ FUNCTION bool needs_left(const triangle_parameters *job, tile at)
     return !job->is_one_operand || at.column != at.row;
 }
 
+// Whether an operand's blocks from `row` down are read from across the diagonal, in this step.
+FUNCTION bool is_flipped(const triangle_parameters *job, int row, int step)
+{
+    return job->operand_storage == STORED_FOLDED ? step < row
+                                                 : job->operand_storage == STORED_TRANSPOSED;
+}
+
 // ---- The loader. It and the teams each count their turns around the ring.
 
 // A row's tiles are as alike in width as they can be, since narrow ones wait for memory.
@@ -50,13 +56,13 @@ FUNCTION tile tile_at(const triangle_parameters *job, u32 index)
 
 template <int most>
 FUNCTION void load_operand(block (&targets)[most], int count, const tensor_map *map, int matrix,
-                           int row, int step, u64 *signal)
+                           int row, int step, bool flips, u64 *signal)
 {
     UNROLLED
     for (int i = 0; i < most; i++) {
         if (i < count) {
-            block_load(&targets[i], map, matrix, TRANSPOSED ? step : row + i,
-                       TRANSPOSED ? row + i : step, signal);
+            block_load(&targets[i], map, matrix, flips ? step : row + i, flips ? row + i : step,
+                       signal);
         }
     }
 }
@@ -70,8 +76,10 @@ FUNCTION void fill_stage(const triangle_parameters *job, u32 turn, tile at, int 
     if (is_elected()) {
         shared.tiles[stage] = at;
         signal_arrive_and_expect(filled, (lefts + rights) * sizeof(block));
-        load_operand(shared.left[stage], lefts, &job->left, at.matrix, at.row, step, filled);
-        load_operand(shared.right[stage], rights, &job->right, at.matrix, at.column, step, filled);
+        load_operand(shared.left[stage], lefts, &job->left, at.matrix, at.row, step,
+                     is_flipped(job, at.row, step), filled);
+        load_operand(shared.right[stage], rights, &job->right, at.matrix, at.column, step,
+                     is_flipped(job, at.column, step), filled);
     }
 }
 
@@ -157,7 +165,7 @@ FUNCTION void add_to_diagonal(float value, float *sums)
     }
 }
 
-FUNCTION void store_block(const tensor_map *result, u32 team, const float *sums, int matrix,
+FUNCTION void store_block(const triangle_parameters *job, u32 team, const float *sums, int matrix,
                           int row, int column)
 {
     block *outgoing = shared.outgoing[team];
@@ -171,11 +179,25 @@ FUNCTION void store_block(const tensor_map *result, u32 team, const float *sums,
     publish_writes();
     team_barrier(team);
     if (THREAD_INDEX % TEAM_THREADS == 0) {
-        block_store(&outgoing[0], result, matrix, row, column);
-        if (column != row) {
-            block_store(&outgoing[1], result, matrix, column, row);
+        block_store(&outgoing[0], &job->result, matrix, row, column);
+        if (column != row && (!job->folds_result || column < row + TILE_WIDTH)) {
+            block_store(&outgoing[1], &job->result, matrix, column, row);
         }
     }
+}
+
+template <int width, int flips_left, int flips_right>
+FUNCTION void multiply_blocks(const block *left, const block *right, bool adds, float *sums)
+{
+    products_begin();
+    UNROLLED
+    for (int depth = 0; depth < BLOCK_SIDE; depth += 16) {
+        product_start<width, flips_left, flips_right>(sums, operand_at(left, flips_left, depth),
+                                                      operand_at(right, flips_right, depth),
+                                                      adds || depth > 0);
+    }
+    // The other team keeps the tensor cores busy meanwhile.
+    products_finish(sums);
 }
 
 // The team's row of the tile: its last `width` blocks.
@@ -187,15 +209,14 @@ FUNCTION void compute_row(const triangle_parameters *job, u32 team, tile at, u32
     for (int step = 0; step < job->depth; step++, ++*turn) {
         const u32 stage = wait_until_filled(*turn);
         const block *left = (needs_left(job, at) ? shared.left[stage] : shared.right[stage]) + team;
-        products_begin();
-        UNROLLED
-        for (int depth = 0; depth < BLOCK_SIDE; depth += 16) {
-            product_start<width>(sums, operand_at(left, depth),
-                                 operand_at(shared.right[stage] + skipped, depth),
-                                 step + depth > 0);
+        const block *right = shared.right[stage] + skipped;
+        if (is_flipped(job, at.row, step)) {
+            multiply_blocks<width, true, true>(left, right, step > 0, sums);
+        } else if (is_flipped(job, at.column, step)) {
+            multiply_blocks<width, false, true>(left, right, step > 0, sums);
+        } else {
+            multiply_blocks<width, false, false>(left, right, step > 0, sums);
         }
-        products_end();
-        wait_for_products(sums);
         hand_back(*turn);
     }
 
@@ -216,7 +237,7 @@ FUNCTION void compute_row(const triangle_parameters *job, u32 team, tile at, u32
         if (b == 0 && column == at.row + team) {
             add_to_diagonal(job->diagonal, own);
         }
-        store_block(&job->result, team, own, at.matrix, at.row + team, column);
+        store_block(job, team, own, at.matrix, at.row + team, column);
     }
 }
 

@@ -15,6 +15,10 @@ typedef struct __attribute__((aligned(128))) tensor_map {
     u64 opaque[16];
 } tensor_map;
 
+// How an operand is stored. A folded matrix is symmetric, and need only have the blocks above its
+// diagonal or less than a tile's width below: the rest are read from their mirror images.
+typedef enum storage { STORED_PLAIN, STORED_TRANSPOSED, STORED_FOLDED } storage;
+
 // result = alpha left right' + beta left + diagonal I, for each matrix of a batch.
 typedef struct triangle_parameters {
     tensor_map left;
@@ -24,6 +28,8 @@ typedef struct triangle_parameters {
     int depth; // Of the sums, in blocks.
     u32 tiles_each;
     u32 tiles;
+    u32 operand_storage;
+    u32 folds_result;
     u32 is_one_operand; // Whether left and right are the same.
     float alpha;
     float beta;

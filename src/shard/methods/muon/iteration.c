@@ -46,30 +46,32 @@ static void swap(matrix_batch *a, matrix_batch *b)
 
 // Polynomials in R are symmetric, and so are their products.
 static instep_status multiply(const work *at, matrix_batch result, matrix_batch left,
-                              matrix_batch right)
+                              matrix_batch right, bool may_fold)
 {
-    return multiply_symmetric(
-        at->tools,
-        &(symmetric_product){.result = result, .left = left, .right = right, .alpha = 1});
+    const symmetric_product product = {result, left, right, STORED_FOLDED, may_fold, .alpha = 1};
+    return multiply_symmetric(at->tools, &product);
 }
 
+// Only the last total multiplies X, for which it must be stored in full.
 static instep_status take_turn(work *at, bool is_first, bool is_last)
 {
     const symmetric_product polynomial = {
         .result = is_first ? at->total : at->factor,
         .left = at->gram,
         .right = at->gram,
+        .operands = STORED_FOLDED,
+        .may_fold = !(is_first && is_last),
         .alpha = at->settings.c / (DIRECTION_SCALE * DIRECTION_SCALE),
         .beta = at->settings.b / DIRECTION_SCALE,
         .diagonal = at->settings.a,
     };
     TRY(multiply_symmetric(at->tools, &polynomial));
     if (!is_last) {
-        TRY(multiply(at, at->spare, polynomial.result, at->gram));
-        TRY(multiply(at, at->gram, at->spare, polynomial.result));
+        TRY(multiply(at, at->spare, polynomial.result, at->gram, true));
+        TRY(multiply(at, at->gram, at->spare, polynomial.result, true));
     }
     if (!is_first) {
-        TRY(multiply(at, at->spare, at->factor, at->total));
+        TRY(multiply(at, at->spare, at->factor, at->total, !is_last));
         swap(&at->total, &at->spare);
     }
     return INSTEP_OK;
@@ -82,7 +84,8 @@ static instep_status take_run(work *at, int turns)
         .result = at->gram,
         .left = at->x,
         .right = at->x,
-        .transposed = is_tall,
+        .operands = is_tall ? STORED_TRANSPOSED : STORED_PLAIN,
+        .may_fold = true,
         .alpha = 1.0F / DIRECTION_SCALE,
     };
     TRY(multiply_symmetric(at->tools, &gram));

@@ -5,11 +5,10 @@
 #include "single/runtime/host_kernel.h"
 
 #include "muon/linear.h"
-#include "muon/triangle.h"
 
 // ---- Kernels
 
-typedef enum muon_kernel { LINEAR_FP32, LINEAR_FP16, TRIANGLE, TRIANGLE_TRANSPOSED } muon_kernel;
+typedef enum muon_kernel { LINEAR_FP32, LINEAR_FP16, TRIANGLE } muon_kernel;
 
 FUNCTION void linear_groups(const host_launch *launch, int64_t first, int64_t end)
 {
@@ -30,9 +29,7 @@ static const kernel_request requests[] = {
     [LINEAR_FP32] =
         REQUEST(linear, .threads = LINEAR_THREADS, .defines = "TYPE=FP32", .host = linear_on_host),
     [LINEAR_FP16] = REQUEST(linear, .threads = LINEAR_THREADS, .defines = "TYPE=FP16"),
-    [TRIANGLE] = REQUEST(triangle, .threads = TRIANGLE_THREADS, .defines = "TRANSPOSED=0"),
-    [TRIANGLE_TRANSPOSED] =
-        REQUEST(triangle, .threads = TRIANGLE_THREADS, .defines = "TRANSPOSED=1"),
+    [TRIANGLE] = REQUEST(triangle, .threads = TRIANGLE_THREADS),
 };
 
 int muon_kernel_count(void)
@@ -99,8 +96,9 @@ instep_status multiply_general(const multiplier *tools, matrix_batch result, mat
 static instep_status multiply_in_full(const multiplier *tools, const symmetric_product *product)
 {
     const matrix_batch result = product->result;
-    blas_product full = product_of(tools, result, product->left, product->transposed,
-                                   product->right, !product->transposed);
+    const bool transposed = product->operands == STORED_TRANSPOSED;
+    blas_product full =
+        product_of(tools, result, product->left, transposed, product->right, !transposed);
     full.alpha = product->alpha;
     if (product->beta != 0 || product->diagonal != 0) {
         const linear_parameters job = {result.rows, result.spacing, product->beta,
@@ -121,7 +119,10 @@ static instep_status multiply_triangle(const multiplier *tools, const symmetric_
     const matrix_batch left = product->left;
     triangle_parameters job = {
         .side = (int)divide_up(product->result.rows, BLOCK_SIDE),
-        .depth = (int)divide_up(product->transposed ? left.rows : left.columns, BLOCK_SIDE),
+        .depth = (int)divide_up(product->operands == STORED_TRANSPOSED ? left.rows : left.columns,
+                                BLOCK_SIDE),
+        .operand_storage = product->operands,
+        .folds_result = product->may_fold,
         .is_one_operand = device_same_memory(device, left.memory, product->right.memory),
         .alpha = product->alpha,
         .beta = product->beta,
@@ -135,8 +136,8 @@ static instep_status multiply_triangle(const multiplier *tools, const symmetric_
     TRY(DEVICE_CALL(device, map_blocks, &product->right, BLOCK_SIDE, &job.right));
     TRY(DEVICE_CALL(device, map_blocks, &product->result, BLOCK_SIDE, &job.result));
     const instep_memory memories[] = {tools->counter};
-    return launch(tools, product->transposed ? TRIANGLE_TRANSPOSED : TRIANGLE,
-                  smaller(job.tiles, device->info.compute_units), KERNEL_ARGUMENTS(memories, job));
+    return launch(tools, TRIANGLE, smaller(job.tiles, device->info.compute_units),
+                  KERNEL_ARGUMENTS(memories, job));
 }
 
 instep_status multiply_symmetric(const multiplier *tools, const symmetric_product *product)

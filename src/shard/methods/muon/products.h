@@ -4,6 +4,8 @@
 #include "single/runtime/holdings.h"
 #include "single/runtime/kernel.h"
 
+#include "muon/triangle.h"
+
 typedef struct multiplier {
     instep_device *device;
     instep_dtype type;     // Of every matrix.
@@ -12,13 +14,13 @@ typedef struct multiplier {
 } multiplier;
 
 // result = alpha left right' + beta left + diagonal I, which the caller knows to be symmetric.
-// If `transposed`, the product is left' right. Only square operands take a beta
-// or a diagonal.
+// Only square operands take a beta or a diagonal.
 typedef struct symmetric_product {
     matrix_batch result;
     matrix_batch left;
     matrix_batch right;
-    bool transposed;
+    storage operands;
+    bool may_fold; // Whether the result will only be a folded operand.
     float alpha;
     float beta;
     float diagonal;
