@@ -184,8 +184,11 @@ static double *walsh_matrix(const double *eigenvalues, int side, bool is_tall)
 
 static void check_walsh_matrix(void **state, int side, bool is_tall)
 {
+    // The first direction owes nothing to the stored momentum, whatever its format.
+    instep_optimizer_options options = options_of(state);
+    options.state_format = is_tall ? INSTEP_STATE_8_BIT : INSTEP_STATE_FULL;
     instep_optimizer *optimizer =
-        optimizer_with(options_of(state), "muon", SETTINGS({"lr", is_tall ? 1 / sqrt(3) : 1}));
+        optimizer_with(options, "muon", SETTINGS({"lr", is_tall ? 1 / sqrt(3) : 1}));
     add_and_commit(optimizer, is_tall ? zero_matrix("tall", (int64_t)3 * side, side)
                                       : zero_matrix("wide", side, (int64_t)3 * side));
     double *values = host_array(side, sizeof(double));
@@ -324,9 +327,9 @@ static void what_is_no_matrix_is_refused_by_name(void **state)
     instep_optimizer_destroy(optimizer);
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
-    harness_start();
+    harness_start_with_pattern(argc, argv);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(results_are_pytorchs_without_its_rounding),
         AT_EVERY_STAGE(every_shape_gets_the_one_rank_result),

@@ -177,7 +177,7 @@ static instep_status describe(tuned_product *tuned)
     return describe_matrix(like, like->c, like->m, like->n, &tuned->layouts[OPERAND_C]);
 }
 
-// None splits a sum into parts, so the choice among them changes the time and not the sums' order.
+// Only those that do not split a sum into parts, so that a timing does not decide the sums' order.
 static instep_status list_kernels(const cublas_state *state, const tuned_product *tuned,
                                   cublasLtMatmulHeuristicResult_t kernels[CANDIDATES], int *count)
 {
