@@ -6,6 +6,6 @@ KERNEL adafactor_lines(MEMORY(owners), MEMORY(stacks), MEMORY(constants), MEMORY
     GLOBAL const matrix_stack *stack =
         VIEW(const matrix_stack, stacks) + VIEW(const u32, owners)[GROUP_INDEX];
     line_thread(launch.phase, stack, VIEW(const coefficients, constants) + stack->tensor,
-                VIEW(u32, variances), VIEW(u32, factors), VIEW(u64, sums), GROUP_INDEX,
+                VIEW(void, variances), VIEW(void, factors), VIEW(void, sums), GROUP_INDEX,
                 THREAD_INDEX);
 }

@@ -84,16 +84,17 @@ FUNCTION void write_factor(GLOBAL const matrix_stack *stack, line_arrays arrays,
 
 // One thread's work, in the launch's group `group`.
 FUNCTION void line_thread(u32 phase, GLOBAL const matrix_stack *stack,
-                          GLOBAL const coefficients *constants, GLOBAL u32 *variances,
-                          GLOBAL u32 *factors, GLOBAL u64 *sums, i64 group, int thread)
+                          GLOBAL const coefficients *constants, GLOBAL void *variances,
+                          GLOBAL void *factors, GLOBAL void *sums, i64 group, int thread)
 {
     const i64 index = (group - stack->first_line_group) * LINE_THREADS + thread;
     if (!constants->active ||
         index >= (phase == PHASE_MEANS ? stack->matrices : line_count(stack))) {
         return;
     }
-    const line_arrays arrays = {variances + stack->first_word, factors + stack->first_word,
-                                sums + stack->first_word, stack->words == 2};
+    const line_arrays arrays = {(GLOBAL u32 *)variances + stack->first_word,
+                                (GLOBAL u32 *)factors + stack->first_word,
+                                (GLOBAL u64 *)sums + stack->first_word, stack->words == 2};
     if (phase == PHASE_BLEND) {
         blend_line(stack, arrays, constants->wide[VALUE_GAIN], index);
     } else if (phase == PHASE_MEANS) {

@@ -43,7 +43,7 @@ typedef struct tile {
 
 FUNCTION sweep sweep_of(GLOBAL const matrix_stack *stack, GLOBAL const segment *part,
                         GLOBAL const coefficients *constants, GLOBAL const char *gradients,
-                        GLOBAL u32 *peaks, GLOBAL u64 *sums)
+                        GLOBAL void *peaks, GLOBAL void *sums)
 {
     const sweep result = {
         stack,
@@ -52,8 +52,8 @@ FUNCTION sweep sweep_of(GLOBAL const matrix_stack *stack, GLOBAL const segment *
         part->count,
         REAL_VALUES(constants)[VALUE_GRADIENT_FACTOR],
         REAL_VALUES(constants)[VALUE_GRADIENT_LIMIT],
-        peaks + stack->first_word,
-        sums + stack->first_word,
+        (GLOBAL u32 *)peaks + stack->first_word,
+        (GLOBAL u64 *)sums + stack->first_word,
     };
     return result;
 }
@@ -68,8 +68,8 @@ FUNCTION tile tile_of(GLOBAL const matrix_stack *stack, u32 number)
     const u32 index = number - stack->first_tile;
     const i64 row = stack->first_row + (i64)(index / stack->tiles_across) * stack->tile_rows;
     const i64 column = (i64)(index % stack->tiles_across) * stack->tile_columns;
-    const tile result = {row, column, at_most(stack->tile_rows, stacked_rows(stack) - row),
-                         at_most(stack->tile_columns, stack->columns - column)};
+    const tile result = {row, column, at_most((int)stack->tile_rows, stacked_rows(stack) - row),
+                         at_most((int)stack->tile_columns, stack->columns - column)};
     return result;
 }
 
@@ -111,7 +111,7 @@ FUNCTION void deposit_digits(const sweep *job, i64 line, digit high, digit low)
     }
 }
 
-// The whole of it, for a piece of `count` magnitudes that lie `stride` apart.
+// Adds to a line's peak or sums, from `count` of its magnitudes that lie `stride` apart.
 FUNCTION void sweep_piece(u32 phase, const sweep *job, i64 line, int headroom,
                           SHARED_POINTER const real *sizes, int stride, int count)
 {

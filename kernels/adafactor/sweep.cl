@@ -59,7 +59,7 @@ KERNEL adafactor_sweep(MEMORY(owners), MEMORY(stacks), MEMORY(segments), MEMORY(
     GLOBAL const coefficients *constants = VIEW(const coefficients, all_constants) + stack->tensor;
     const sweep job =
         sweep_of(stack, part, constants, VIEW(const char, gradients) + part->arrays[ARRAY_GRADIENT],
-                 VIEW(u32, peaks), VIEW(u64, sums));
+                 VIEW(void, peaks), VIEW(void, sums));
     const tile area = tile_of(stack, number);
     const int height = constants->active ? area.height : 0;
 

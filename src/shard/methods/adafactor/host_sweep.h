@@ -29,9 +29,9 @@ FUNCTION void load_sizes(const sweep *job, int type, i64 index, int count, real 
 FUNCTION void load_row(const sweep *job, i64 index, int count, real *restrict sizes)
 {
     const u32 type = job->stack->gradient_type;
-    if (REAL_TYPE == FP32 && type == BF16) {
+    if (type == BF16 && REAL_TYPE == FP32) {
         load_sizes(job, BF16, index, count, sizes);
-    } else if (REAL_TYPE == FP32 && type == FP16) {
+    } else if (type == FP16 && REAL_TYPE == FP32) {
         load_sizes(job, FP16, index, count, sizes);
     } else {
         load_sizes(job, REAL_TYPE, index, count, sizes);
