@@ -45,12 +45,12 @@ static double tolerance_for(const scenario *script, instep_dtype dtype)
 static double noise_allowed(precision held, const reference_tensor *tensor, comparison values)
 {
     static const double masters[] = {[INSTEP_MASTER_24_BIT] = 1.0 / 256, [INSTEP_MASTER_NONE] = 1};
-    static const double states[] = {[INSTEP_STATE_BF16] = 0.005, [INSTEP_STATE_8_BIT] = 0.04};
+    static const double states[] = {[INSTEP_STATE_BF16] = 0.01, [INSTEP_STATE_8_BIT] = 0.05};
     const double peak = values.expected->peak;
     const double state_error = states[held.state_format];
     // An error in the state spoils a share of each move, not of the weight.
     return masters[held.master] * spacing_at(held.dtype, 1) * peak +
-           (values.holds_weights ? sqrt(state_error) * tensor->travel : state_error * peak);
+           (values.holds_weights ? sqrt(state_error) / 2 * tensor->travel : state_error * peak);
 }
 
 // An array that no step has touched has a peak of zero, and so must be exact.

@@ -37,7 +37,7 @@ typedef struct reference_rule {
     const setting *defaults;                       // Where they differ from the options' own.
     bool (*accepts)(const reference_group *group); // Whether the options go together.
     // Turns `shown`, a copy of the weights, into the rule's own average.
-    void (*evaluate)(const reference_group *group, reference_tensor *tensor, double *shown);
+    void (*evaluate)(reference_tensor *tensor, double *shown);
 } reference_rule;
 
 struct reference_group {
@@ -56,7 +56,7 @@ struct reference_tensor {
     int64_t count;
     int64_t steps;
     int64_t fast_steps;                 // Since Lookahead last acted.
-    double carried[2];                  // A rule's own numbers, from step to step.
+    double carried[3];                  // A rule's own numbers, from step to step.
     double *gradient;                   // Null while it has none.
     reference_array arrays[MAX_ARRAYS]; // "master", then the state. Up to the first without a name.
     double travel;                      // The sum of each step's largest move.

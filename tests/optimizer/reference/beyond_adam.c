@@ -97,6 +97,8 @@ const reference_rule ademamix_reference = {"ademamix", ademamix, .options = adem
 
 // ---- Schedule-free AdamW (Defazio and others, 2024)
 
+enum { LARGEST_RATE, VOTES, LAST_BETA1 }; // What it carries.
+
 // The weights are y, which lies between the iterate z and its average x.
 static double find_x(double y, double z, double beta1)
 {
@@ -105,7 +107,6 @@ static double find_x(double y, double z, double beta1)
 
 static void schedulefree(const reference_group *group, reference_tensor *tensor)
 {
-    enum { LARGEST_RATE, VOTES };
     const double rate = reference_get(group, "lr") * warmth(group, tensor, "warmup_steps");
     const double beta1 = reference_get(group, "beta1");
     const double beta2 = reference_get(group, "beta2");
@@ -116,6 +117,7 @@ static void schedulefree(const reference_group *group, reference_tensor *tensor)
     const double vote = pow((double)tensor->steps, reference_get(group, "r")) *
                         pow(tensor->carried[LARGEST_RATE], reference_get(group, "weight_lr_power"));
     tensor->carried[VOTES] += vote;
+    tensor->carried[LAST_BETA1] = beta1;
     const double share = vote == 0 ? 0 : vote / tensor->carried[VOTES];
     double *y = reference_use(tensor, "master");
     double *z = reference_use(tensor, "z");
@@ -128,12 +130,12 @@ static void schedulefree(const reference_group *group, reference_tensor *tensor)
     }
 }
 
-static void evaluate(const reference_group *group, reference_tensor *tensor, double *shown)
+// With the beta1 that y was mixed by. The package would take one that has been set since.
+static void evaluate(reference_tensor *tensor, double *shown)
 {
-    const double beta1 = reference_get(group, "beta1");
     const double *z = reference_use(tensor, "z");
     for (int64_t i = 0; i < tensor->count; i++) {
-        shown[i] = find_x(shown[i], z[i], beta1);
+        shown[i] = find_x(shown[i], z[i], tensor->carried[LAST_BETA1]);
     }
 }
 

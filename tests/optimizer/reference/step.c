@@ -114,7 +114,7 @@ double *reference_averaged(const reference_group *group, reference_tensor *tenso
     }
     double *shown = copy_of(tensor, "master");
     if (group->rule->evaluate && tensor->steps > 0 && !reference_is_on(group, "ema_decay")) {
-        group->rule->evaluate(group, tensor, shown);
+        group->rule->evaluate(tensor, shown);
     }
     return shown;
 }
