@@ -17,7 +17,8 @@ test_on_backends(optimizer RANKS ${INSTEP_TEST_RANKS})
 
 test_program(scenarios test_scenarios.c scenario.c repertoire.c prediction.c trial.c outcome.c
     every_rule_tests.c scenario_tests.c same_bits_tests.c)
-test_on_backends(scenarios RANKS ${INSTEP_TEST_RANKS})
+test_on_backends(scenarios RANKS ${INSTEP_TEST_RANKS} BACKENDS cpu cuda)
+test_on_backends(scenarios RANKS 1 3 BACKENDS opencl) # Each rank takes long to load its kernels.
 
 test_program(precision test_precision.c
     master_weight_tests.c rounding_tests.c state_format_tests.c scaling_tests.c)

@@ -251,7 +251,9 @@ def settings(options: Options) -> str:
 def main() -> None:
     torch.set_default_dtype(torch.float64)  # NAdam and ASGD keep their scalars in it.
     torch.set_grad_enabled(False)
-    packages = [f"{name} {version(name)}" for name in ("torch", "schedulefree", "pytorch_optimizer")]
+    packages = [
+        f"{name} {version(name)}" for name in ("torch", "schedulefree", "pytorch_optimizer")
+    ]
     print(f"// Printed by pytorch_cases.py, with {', '.join(packages)}.")
     for case in [Case(rule, {}, {}) for rule in RULES] + CASES:
         limits = f"{case.max_norm}, {case.max_value}".replace("inf", "INFINITY")
