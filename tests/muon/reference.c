@@ -58,22 +58,22 @@ static double *product(rounding *rounded, double alpha, const double *left, cons
     return result;
 }
 
-static double *orthogonalised_wide(const double *update, int64_t rows, int64_t columns,
+static double *orthogonalised_wide(const double *update, int64_t side, int64_t length,
                                    const double abc[3], int turns, double eps, rounding *rounded)
 {
-    double *x = host_array(rows * columns, sizeof(double));
-    for (int64_t i = 0; i < rows * columns; i++) {
+    double *x = host_array(side * length, sizeof(double));
+    for (int64_t i = 0; i < side * length; i++) {
         x[i] = rounded(update[i]);
     }
-    const double norm = fmax(rounded(distance(x, NULL, rows * columns)), eps);
-    for (int64_t i = 0; norm > 0 && i < rows * columns; i++) {
+    const double norm = fmax(rounded(distance(x, NULL, side * length)), eps);
+    for (int64_t i = 0; norm > 0 && i < side * length; i++) {
         x[i] = rounded(x[i] / norm);
     }
     for (int turn = 0; turn < turns; turn++) {
-        double *flipped = transposed(x, rows, columns);
-        double *gram = product(rounded, 1, x, flipped, 0, rows, columns, rows);
-        double *powers = product(rounded, abc[2], gram, gram, abc[1], rows, rows, rows);
-        double *next = product(rounded, 1, powers, x, abc[0], rows, rows, columns);
+        double *flipped = transposed(x, side, length);
+        double *gram = product(rounded, 1, x, flipped, 0, side, length, side);
+        double *powers = product(rounded, abc[2], gram, gram, abc[1], side, side, side);
+        double *next = product(rounded, 1, powers, x, abc[0], side, side, length);
         free(flipped);
         free(gram);
         free(powers);
