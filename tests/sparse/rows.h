@@ -3,8 +3,6 @@
 
 #include "optimizer/fixture.h"
 
-#include <instep/sparse.h>
-
 // A gradient on the host.
 typedef struct row_list {
     int64_t count;

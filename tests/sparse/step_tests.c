@@ -220,6 +220,28 @@ static void sam_on_another_group_counts_the_rows_only_in_its_norm(void **state)
     instep_optimizer_destroy(optimizer);
 }
 
+// It fails the first time, after its report.
+static instep_status report_next_row(instep_optimizer *optimizer, void *context, double *loss)
+{
+    int64_t *calls = context;
+    *loss = 0;
+    REPORT_ROWS(optimizer, 0, 1, *calls);
+    return (*calls)++ == 0 ? INSTEP_ERROR_FILE : INSTEP_OK;
+}
+
+static void a_closure_that_fails_leaves_no_rows_behind(void **state)
+{
+    instep_optimizer *optimizer = sparse_optimizer(options_of(state));
+    add_and_commit(optimizer, table_of("table", ROWS, WIDTH, 1));
+    int64_t calls = 0;
+    assert_fails(instep_optimizer_step_with_closure(optimizer, report_next_row, &calls, NULL),
+                 INSTEP_ERROR_FILE, "closure");
+    assert_ok(instep_optimizer_step_with_closure(optimizer, report_next_row, &calls, NULL));
+    assert_row(optimizer, 0, 0, 0);
+    assert_row(optimizer, 0, 1, -0.1);
+    instep_optimizer_destroy(optimizer);
+}
+
 int run_step_tests(void)
 {
     const struct CMUnitTest tests[] = {
@@ -232,6 +254,7 @@ int run_step_tests(void)
         AT_EVERY_STAGE(lookahead_moves_rows_that_the_step_did_not_touch),
         AT_EVERY_STAGE(the_average_is_swapped_in_and_out_on_every_rank),
         cmocka_unit_test(sam_on_another_group_counts_the_rows_only_in_its_norm),
+        AT_EVERY_STAGE(a_closure_that_fails_leaves_no_rows_behind),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -135,7 +135,6 @@ instep_status rows_reduce(instep_optimizer *optimizer, void *self)
         return INSTEP_OK;
     }
     TRY(gather(optimizer, store, share));
-    memset(store->reported, 0, (size_t)census_bytes(store));
     TRY(sort(store, share.entries * optimizer->layout.ranks));
     TRY(survey(store, flight));
     TRY(sum(store, share.value_bytes));
