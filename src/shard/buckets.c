@@ -5,7 +5,7 @@
 #include "base/arithmetic.h"
 #include "base/log.h"
 #include "collective/transport.h"
-#include "shard/methods/sparse/report.h"
+#include "shard/engine.h"
 #include "single/update/sum_rows.h"
 
 // A spill is freed after this many steps without use. Freeing waits for the device, so not at once.
@@ -91,9 +91,6 @@ instep_status inbox_place(instep_optimizer *optimizer, const parameter *owner, i
 
 void buckets_begin_micro_batch(instep_optimizer *optimizer)
 {
-    if (optimizer->micro_batch == 0) {
-        rows_forget(optimizer);
-    }
     for (int32_t i = 0; i < optimizer->committed_count; i++) {
         optimizer->parameters[i]->report = REPORT_NONE;
     }

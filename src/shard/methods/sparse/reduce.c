@@ -121,6 +121,12 @@ static instep_status measure(const instep_optimizer *optimizer, const row_store 
                             (piece_launch){0}, memories, COUNT_OF(memories));
 }
 
+void rows_drop(void *self)
+{
+    row_store *store = self;
+    memset(store->reported, 0, (size_t)census_bytes(store));
+}
+
 instep_status rows_reduce(instep_optimizer *optimizer, void *self)
 {
     row_store *store = self;
@@ -135,6 +141,7 @@ instep_status rows_reduce(instep_optimizer *optimizer, void *self)
         return INSTEP_OK;
     }
     TRY(gather(optimizer, store, share));
+    rows_drop(store);
     TRY(sort(store, share.entries * optimizer->layout.ranks));
     TRY(survey(store, flight));
     TRY(sum(store, share.value_bytes));

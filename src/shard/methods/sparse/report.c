@@ -80,11 +80,3 @@ instep_status rows_take(instep_optimizer *optimizer, const parameter *owner,
     reported->table_entries[place] += count;
     return INSTEP_OK;
 }
-
-void rows_forget(instep_optimizer *optimizer)
-{
-    row_store *store = method_self(optimizer, &sparse_method);
-    if (store) {
-        memset(store->reported, 0, (size_t)census_bytes(store));
-    }
-}

@@ -7,6 +7,3 @@
 // is sparse, and is not yet reported in this micro-batch.
 instep_status rows_take(instep_optimizer *optimizer, const parameter *owner,
                         const instep_tensor *indexes, const instep_tensor *values);
-
-// When a new gradient begins. The last may have been used, or dropped by a closure that failed.
-void rows_forget(instep_optimizer *optimizer);

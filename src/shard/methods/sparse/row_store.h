@@ -99,6 +99,9 @@ instep_status flights_raise_stray(void *self);
 
 // ---- reduce.c
 
+// Forgets what this rank has reported.
+void rows_drop(void *self);
+
 // Gathers, sorts, sums and measures the rows that all ranks have reported. Collective.
 instep_status rows_reduce(instep_optimizer *optimizer, void *self);
 

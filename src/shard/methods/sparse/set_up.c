@@ -221,6 +221,7 @@ const method sparse_method = {
     .destroy = destroy,
     .measure = rows_reduce,
     .after_pass = rows_update,
+    .drop_reports = rows_drop,
     .late_error = flights_raise_stray,
     .bytes = bytes,
 };
