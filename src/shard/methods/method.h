@@ -34,6 +34,9 @@ struct method {
     instep_status (*check_step)(const instep_optimizer *optimizer, const void *self);
     instep_status (*iterate)(void *self, struct closure_step *step);
 
+    // After a closure has failed: forgets the gradients that were reported to the method itself.
+    void (*drop_reports)(void *self);
+
     // After a step is queued: what the device found wrong some steps ago. It does not last.
     instep_status (*late_error)(void *self);
 
