@@ -80,7 +80,7 @@ typedef struct instep_parameter {
 
     // Makes this another name for an earlier parameter, as does giving the same `weights` again.
     // The two share one number, one gradient (the caller sums their uses) and one update. They
-    // must agree in size, types, group and `frozen`.
+    // must agree in size, types, formats, group and `frozen`.
     const char *tied_to;
 
     // Default: as in the optimizer's options.
@@ -151,7 +151,8 @@ INSTEP_API instep_status instep_optimizer_add_parameter(instep_optimizer *optimi
 //   divisor          Divides the reduced gradient, as by a count of tokens. Default: 1.
 //   loss_scaling     Scales the loss, and skips whatever skip_nonfinite says. Default: 0. As in
 //                    PyTorch, it has init_scale (65536), growth_factor (2), backoff_factor (0.5)
-//                    and growth_interval (2000). Changing it or init_scale starts it anew.
+//                    and growth_interval (2000); it stops at min_scale (1). Changing it or
+//                    init_scale starts it anew.
 // A group's values are checked together at its commit, and from then on at each change.
 // A value that needs more state, such as momentum where there was none, needs another commit.
 INSTEP_API instep_status instep_optimizer_set(instep_optimizer *optimizer, int32_t group,
@@ -172,12 +173,14 @@ INSTEP_API instep_status instep_optimizer_view_weights(const instep_optimizer *o
                                                        int32_t number, instep_tensor *view);
 
 // Call this after writing to weights. Rank 0's become the masters on every rank, and the
-// remainders are cleared. Lookahead starts anew, and the rest of the state stays. Collective.
+// remainders are cleared. Lookahead and a schedule-free rule go on from the new weights, and the
+// rest of the state stays. Collective.
 INSTEP_API instep_status instep_optimizer_weights_changed(instep_optimizer *optimizer);
 
-// Puts averages in place of the weights, to evaluate or export them: that of `ema_decay`, or else a
-// schedule-free rule's own. Other parameters stay as they are. There can be no step until
-// instep_optimizer_swap_out_average() puts back the same bits. Both are collective, and block.
+// Puts averages in place of the weights, to evaluate or export them: that of `ema_decay`, or else
+// the rule's own (schedule-free, ASGD). Other parameters stay as they are. There can be no step
+// until instep_optimizer_swap_out_average() puts back the same bits. Both are collective, and
+// block.
 INSTEP_API instep_status instep_optimizer_swap_in_average(instep_optimizer *optimizer);
 INSTEP_API instep_status instep_optimizer_swap_out_average(instep_optimizer *optimizer);
 
@@ -200,9 +203,9 @@ INSTEP_API instep_status instep_optimizer_bind_gradient(instep_optimizer *optimi
 // Reports a gradient, once a micro-batch. With a null `buffer` it is in the parameter's own
 // gradient memory; if that is the caller's, it must stay unchanged until the micro-batch ends.
 // Otherwise it is copied from `buffer`, which later work on the stream may reuse; the copy may go
-// into the parameter's own gradient memory, which must exist. INSTEP_ALL reports every gradient not
-// yet reported, and takes no buffer. A frozen parameter is ignored, and so is a tied one that is
-// reported again without a buffer.
+// into the parameter's own gradient memory, which must exist. INSTEP_ALL reports every dense
+// gradient not yet reported, and takes no buffer. A frozen parameter is ignored, and so is a tied
+// one that is reported again without a buffer.
 //
 // At stage 2, or with several micro-batches, buckets take turns in the same memory: report the last
 // parameter first, or more is allocated. At stage 2 a report can also start a reduction. So other

@@ -1,7 +1,8 @@
 // Schedules: hyperparameters that follow the count of steps. A skipped step does not count.
 //
 //   instep_optimizer_set(optimizer, INSTEP_ALL, "lr", 3e-4);
-//   instep_optimizer_set_schedule(optimizer, INSTEP_ALL, "lr", "warmup(100) then cosine(900)");
+//   instep_optimizer_set_schedule(optimizer, INSTEP_ALL, "lr",
+//                                 "warmup(100) then cosine(900) for 900");
 //
 // A schedule is a text, made of these pieces. Their arguments are those of torch.optim.lr_scheduler
 // and transformers, by name or in order; docs/schedules.md lists them.

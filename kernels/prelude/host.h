@@ -24,9 +24,13 @@ typedef int64_t i64;
 #define atomic_add_u64(target, value) __atomic_fetch_add(target, value, __ATOMIC_RELAXED)
 #define atomic_max_u32 atomic_max_u64
 #define atomic_max_u64(target, value)                                                              \
-    for (__typeof__(*(target) + 0) held = __atomic_load_n(target, __ATOMIC_RELAXED);               \
-         held < (value) && !__atomic_compare_exchange_n(target, &held, value, true,                \
-                                                        __ATOMIC_RELAXED, __ATOMIC_RELAXED);)
+    do {                                                                                           \
+        __typeof__(*(target) + 0) held = __atomic_load_n(target, __ATOMIC_RELAXED);                \
+        while (held < (value) &&                                                                   \
+               !__atomic_compare_exchange_n(target, &held, value, true, __ATOMIC_RELAXED,          \
+                                            __ATOMIC_RELAXED)) {                                   \
+        }                                                                                          \
+    } while (0)
 
 // Unlike fminf and fmaxf, these vectorise.
 

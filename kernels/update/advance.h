@@ -32,11 +32,14 @@ FUNCTION void put_value(GLOBAL coefficients *constants, int index, double value)
     constants->wide[index] = value;
 }
 
-FUNCTION void begin_step(const tensor_tables *tables, u64 formats)
+FUNCTION void begin_step(const tensor_tables *tables, const launch_range *range)
 {
+    const u64 formats = range->plan.formats;
     GLOBAL const double *options = options_of(tables);
     GLOBAL progress *record = tables->record;
     GLOBAL coefficients *constants = tables->constants;
+    record->is_fresh = record->step_epoch != range->epoch;
+    record->step_epoch = range->epoch;
     constants->noise_key = noise_key(tables->part->seed, ++record->steps);
     put_value(constants, VALUE_GRADIENT_FACTOR, tables->decided->gradient_factor);
     put_value(constants, VALUE_GRADIENT_LIMIT, tables->settings->max_grad_value);
@@ -49,6 +52,7 @@ FUNCTION void begin_step(const tensor_tables *tables, u64 formats)
                   period > 0 ? 1 - options[OPTION_LOOKAHEAD_ALPHA] : 0);
     }
     if (format_in(formats, ARRAY_AVERAGE) != ABSENT) {
+        record->is_averaging = options[OPTION_EMA_DECAY] > 0;
         put_value(constants, VALUE_AVERAGE_GAIN,
                   record->averaged_steps++ > 0 ? 1 - options[OPTION_EMA_DECAY] : 1);
     }
@@ -65,13 +69,16 @@ FUNCTION bool begin_other_pass(const tensor_tables *tables, const launch_range *
         return is_new;
     }
     if (range->plan.pass == PASS_PERTURB) {
+        tables->constants->noise_key = noise_key(tables->part->seed, -1 - record->steps);
         const double rho = options_of(tables)[OPTION_SAM_RHO];
         put_value(tables->constants, VALUE_GRADIENT_FACTOR,
                   tables->decided->gradient_factor * rho /
                       (tables->decided->gradient_norm + 1e-12));
         return tables->decided->applies && tables->gradients > 0 && rho > 0;
     }
-    return (range->plan.pass == PASS_AVERAGE ? record->averaged_steps : record->steps) > 0;
+    // Whatever a rule's evaluation rests on is out of date until it has seen the weights.
+    return range->plan.pass == PASS_AVERAGE ? record->is_averaging
+                                            : record->step_epoch == range->epoch;
 }
 
 // Also empties the bins for the next pass.
@@ -104,9 +111,10 @@ FUNCTION bool advance_open(const tensor_tables *tables, const launch_range *rang
         return false;
     }
     if (is_first) {
-        begin_step(tables, range->plan.formats);
+        begin_step(tables, range);
     }
     scope->step = (double)tables->record->steps;
+    scope->fresh = tables->record->is_fresh;
     scope->elements = (double)tables->part->elements;
     scope->dims = tables->part->dims;
     scope->rows = (double)tables->part->rows;

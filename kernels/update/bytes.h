@@ -30,9 +30,10 @@ FUNCTION int bytes_to_base(i64 index)
 }
 
 // An infinity or a NaN counts as a large size, so that it does not spread to the rest of its run.
-FUNCTION float bytes_size(float value)
+// A signed size stops below the root of the other, as a first moment is divided by such a root.
+FUNCTION float bytes_size(int format, float value)
 {
-    return lesser_number(float_size(value), 0x1p126F);
+    return lesser_number(float_size(value), format == SIGNED_BYTES ? 0x1p60F : 0x1p126F);
 }
 
 FUNCTION u32 bytes_base(int format, float largest_size)
@@ -45,7 +46,7 @@ FUNCTION u32 bytes_base(int format, float largest_size)
 
 FUNCTION u32 bytes_encode(int format, u32 base, float value, u32 noise)
 {
-    const float size = bytes_size(value);
+    const float size = bytes_size(format, value);
     const u32 above = float_bits(size + bits_float(base << 23)) - (base << 23);
     const u32 code = (above + (noise >> (32 - BYTES_LOST_BITS))) >> BYTES_LOST_BITS;
     if (format == SIGNED_BYTES) {

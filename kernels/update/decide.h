@@ -32,12 +32,14 @@ FUNCTION void rescale_loss(GLOBAL const step_settings *settings, bool overflowed
     if (!overflowed && ++scaler->clean_steps < settings->growth_interval) {
         return;
     }
+    // Under the least, gradients would quietly become 0. Above the most, which is more than fp16
+    // can need, their squares would overflow. A scale that was started beyond either goes no
+    // further.
+    const double least = settings->min_scale < scaler->scale ? settings->min_scale : scaler->scale;
+    const double most = scaler->scale > 0x1p48 ? scaler->scale : 0x1p48;
     const double scale =
         scaler->scale * (overflowed ? settings->backoff_factor : settings->growth_factor);
-    // From 0 or infinity there would be no way back.
-    if (scale >= 0x1p-126 && scale <= 0x1.fffffep127) {
-        scaler->scale = (float)scale;
-    }
+    scaler->scale = (float)(scale < least ? least : scale > most ? most : scale);
     scaler->clean_steps = 0;
 }
 

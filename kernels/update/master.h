@@ -1,8 +1,9 @@
 // A master weight, held as a bf16 or fp16 weight and a remainder. The remainder's format says how:
-//   REMAINDER_16  for bf16: the signed distance from the weight, in the master's last places.
-//   Exact. FP32          for fp16: the difference itself, as fp16's subnormals rule out the former.
-//   Exact. REMAINDER_8   the distance in 256ths of the weight's last place, rounded stochastically.
-//   ABSENT        the weight itself is rounded stochastically.
+//
+// - REMAINDER_16, for bf16: the signed distance from the weight, in the master's last places.
+// - FP32, for fp16, whose subnormals rule out the former: the difference itself.
+// - REMAINDER_8: the distance in 256ths of the weight's last place, rounded stochastically.
+// - ABSENT: the weight itself is rounded stochastically.
 //
 // With a remainder, the weight is the master rounded to nearest. Under a distance, ties go away
 // from zero: else an even weight would stand for one more master than the distance can tell apart.

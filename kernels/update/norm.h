@@ -37,6 +37,7 @@ FUNCTION deposit deposit_of(double sum, int piece)
 }
 
 // Adds a sum's size to TALLY_BINS bins, which other threads add to as well.
+// NOLINTNEXTLINE(readability-non-const-parameter): an atomic addition writes to them.
 FUNCTION void deposit_into(GLOBAL u64 *bins, double sum)
 {
     for (int piece = 0; piece < REAL_PIECES; piece++) {

@@ -5,7 +5,8 @@
 #include "update/tables.h"
 
 typedef struct tensor_scope {
-    double step; // From 1.
+    double step;  // From 1.
+    double fresh; // 1 in the first step, and in the first after the weights were changed.
     double elements;
     double dims;
     double rows;

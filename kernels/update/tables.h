@@ -103,8 +103,11 @@ typedef struct __attribute__((aligned(16))) coefficients {
 typedef struct progress {
     i64 steps;
     i64 averaged_steps;
-    i64 fast_steps; // Since Lookahead last acted.
-    i64 slow_epoch; // The launch_range.epoch in which Lookahead started.
+    i64 fast_steps;   // Since Lookahead last acted.
+    u32 slow_epoch;   // The launch_range.epoch in which Lookahead started,
+    u32 step_epoch;   // and that of the last step.
+    u32 is_fresh;     // Whether that step was the first in its epoch,
+    u32 is_averaging; // and whether it had an ema_decay.
     double carried[MAX_CARRIED];
 } progress;
 
@@ -117,6 +120,7 @@ typedef struct step_settings {
     double divisor;
     double loss_scaling;
     double init_scale;
+    double min_scale;
     double growth_factor;
     double backoff_factor;
     double growth_interval;

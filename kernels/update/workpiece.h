@@ -146,7 +146,7 @@ FUNCTION void store_base(workpiece *piece, int array)
 {
     float largest = 0;
     EACH_ELEMENT(i) {
-        largest = greater_number(largest, bytes_size(piece->values[array][i]));
+        largest = greater_number(largest, bytes_size(FORMAT(array), piece->values[array][i]));
     }
     piece->bases[array] = bytes_base(FORMAT(array), largest);
     piece->at[array][bytes_to_base(piece->start)] = (char)piece->bases[array];
@@ -160,7 +160,7 @@ FUNCTION u64 encode_element(workpiece *piece, int array, int i)
     if (is_bytes(FORMAT(array))) {
         return bytes_encode(FORMAT(array), piece->bases[array], value, noise);
     }
-    if (!is_half(FORMAT(array)) || array == ARRAY_DIRECTION || pass_only_shows(PASS)) {
+    if (!is_half(FORMAT(array)) || stores_nearest(PASS, FORMATS, array)) {
         return real_bits(FORMAT(array), value);
     }
     const int remainder = array == ARRAY_WEIGHTS ? FORMAT(ARRAY_REMAINDER) : (int)ABSENT;

@@ -9,10 +9,19 @@ FUNCTION bool pass_is_the_rules(int pass)
     return pass < MAX_PASSES;
 }
 
-// Whether it stores the visible weights alone, rounded to nearest.
+// Whether it stores the visible weights alone.
 FUNCTION bool pass_only_shows(int pass)
 {
     return pass >= PASS_EVALUATE;
+}
+
+// Whether it stores the array rounded to nearest, with no remainder. A weight with no master lies
+// on its grid, so to nearest would lose the whole of SAM's small move.
+FUNCTION bool stores_nearest(int pass, u64 formats, int array)
+{
+    const bool is_on_grid = format_in(formats, ARRAY_REMAINDER) == ABSENT;
+    return array == ARRAY_DIRECTION ||
+           (pass_only_shows(pass) && !(pass == PASS_PERTURB && is_on_grid));
 }
 
 FUNCTION bool limits_gradients(real limit)

@@ -134,7 +134,8 @@ struct instep_optimizer {
     int32_t bucket_count;
     fused_step *update;
     method_set methods;
-    instep_memory scaler; // A loss_scaler.
+    instep_memory scaler;     // A loss_scaler.
+    int64_t scale_started_at; // A step. Ranks that agree in this have the same scale.
     weight_stash sam_stash;
     weight_stash average_stash;
     stand_in stand_in;
@@ -172,6 +173,9 @@ instep_status optimizer_check_can_step(const instep_optimizer *optimizer);
 
 extern const hyperparameter optimizer_settings[];
 extern const int optimizer_setting_count;
+
+// The place of `name` among them; -1 if it is none of them, or `group` is not INSTEP_ALL.
+int find_setting(int32_t group, const char *name);
 
 void settings_reset(step_settings *settings);
 double settings_get(const step_settings *settings, int index);

@@ -9,8 +9,9 @@ const hyperparameter optimizer_settings[] = {
     {"max_grad_norm", INFINITY, LIMIT}, {"max_grad_value", INFINITY, LIMIT},
     {"skip_nonfinite", 1, FLAG},        {"max_skips", 100, LIMIT},
     {"divisor", 1, POSITIVE},           {"loss_scaling", 0, FLAG},
-    {"init_scale", 65536, POSITIVE},    {"growth_factor", 2, AT_LEAST_ONE},
-    {"backoff_factor", 0.5, FRACTION},  {"growth_interval", 2000, LIMIT},
+    {"init_scale", 65536, POSITIVE},    {"min_scale", 1, POSITIVE},
+    {"growth_factor", 2, AT_LEAST_ONE}, {"backoff_factor", 0.5, FRACTION},
+    {"growth_interval", 2000, LIMIT},
 };
 const int optimizer_setting_count = COUNT_OF(optimizer_settings);
 
@@ -174,7 +175,7 @@ static instep_status find_option(const instep_optimizer *optimizer, int32_t grou
     return *index < 0 ? refuse_name(optimizer, group, name) : INSTEP_OK;
 }
 
-static int find_setting(int32_t group, const char *name)
+int find_setting(int32_t group, const char *name)
 {
     return group == INSTEP_ALL
                ? hyperparameter_find(optimizer_settings, optimizer_setting_count, name)

@@ -4,6 +4,7 @@
 instep_status loss_scale_start(instep_optimizer *optimizer, const step_settings *settings)
 {
     const loss_scaler fresh = {settings->loss_scaling != 0 ? (float)settings->init_scale : 1, 0};
+    optimizer->scale_started_at = optimizer->step_number;
     return device_write(optimizer->device, &fresh, optimizer->scaler);
 }
 

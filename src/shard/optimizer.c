@@ -67,7 +67,7 @@ instep_status instep_optimizer_create(instep_world *world, const instep_optimize
     created->seed = chosen.seed;
     settings_reset(&created->settings);
     created->settings.takes_mean = chosen.reduction != INSTEP_SUM;
-    created->step_number = 1;
+    created->step_number = created->scale_started_at = 1;
     world->references++;
     *optimizer = created;
     return INSTEP_OK;

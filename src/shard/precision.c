@@ -56,6 +56,12 @@ static instep_status choose(const instep_optimizer *optimizer, parameter *owner)
     if (owner->master == INSTEP_MASTER_DEFAULT) {
         owner->master = is_half(type) ? optimizer->master : INSTEP_MASTER_EXACT;
     }
+    const named_rule *named = optimizer->groups[owner->group].named;
+    if (owner->master == INSTEP_MASTER_NONE && named->rule->needs_master && !owner->kind.frozen) {
+        return FAIL(INSTEP_ERROR_UNSUPPORTED,
+                    "%s needs a master, exact or 24-bit, behind %s weights", named->name,
+                    instep_dtype_name(type));
+    }
     if (owner->state_format == INSTEP_STATE_DEFAULT) {
         owner->state_format = optimizer->state_format;
     }

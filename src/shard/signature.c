@@ -44,6 +44,7 @@ static void state_options(const instep_optimizer *optimizer, FILE *out)
         STATE(out, "%s = %s", optimizer_settings[i].name,
               number(settings_get(&optimizer->settings, i)).text);
     }
+    STATE(out, "a loss scale that was started at step %" PRId64, optimizer->scale_started_at);
 }
 
 static void state_groups(const instep_optimizer *optimizer, FILE *out)

@@ -78,6 +78,7 @@ static instep_status prepare_swap(instep_optimizer *optimizer, weight_stash *mad
 static instep_status show_average(instep_optimizer *optimizer)
 {
     TRY(copy_list_run(optimizer->device, &optimizer->average_stash.put_aside));
+    // Where a tensor has both, the second stays.
     TRY(fused_step_run_alone(optimizer->update, PASS_EVALUATE));
     TRY(fused_step_run_alone(optimizer->update, PASS_AVERAGE));
     TRY(weights_gather(optimizer));

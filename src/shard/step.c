@@ -93,6 +93,8 @@ instep_status step_queue_verdict(instep_optimizer *optimizer, bool is_probe, ste
 {
     TRY(step_end_micro_batch(optimizer));
     TRY(buckets_reduce_for_step(optimizer));
+    const uint64_t history =
+        fingerprint_add(optimizer->world->history, optimizer->scale_started_at);
     const step_inputs inputs = {
         .settings = &optimizer->settings,
         .options = optimizer->options,
@@ -101,7 +103,7 @@ instep_status step_queue_verdict(instep_optimizer *optimizer, bool is_probe, ste
         .micro_batches = optimizer->micro_batch + 1,
         .ranks = optimizer->layout.ranks,
         .is_probe = is_probe,
-        .history = fingerprint_add(optimizer->world->history, schedules_fingerprint(optimizer)),
+        .history = fingerprint_add(history, schedules_fingerprint(optimizer)),
     };
     fused_step *update = optimizer->update;
     TRY(fused_step_begin(update, &inputs, &record->earlier));

@@ -55,6 +55,8 @@ struct reference_tensor {
     int group;
     int64_t count;
     int64_t steps;
+    bool has_seen_weights;              // In a step, since they were last changed.
+    bool is_averaging;                  // In the last step.
     int64_t fast_steps;                 // Since Lookahead last acted.
     double carried[3];                  // A rule's own numbers, from step to step.
     double *gradient;                   // Null while it has none.

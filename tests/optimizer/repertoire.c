@@ -24,6 +24,14 @@ static bool is_rmsprop(const scenario_group *group)
     return strcmp(group->rule, "rmsprop") == 0;
 }
 
+static precision with_master_if_needed(const scenario_group *group, precision held)
+{
+    if (strcmp(group->rule, "adamw_schedulefree") == 0 && held.master == INSTEP_MASTER_NONE) {
+        held.master = INSTEP_MASTER_24_BIT;
+    }
+    return held;
+}
+
 // ---- Drawn scenarios. One draw a statement: C leaves the order of an initializer's expressions
 // open.
 
@@ -116,7 +124,8 @@ static void draw_tensors(uint64_t *random, scenario *script, repertoire range)
             tensor.has_gradient = ALWAYS;
         }
         const scenario_group *group = &script->groups[tensor.group];
-        tensor.held = group->pinned.dtype ? group->pinned : tensor.held;
+        tensor.held =
+            with_master_if_needed(group, group->pinned.dtype ? group->pinned : tensor.held);
         if (is_rmsprop(group) && group->tuning != DEFAULT_OPTIONS) {
             tensor.held.state_format = INSTEP_STATE_FULL;
         }
@@ -212,7 +221,8 @@ scenario scenario_of_every_rule_narrowed(int ranks, int turn)
     script.options.stage = stages[turn % COUNT_OF(stages)];
     script.limits = (clipping){50, 0.4};
     for (int r = 0; r < reference_rule_count; r++) {
-        script.groups[r].pinned = script.tensors[r].held = narrow[(r + turn) % NARROW_TURNS];
+        script.groups[r].pinned = script.tensors[r].held =
+            with_master_if_needed(&script.groups[r], narrow[(r + turn) % NARROW_TURNS]);
         script.groups[r].tuning = is_rmsprop(&script.groups[r]) ? 1 : 0;
     }
     return script;

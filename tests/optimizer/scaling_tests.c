@@ -191,18 +191,37 @@ static void the_scale_outlasts_a_commit_and_starts_anew_when_set(void **state)
     instep_optimizer_destroy(optimizer);
 }
 
-static void the_scale_becomes_neither_infinite_nor_zero(void **state)
+static void the_scale_stays_where_gradients_survive(void **state)
 {
     instep_optimizer *optimizer =
-        scaled_sgd(options_of(state), SETTINGS({"init_scale", 0x1p127}, {"growth_interval", 1},
-                                               {"backoff_factor", 0x1p-100}));
-    step_with(optimizer, 0);
-    assert_near(scale_of(optimizer), 0x1p127, 0);
-    for (int step = 0; step < 4; step++) {
+        scaled_sgd(options_of(state), SETTINGS({"init_scale", 0x1p40}, {"growth_interval", 1},
+                                               {"growth_factor", 0x1p100}));
+    scaled_step(optimizer, false);
+    assert_near(scale_of(optimizer), 0x1p48, 0);
+    for (int step = 0; step < 60; step++) {
         step_with(optimizer, NAN);
     }
+    assert_near(scale_of(optimizer), 1, 0);
+    set(optimizer, "min_scale", 0.75);
+    step_with(optimizer, NAN);
+    assert_near(scale_of(optimizer), 0.75, 0);
     scaled_step(optimizer, false);
-    assert_weights(optimizer, 0, -1);
+    assert_weights(optimizer, 0, -2);
+    instep_optimizer_destroy(optimizer);
+}
+
+// The settings end up the same on all ranks, but not the scales.
+static void a_scale_that_one_rank_starts_anew_is_a_mismatch(void **state)
+{
+    instep_optimizer *optimizer = scaled_sgd(options_of(state), NULL);
+    scaled_step(optimizer, true);
+    if (test_rank == 0) {
+        set(optimizer, "init_scale", 1024);
+        set(optimizer, "init_scale", 65536);
+    }
+    scaled_step(optimizer, false);
+    assert_int_equal(statistics_of(optimizer).mismatched_steps, test_ranks > 1);
+    assert_weights(optimizer, 0, test_ranks > 1 ? 0 : -1);
     instep_optimizer_destroy(optimizer);
 }
 
@@ -214,7 +233,8 @@ int run_scaling_tests(void)
         AT_EVERY_STAGE(an_overflow_on_one_rank_backs_off_all_and_restarts_the_count),
         AT_EVERY_STAGE(the_scale_falls_until_each_fp16_gradient_fits),
         cmocka_unit_test(the_scale_outlasts_a_commit_and_starts_anew_when_set),
-        cmocka_unit_test(the_scale_becomes_neither_infinite_nor_zero),
+        cmocka_unit_test(the_scale_stays_where_gradients_survive),
+        cmocka_unit_test(a_scale_that_one_rank_starts_anew_is_a_mismatch),
     };
     const struct CMUnitTest on_one_rank[] = {
         cmocka_unit_test(the_scale_doubles_after_2000_clean_steps)};

@@ -145,6 +145,22 @@ static double furthest_move(instep_optimizer *optimizer, int32_t tensor)
     return furthest;
 }
 
+// Its square overflows, so the second moment stops at the format's limit. So must the first.
+static void a_huge_gradient_does_not_blow_up_its_own_weight(void **state)
+{
+    instep_optimizer *optimizer = add_triplets(adam_optimizer(options_of(state)));
+    float *gradient = repeated(0.01F, COUNT);
+    for (int step = 0; step < 4; step++) {
+        gradient[0] = step == 1 ? 1e30F : 0.01F;
+        step_triplets(optimizer, gradient);
+    }
+    for (int t = 0; t < TRIPLETS; t++) {
+        assert_true(furthest_move(optimizer, t) < 0.5);
+    }
+    free(gradient);
+    instep_optimizer_destroy(optimizer);
+}
+
 // Each run has an outlier of 1 beside gradients that are up to a billion times smaller. In every
 // other run it comes only once. A quarter of the gradients hardly change from step to step.
 static void draw_rough_gradient(uint64_t *random, int step, float *gradient)
@@ -246,6 +262,7 @@ int run_state_format_tests(void)
     const struct CMUnitTest formats[] = {
         cmocka_unit_test(narrow_state_is_as_good_at_any_size),
         cmocka_unit_test(a_value_beyond_the_format_spoils_only_its_own_weight),
+        cmocka_unit_test(a_huge_gradient_does_not_blow_up_its_own_weight),
         cmocka_unit_test(an_outlier_does_not_blow_up_its_neighbours),
         cmocka_unit_test(a_parameter_takes_the_optimizers_formats_or_its_own),
     };

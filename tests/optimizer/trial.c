@@ -81,6 +81,7 @@ static void create_optimizer(trial *run, instep_world *world)
                                 {"skip_nonfinite", script->skip_nonfinite},
                                 {"loss_scaling", script->scales_loss},
                                 {"init_scale", SCENARIO_INIT_SCALE},
+                                {"min_scale", 0x1p-20},
                                 {"growth_factor", SCENARIO_GROWTH},
                                 {"backoff_factor", SCENARIO_BACKOFF},
                                 {"growth_interval", SCENARIO_GROWTH_INTERVAL}};

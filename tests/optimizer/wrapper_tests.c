@@ -152,6 +152,35 @@ static void each_half_of_sam_adds_up_its_own_micro_batches(void **state)
     instep_optimizer_destroy(optimizer);
 }
 
+// Each weight moves by an eighth of its last place.
+static void sam_moves_weights_without_a_master_on_average(void **state)
+{
+    instep_optimizer_options options = options_of(state);
+    options.master = INSTEP_MASTER_NONE;
+    instep_optimizer *optimizer =
+        optimizer_with(options, "sgd", SETTINGS({"sam_rho", SIDE * 0x1p-10}));
+    add_and_commit(optimizer, ones("weight", COUNT, INSTEP_BF16));
+    perturb_with(optimizer, 1);
+    float *weights = read_floats(test_device, INSTEP_BF16, weights_of(optimizer, 0).memory);
+    double moved = 0;
+    for (int i = 0; i < COUNT; i++) {
+        moved += weights[i] - 1;
+    }
+    assert_near(moved / COUNT, 0x1p-10, 0.25 * 0x1p-10);
+    free(weights);
+    instep_optimizer_destroy(optimizer);
+}
+
+static void a_schedule_free_average_needs_a_master(void **state)
+{
+    instep_optimizer *optimizer = optimizer_with(options_of(state), "adamw_schedulefree", NULL);
+    instep_parameter weight = ones("weight", COUNT, INSTEP_BF16);
+    weight.master = INSTEP_MASTER_NONE;
+    assert_fails(instep_optimizer_add_parameter(optimizer, &weight, NULL), INSTEP_ERROR_UNSUPPORTED,
+                 "weight", "adamw_schedulefree", "master");
+    instep_optimizer_destroy(optimizer);
+}
+
 int run_wrapper_tests(void)
 {
     const struct CMUnitTest wrappers[] = {
@@ -161,6 +190,8 @@ int run_wrapper_tests(void)
         AT_EVERY_STAGE(sam_goes_uphill_unclipped_and_steps_from_where_it_was),
         AT_EVERY_STAGE(sam_comes_back_from_a_step_that_is_skipped_or_empty),
         cmocka_unit_test(sam_stays_put_without_a_direction),
+        cmocka_unit_test(sam_moves_weights_without_a_master_on_average),
+        cmocka_unit_test(a_schedule_free_average_needs_a_master),
         AT_EVERY_STAGE(each_half_of_sam_adds_up_its_own_micro_batches),
     };
     return cmocka_run_group_tests(wrappers, NULL, NULL);

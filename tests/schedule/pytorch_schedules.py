@@ -63,14 +63,14 @@ def lasting(steps: int, inner: tuple[str, Maker]) -> tuple[str, Maker]:
 
 EACH_STEP = [
     piece("warmup", 5),
-    piece("constant"),
+    piece("constant", 1 / 3, 5),
     piece("constant", 0.5, 8),
     piece("step", 4),
     piece("multi_step", [9, 2, 5, 5], gamma=0.5),
     piece("exponential", 0.9),
-    piece("linear"),
+    piece("linear", total_iters=5),
     piece("linear", 1, 0.25, 10),
-    piece("polynomial"),
+    piece("polynomial", 5),
     piece("polynomial", 11, 2.5),
     piece("cosine", 5),
     piece("cosine", T_max=12, eta_min=0.01),

@@ -19,7 +19,7 @@ static void a_bad_text_is_refused_with_its_place(void **state)
                         "character 16, \"cosin(9)\"", "cosine_restarts, cyclic");
     assert_text_refused("cosine(steps=9)", "character 8", "no argument \"steps\"",
                         "T_max, eta_min");
-    assert_text_refused("linear() * cosine()", "character 12", "T_max is missing");
+    assert_text_refused("warmup(1) * cosine()", "character 13", "T_max is missing");
     assert_text_refused("cosine(9, T_max=9)", "character 11", "T_max is given twice");
     assert_text_refused("cosine(eta_min=0, 9)", "character 19", "needs a name");
     assert_text_refused("cosine(9, 0, 1)", "character 14", "too many");
@@ -88,7 +88,7 @@ static void a_text_has_limits(void **state)
     } cases[] = {
         {long_text("", "(", 100000, ""), "16 deep"},
         {long_text("multi_step([", "1,", 257, "])"), "256 milestones"},
-        {long_text("", "warmup(1) then ", 1024, "linear"), "1024 phases"},
+        {long_text("", "warmup(1) then ", 1024, "linear(0.5, 1, 5)"), "1024 phases"},
         {long_text("constant(0.", "1", 64, ")"), "fewer digits"},
     };
     for (int i = 0; i < COUNT_OF(cases); i++) {
@@ -103,10 +103,10 @@ static void bad_calls_are_refused(void **state)
     (void)state;
     instep_optimizer *optimizer = probe_with(8, NULL);
     double value = 0;
-    assert_refused(instep_optimizer_set_schedule(NULL, 0, "lr", "linear"), "null");
-    assert_schedule_refused(0, NULL, "linear", "`name` is null");
-    assert_schedule_refused(1, "lr", "linear", "no group 1");
-    assert_schedule_refused(0, "rate", "linear", "\"rate\"", "lr, momentum");
+    assert_refused(instep_optimizer_set_schedule(NULL, 0, "lr", "linear(0.5, 1, 5)"), "null");
+    assert_schedule_refused(0, NULL, "linear(0.5, 1, 5)", "`name` is null");
+    assert_schedule_refused(1, "lr", "linear(0.5, 1, 5)", "no group 1");
+    assert_schedule_refused(0, "rate", "linear(0.5, 1, 5)", "\"rate\"", "lr, momentum");
     assert_refused(instep_optimizer_get_scheduled(optimizer, INSTEP_ALL, "lr", 0, &value), "group");
     assert_refused(instep_optimizer_get_scheduled(optimizer, 0, "lr", -2, &value), "no step -2");
     assert_refused(instep_optimizer_get_scheduled(optimizer, 0, "lr", 0, NULL), "`value` is null");
@@ -131,8 +131,9 @@ static void a_closure_cannot_set_a_schedule(void **state)
 {
     (void)state;
     instep_optimizer *optimizer = probe_with(8, "constant(0.5)");
-    assert_fails(instep_optimizer_step_with_closure(optimizer, set_a_schedule, "linear", NULL),
-                 INSTEP_ERROR_ORDER, "cannot set a schedule");
+    assert_fails(
+        instep_optimizer_step_with_closure(optimizer, set_a_schedule, "linear(0.5, 1, 5)", NULL),
+        INSTEP_ERROR_ORDER, "cannot set a schedule");
     assert_rates(optimizer, 4);
     instep_optimizer_destroy(optimizer);
 }
@@ -152,8 +153,9 @@ static void only_real_numbers_have_schedules(void **state)
         {"growth_interval", "only be set"},
     };
     for (int i = 0; i < COUNT_OF(cases); i++) {
-        assert_fails(instep_optimizer_set_schedule(optimizer, INSTEP_ALL, cases[i][0], "linear"),
-                     INSTEP_ERROR_UNSUPPORTED, cases[i][0], cases[i][1]);
+        assert_fails(
+            instep_optimizer_set_schedule(optimizer, INSTEP_ALL, cases[i][0], "linear(0.5, 1, 5)"),
+            INSTEP_ERROR_UNSUPPORTED, cases[i][0], cases[i][1]);
     }
     instep_optimizer_destroy(optimizer);
 }
@@ -164,14 +166,15 @@ static void a_schedule_cannot_leave_the_range(void **state)
     add_and_commit(optimizer, zeros("weights", 1, INSTEP_FP32));
     assert_ok(instep_optimizer_set(optimizer, 0, "beta1", 0.5));
     assert_schedule_refused(0, "beta1", "linear(1, 2, 1e9)", "group 0 (adam)", "beta1 cannot be 1");
-    assert_schedule_refused(0, "beta1", "warmup(5) then constant(2, 1) then linear", "beta1");
+    assert_schedule_refused(0, "beta1", "warmup(5) then constant(2, 1) then linear(0.5, 1, 5)",
+                            "beta1");
     assert_schedule_refused(0, "beta1", "cyclic_momentum(0.9, 1)", "beta1 cannot be 1");
-    assert_schedule_refused(0, "beta1", "linear(1, 1.5) * multi_step([70], 1.5)", "be 1.125");
+    assert_schedule_refused(0, "beta1", "linear(1, 1.5, 5) * multi_step([70], 1.5)", "be 1.125");
     assert_text_refused("cosine(10, eta_min=-0.001)", "lr cannot be -0.001");
     assert_text_refused("cosine_restarts(10, 2, -0.001)", "lr cannot be -0.001");
     assert_text_refused("exponential(1.0001)", "without limit", "for 1000");
     assert_schedule_refused(0, "weight_decay", "step(10, 2)", "without limit"); // Of a 0.
-    assert_schedule_refused(INSTEP_ALL, "max_grad_norm", "linear", "is infinite");
+    assert_schedule_refused(INSTEP_ALL, "max_grad_norm", "linear(0.5, 1, 5)", "is infinite");
     assert_schedule_refused(INSTEP_ALL, "divisor", "warmup(10)", "divisor cannot be 0");
     assert_schedule_refused(INSTEP_ALL, "divisor", "exponential(0.99)", "divisor cannot be 0");
     assert_schedule_refused(INSTEP_ALL, "divisor", "plateau(eps=0)", "divisor cannot be 0");
@@ -181,8 +184,8 @@ static void a_schedule_cannot_leave_the_range(void **state)
     // These stop short.
     assert_ok(instep_optimizer_set_schedule(optimizer, 0, "lr", "exponential(1.1) for 100"));
     assert_ok(instep_optimizer_set_schedule(optimizer, INSTEP_ALL, "divisor", "plateau"));
-    assert_ok(
-        instep_optimizer_set_schedule(optimizer, INSTEP_ALL, "divisor", "cosine(10) then linear"));
+    assert_ok(instep_optimizer_set_schedule(optimizer, INSTEP_ALL, "divisor",
+                                            "cosine(10) then linear(0.5, 1, 5)"));
     assert_ok(instep_optimizer_set_schedule(optimizer, 0, "beta1",
                                             "constant(0.5, 10) * constant(3, 10)"));
     assert_ok(instep_optimizer_set_schedule(optimizer, 0, "beta1", "linear(1, 2, 10) for 9"));
@@ -196,8 +199,9 @@ static void before_the_commit_the_order_is_free(void **state)
 {
     instep_optimizer *optimizer = adam_optimizer(options_of(state));
     add(optimizer, zeros("weights", 1, INSTEP_FP32));
-    assert_ok(instep_optimizer_set_schedule(optimizer, INSTEP_ALL, "max_grad_norm", "linear"));
-    assert_ok(instep_optimizer_set_schedule(optimizer, 0, "beta1", "linear(1, 1.5)"));
+    assert_ok(
+        instep_optimizer_set_schedule(optimizer, INSTEP_ALL, "max_grad_norm", "linear(0.5, 1, 5)"));
+    assert_ok(instep_optimizer_set_schedule(optimizer, 0, "beta1", "linear(1, 1.5, 5)"));
     assert_refused(instep_optimizer_commit(optimizer), "max_grad_norm is infinite");
     assert_ok(instep_optimizer_set(optimizer, INSTEP_ALL, "max_grad_norm", 1));
     assert_refused(instep_optimizer_commit(optimizer), "beta1 cannot be 1.35");
@@ -222,7 +226,7 @@ static void a_schedule_cannot_break_the_rule_or_need_more_state(void **state)
 
     assert_refused(instep_optimizer_set(optimizer, 0, "nesterov", 1), "momentum from 0 to 0.9",
                    "nesterov");
-    assert_ok(instep_optimizer_set_schedule(optimizer, 0, "momentum", "linear"));
+    assert_ok(instep_optimizer_set_schedule(optimizer, 0, "momentum", "linear(0.5, 1, 5)"));
     assert_ok(instep_optimizer_set(optimizer, 0, "nesterov", 1));
     assert_schedule_refused(0, "dampening", "cyclic(0, 0.1)", "dampening from 0 to 0.1",
                             "nesterov");

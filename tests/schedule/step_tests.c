@@ -118,10 +118,10 @@ static void a_schedule_does_what_setting_each_value_does(void **state)
     // Their kernels take OpenCL long to build, and find the values alike on every backend.
     if (test_device_info().backend != INSTEP_BACKEND_OPENCL) {
         const named_text muon[] = {
-            {"lr", "cosine(8)"}, {"momentum", "linear"}, {"eps", "linear(1, 1e9, 8)"}};
+            {"lr", "cosine(8)"}, {"momentum", "linear(0.5, 1, 5)"}, {"eps", "linear(1, 1e9, 8)"}};
         compare_with_setting(state, "muon", muon, COUNT_OF(muon));
         const named_text adafactor[] = {
-            {"lr", "cosine(8)"}, {"beta2_decay", "linear"}, {"d", "linear(1, 3)"}};
+            {"lr", "cosine(8)"}, {"beta2_decay", "linear(0.5, 1, 5)"}, {"d", "linear(1, 3, 5)"}};
         compare_with_setting(state, "adafactor", adafactor, COUNT_OF(adafactor));
     }
 }
@@ -193,7 +193,7 @@ static void schedules_cost_one_launch_and_no_allocation(void **state)
     const int64_t plain = launches_in_a_step(optimizer);
 
     assert_ok(instep_optimizer_set_schedule(optimizer, 0, "lr", "cosine(10) * plateau()"));
-    assert_ok(instep_optimizer_set_schedule(optimizer, INSTEP_ALL, "divisor", "linear()"));
+    assert_ok(instep_optimizer_set_schedule(optimizer, INSTEP_ALL, "divisor", "linear(0.5, 1, 5)"));
     assert_int_equal(launches_in_a_step(optimizer), plain + 1);
     assert_true(footprint_of(optimizer).tables > tables);
 

@@ -168,7 +168,8 @@ static void layer_decay_takes_the_groups_for_layers(void **state)
         probe_add(optimizer, 8, NULL);
     }
     assert_ok(instep_optimizer_set_schedule(
-        optimizer, INSTEP_ALL, "lr", "(constant(0.5, 1) then linear(3)) * layer_decay(0.5, 3)"));
+        optimizer, INSTEP_ALL, "lr",
+        "(constant(0.5, 1) then linear(3, 1, 5)) * layer_decay(0.5, 3)"));
     assert_ok(instep_optimizer_commit(optimizer));
     const double rates[][LAYERS] = {{1, 2, 4}, {6, 12, 24}};
     for (int step = 0; step < COUNT_OF(rates); step++) {
@@ -211,7 +212,7 @@ static void a_text_is_read_as_people_type_it(void **state)
         assert_near(scheduled(optimizer, i, "lr", 1333), 9, 1e-13);
         assert_near(scheduled(optimizer, i, "lr", 2998), 1, 1e-13);
     }
-    probe_add(optimizer, 3, "constant");
+    probe_add(optimizer, 1, "constant");
     assert_same_number(scheduled(optimizer, COUNT_OF(texts), "lr", INSTEP_NEXT_STEP), 1);
     instep_optimizer_destroy(optimizer);
 }

@@ -8,13 +8,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-static int find_setting(int32_t group, const char *name)
-{
-    return group == INSTEP_ALL
-               ? hyperparameter_find(optimizer_settings, optimizer_setting_count, name)
-               : -1;
-}
-
 static instep_status find_place(const instep_optimizer *optimizer, int32_t group, const char *name,
                                 option_place *place)
 {

@@ -37,7 +37,7 @@ static instep_status build_warmup(piece *typed, schedule *into)
 
 static instep_status build_constant(piece *typed, schedule *into)
 {
-    typed->length = typed->values[1];
+    typed->length = given_or(typed->values[1], INFINITY);
     return schedule_add(into, during(flat(typed->values[0]), 0, typed->length), NULL);
 }
 
@@ -283,7 +283,7 @@ const piece_kind piece_kinds[] = {
     {"warmup", NULL, build_warmup,
      {COUNT("num_warmup_steps", REQUIRED)}},
     {"constant", "ConstantLR", build_constant,
-     {REAL("factor", 1.0 / 3, NOT_NEGATIVE), COUNT("total_iters", 5)}},
+     {REAL("factor", 1, NOT_NEGATIVE), COUNT("total_iters", OPTIONAL)}},
     {"step", "StepLR", build_step,
      {LENGTH("step_size", REQUIRED), REAL("gamma", 0.1, NOT_NEGATIVE)}},
     {"multi_step", "MultiStepLR", build_multi_step,
@@ -292,9 +292,9 @@ const piece_kind piece_kinds[] = {
      {REAL("gamma", REQUIRED, NOT_NEGATIVE)}},
     {"linear", "LinearLR", build_linear,
      {REAL("start_factor", 1.0 / 3, NOT_NEGATIVE), REAL("end_factor", 1, NOT_NEGATIVE),
-      LENGTH("total_iters", 5)}},
+      LENGTH("total_iters", REQUIRED)}},
     {"polynomial", "PolynomialLR", build_polynomial,
-     {LENGTH("total_iters", 5), REAL("power", 1, NOT_NEGATIVE)}},
+     {LENGTH("total_iters", REQUIRED), REAL("power", 1, NOT_NEGATIVE)}},
     {"cosine", "CosineAnnealingLR", build_cosine,
      {LENGTH("T_max", REQUIRED), REAL("eta_min", 0, FINITE)}},
     {"cosine_restarts", "CosineAnnealingWarmRestarts", build_cosine_restarts,

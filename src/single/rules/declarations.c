@@ -178,6 +178,8 @@ instep_status read_declarations(translation *self)
             TRY(read_state(self));
         } else if (accept_phrase(self, "carried")) {
             TRY(read_carried(self));
+        } else if (accept_phrase(self, "needs master")) {
+            self->rule->needs_master = true;
         } else if (!accept_phrase(self, ";")) {
             return INSTEP_OK;
         }

@@ -58,6 +58,7 @@ typedef struct update_rule {
     int value_count;
     rule_state states[MAX_STATES];
     int state_count;
+    bool needs_master;            // INSTEP_MASTER_NONE does not suit it.
     rule_pass passes[MAX_PASSES]; // Only the last may assign to the weight.
     int pass_count;
     rule_pass evaluation;       // It writes nothing if the rule has none.

@@ -40,6 +40,7 @@ instep_status declare_given_names(translation *self, bool is_built_in)
 {
     static const symbol given[] = {
         {.name = "step", .kind = SYMBOL_FACT},
+        {.name = "fresh", .kind = SYMBOL_FACT},
         {.name = "elements", .kind = SYMBOL_FACT},
         {.name = "dims", .kind = SYMBOL_FACT},
         {.name = "rows", .kind = SYMBOL_FACT},

@@ -49,9 +49,8 @@ static rule_pass work_of(const update_variant *variant, int pass, unsigned held)
     case PASS_REMEMBER:
         return (rule_pass){.reads = WEIGHTS, .writes = SLOW};
     case PASS_EVALUATE:
-        return held & AVERAGE ? none
-                              : (rule_pass){.reads = rule->evaluation.reads,
-                                            .writes = rule->evaluation.writes & WEIGHTS};
+        return (rule_pass){.reads = rule->evaluation.reads,
+                           .writes = rule->evaluation.writes & WEIGHTS};
     case PASS_AVERAGE:
         return held & AVERAGE ? (rule_pass){.reads = AVERAGE, .writes = WEIGHTS} : none;
     case PASS_PERTURB:

@@ -17,8 +17,9 @@ static void adabound(const reference_group *group, reference_tensor *tensor)
     const double beta1 = reference_get(group, "beta1");
     const double beta2 = reference_get(group, "beta2");
     const double eps = reference_get(group, "eps");
-    const double base_lr = reference_get(group, "base_lr");
-    const double goal = reference_get(group, "final_lr") * (base_lr == 0 ? 1 : lr / base_lr);
+    const double peak = tensor->carried[0] = fmax(tensor->carried[0], lr);
+    const double base = reference_is_on(group, "base_lr") ? reference_get(group, "base_lr") : peak;
+    const double goal = lr == 0 ? 0 : reference_get(group, "final_lr") * lr / base;
     const double time = reference_get(group, "gamma") * (double)tensor->steps;
     const double least = goal * time / (time + 1);
     const double most = goal * (time + 1) / time;
@@ -123,7 +124,7 @@ static void schedulefree(const reference_group *group, reference_tensor *tensor)
     double *z = reference_use(tensor, "z");
     const double *square = follow_square(tensor, "exp_avg_sq", beta2);
     for (int64_t i = 0; i < tensor->count; i++) {
-        z[i] = tensor->steps == 1 ? y[i] : z[i];
+        z[i] = tensor->has_seen_weights ? z[i] : y[i];
         const double x = find_x(y[i], z[i], beta1);
         z[i] -= rate * (tensor->gradient[i] / (sqrt(square[i] / correction) + eps) + decay * y[i]);
         y[i] = (1 - beta1) * z[i] + beta1 * ((1 - share) * x + share * z[i]);

@@ -1,6 +1,8 @@
 // Rules that step along the gradient, or by its sign: SGD, ASGD, Lion and Rprop.
 #include "optimizer/reference/family.h"
 
+#include <string.h>
+
 #include "support/checks.h"
 
 static void descend(reference_tensor *tensor, double rate)
@@ -81,6 +83,11 @@ static void asgd(const reference_group *group, reference_tensor *tensor)
     tensor->carried[MU] = 1 / fmax(1, step - reference_get(group, "t0"));
 }
 
+static void show_ax(reference_tensor *tensor, double *shown)
+{
+    memcpy(shown, reference_use(tensor, "ax"), tensor->count * sizeof *shown);
+}
+
 // clang-format off
 static const rule_option asgd_options[] = {
     {"lr",           1e-2, {0.1, 0.2, 0.02, 0.05}, false},
@@ -91,7 +98,7 @@ static const rule_option asgd_options[] = {
     {0}};
 // clang-format on
 
-const reference_rule asgd_reference = {"asgd", asgd, .options = asgd_options};
+const reference_rule asgd_reference = {"asgd", asgd, .evaluate = show_ax, .options = asgd_options};
 
 // ---- Lion (Chen and others, 2023)
 

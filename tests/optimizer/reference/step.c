@@ -78,6 +78,7 @@ static void start_lookahead(reference_tensor *tensor)
 
 void reference_weights_changed(reference_tensor *tensor)
 {
+    tensor->has_seen_weights = false;
     if (reference_has(tensor, "slow_weights")) {
         start_lookahead(tensor);
     }
@@ -100,20 +101,21 @@ static void wrap(const reference_group *group, reference_tensor *tensor)
     if (reference_has(tensor, "slow_weights")) {
         look_back(group, tensor);
     }
+    tensor->is_averaging = reference_is_on(group, "ema_decay");
     if (reference_has(tensor, "average")) {
         pull(tensor, "average", "master", 1 - reference_get(group, "ema_decay"));
-    } else if (reference_is_on(group, "ema_decay")) {
+    } else if (tensor->is_averaging) {
         pull(tensor, "average", "master", 1);
     }
 }
 
 double *reference_averaged(const reference_group *group, reference_tensor *tensor)
 {
-    if (reference_has(tensor, "average")) {
+    if (tensor->is_averaging) {
         return copy_of(tensor, "average");
     }
     double *shown = copy_of(tensor, "master");
-    if (group->rule->evaluate && tensor->steps > 0 && !reference_is_on(group, "ema_decay")) {
+    if (group->rule->evaluate && tensor->has_seen_weights) {
         group->rule->evaluate(tensor, shown);
     }
     return shown;
@@ -175,6 +177,7 @@ static void update(const reference_group *group, reference_tensor *tensor, doubl
     double *before = copy_of(tensor, "master");
     note_peaks(tensor);
     group->rule->update(group, tensor);
+    tensor->has_seen_weights = true;
     note_travel(tensor, before);
     wrap(group, tensor);
     note_peaks(tensor);

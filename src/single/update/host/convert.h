@@ -58,7 +58,7 @@ FUNCTION void move_bytes(movement way, int format, stored_block block, real *val
         // Sizes are in the order of their bits, and a maximum of integers vectorises.
         i32 largest = 0;
         for (int i = run * BYTES_RUN; way != LOAD && i < (run + 1) * BYTES_RUN; i++) {
-            const i32 size = (i32)float_bits(bytes_size((float)values[i]));
+            const i32 size = (i32)float_bits(bytes_size(format, (float)values[i]));
             largest = size > largest ? size : largest;
         }
         if (way != LOAD) {

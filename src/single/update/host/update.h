@@ -71,7 +71,7 @@ FUNCTION void store_arrays(const block_work *work)
         if (stored.format == REAL_TYPE) {
             continue; // It was changed in place.
         }
-        if (array == ARRAY_DIRECTION || pass_only_shows((int)work->plan.pass)) {
+        if (stores_nearest((int)work->plan.pass, work->plan.formats, array)) {
             move_block(STORE_NEAREST, stored, work->block.arrays[array]);
         } else {
             move_block(STORE_STOCHASTIC, stored, work->block.arrays[array]);
