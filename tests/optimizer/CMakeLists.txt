@@ -15,16 +15,29 @@ test_program(optimizer test_optimizer.c
     set_up_refusal_tests.c option_refusal_tests.c step_refusal_tests.c)
 test_on_backends(optimizer RANKS ${INSTEP_TEST_RANKS})
 
-test_program(scenarios test_scenarios.c scenario.c repertoire.c prediction.c trial.c outcome.c
-    every_rule_tests.c scenario_tests.c same_bits_tests.c)
-test_on_backends(scenarios RANKS ${INSTEP_TEST_RANKS} BACKENDS cpu cuda)
-test_on_backends(scenarios RANKS 1 3 BACKENDS opencl) # Each rank takes long to load its kernels.
-
 test_program(precision test_precision.c
     master_weight_tests.c rounding_tests.c state_format_tests.c scaling_tests.c)
 test_on_backends(precision RANKS 1 3)
 
-foreach(program optimizer scenarios precision)
+# CUDA and OpenCL build kernels one at a time, so no run on them may need more than about 80.
+add_library(test_trials OBJECT scenario.c repertoire.c prediction.c trial.c outcome.c same_bits.c)
+target_link_libraries(test_trials PUBLIC test_harness)
+foreach(program scenarios every_rule every_format)
+    test_program(${program} test_${program}.c)
+    target_link_libraries(test_${program} PRIVATE test_trials)
+endforeach()
+test_on_backends(scenarios RANKS ${INSTEP_TEST_RANKS} BACKENDS cpu cuda)
+test_on_backends(scenarios RANKS 1 3 BACKENDS opencl)
+test_on_backends(every_rule RANKS 1 3)
+test_on_backends(every_rule RANKS 7 BACKENDS cpu)
+test_on_backends(every_format RANKS 1 3 BACKENDS cpu)
+foreach(part fp64 narrow_1 narrow_2 narrow_3 narrow_4 narrow_5 wrapped_fp64_0 wrapped_fp64_1
+        wrapped_narrow_0 wrapped_narrow_1 sampler)
+    test_run(every_format_${part}.cuda.1 COMMAND $<TARGET_FILE:test_every_format> ${part}
+        RANKS 1 LABELS cuda ENVIRONMENT INSTEP_BACKEND=cuda)
+endforeach()
+
+foreach(program optimizer precision scenarios every_rule every_format)
     target_link_libraries(test_${program} PRIVATE test_fixture test_references)
 endforeach()
 

@@ -13,11 +13,6 @@ enum { MOST_STEPS = 8 };
 
 static const instep_stage stages[] = {INSTEP_STAGE_0, INSTEP_STAGE_1, INSTEP_STAGE_2};
 
-bool every_rule_runs_here(void)
-{
-    return test_ranks == 1 || test_ranks == 3;
-}
-
 // Centered RMSprop refuses narrow state.
 static bool is_rmsprop(const scenario_group *group)
 {
@@ -224,15 +219,6 @@ scenario scenario_of_every_rule_narrowed(int ranks, int turn)
         script.groups[r].pinned = script.tensors[r].held =
             with_master_if_needed(&script.groups[r], narrow[(r + turn) % NARROW_TURNS]);
         script.groups[r].tuning = is_rmsprop(&script.groups[r]) ? 1 : 0;
-    }
-    return script;
-}
-
-scenario scenario_wrapped(scenario script)
-{
-    for (scenario_group *group = script.groups; group < script.groups + script.group_count;
-         group++) {
-        group->looks_ahead = group->averages = group->is_sharp = true;
     }
     return script;
 }

@@ -1,15 +1,12 @@
 // The scenarios that the tests run.
 //
 // CUDA and OpenCL compile a kernel for each combination of rule, state and formats, which takes
-// PoCL about a second. So scenarios can be held to a few dozen combinations.
+// up to a second. So scenarios can be held to a few dozen combinations.
 #pragma once
 
 #include "optimizer/scenario.h"
 
 typedef enum repertoire { FEW_KERNELS, ANY_KERNELS } repertoire;
-
-// For time, most scenarios of every rule are run on one rank and on three.
-bool every_rule_runs_here(void);
 
 // Consecutive seeds go through the stages, and through the rules, in turn.
 scenario scenario_draw(int seed, int ranks, repertoire range);
@@ -22,6 +19,3 @@ scenario scenario_of_every_rule(int ranks, tuning options, instep_dtype dtype);
 // the next one in the next turn.
 enum { NARROW_TURNS = 6 };
 scenario scenario_of_every_rule_narrowed(int ranks, int turn);
-
-// Puts Lookahead, the average and SAM around every group.
-scenario scenario_wrapped(scenario script);

@@ -1,4 +1,4 @@
-// The parts of the programs here. Each runs those of its tests that apply to this world, and
+// The parts of two programs here. Each runs those of its tests that apply to this world, and
 // returns how many failed. They are few programs because starting on a GPU takes seconds.
 #pragma once
 
@@ -11,11 +11,6 @@ int run_mismatch_tests(void);
 int run_set_up_refusal_tests(void);
 int run_option_refusal_tests(void);
 int run_step_refusal_tests(void);
-
-// test_scenarios
-int run_every_rule_tests(void);
-int run_scenario_tests(void);
-int run_same_bits_tests(void);
 
 // test_precision
 int run_master_weight_tests(void);

@@ -80,6 +80,5 @@ bool ranks_share_a_gpu(void)
 
 bool kernels_come_cheap(void)
 {
-    return test_world_info().backend == INSTEP_BACKEND_CPU ||
-           (test_device_info().is_gpu && test_ranks == 1);
+    return test_world_info().backend == INSTEP_BACKEND_CPU;
 }

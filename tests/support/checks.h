@@ -33,6 +33,5 @@ instep_world_info test_world_info(void);
 // fewer cases. Collective.
 bool ranks_share_a_gpu(void);
 
-// Whether test_world compiles quickly enough for hundreds of kernels: it is on the CPU, or is one
-// rank on a real GPU.
+// Whether a test may use hundreds of kernels. CUDA and OpenCL take over half a second for each.
 bool kernels_come_cheap(void);

@@ -1,7 +1,7 @@
-// Each rule with each of its options against the reference, and the edges of some rules by hand.
+// test_every_rule [PATTERN]: each rule with each of its options, and some rules' edges by hand.
 #include "optimizer/fixture.h"
 #include "optimizer/repertoire.h"
-#include "optimizer/suites.h"
+#include "optimizer/same_bits.h"
 #include "optimizer/trial.h"
 
 #include <math.h>
@@ -9,30 +9,21 @@
 
 enum { BLOCK = 1024 }; // Shards are cut on multiples of this.
 
-static void check_every_tuning(instep_dtype dtype)
+static void every_rule_and_option_agrees_with_the_reference(void **state)
 {
+    (void)state;
     for (tuning options = 0; options < TUNING_COUNT; options++) {
-        trial_against_reference(test_world, scenario_of_every_rule(test_ranks, options, dtype));
+        trial_against_reference(test_world,
+                                scenario_of_every_rule(test_ranks, options, INSTEP_FP32));
     }
 }
 
-static void every_rule_and_option_in_fp32(void **state)
+static void every_rule_has_the_same_bits_in_every_layout(void **state)
 {
     (void)state;
-    check_every_tuning(INSTEP_FP32);
-}
-
-static void every_rule_and_option_in_fp64(void **state)
-{
-    (void)state;
-    check_every_tuning(INSTEP_FP64);
-}
-
-static void every_rule_in_every_wrapper(void **state)
-{
-    (void)state;
-    const scenario plain = scenario_of_every_rule(test_ranks, 0, INSTEP_FP64);
-    trial_against_reference(test_world, scenario_wrapped(plain));
+    const scenario scripts[] = {scenario_of_every_rule(test_ranks, 0, INSTEP_FP32),
+                                scenario_of_every_rule_narrowed(test_ranks, 0)};
+    check_same_bits(scripts, COUNT_OF(scripts));
 }
 
 // A rate of 0 starts a warm-up, and zeros start biases. Some rules would divide by either.
@@ -102,25 +93,16 @@ static void lion_stands_still_where_its_terms_cancel(void **state)
     instep_optimizer_destroy(optimizer);
 }
 
-int run_every_rule_tests(void)
+int main(int argc, char **argv)
 {
     const struct CMUnitTest rules[] = {
-        cmocka_unit_test(every_rule_and_option_in_fp32),
+        cmocka_unit_test(every_rule_and_option_agrees_with_the_reference),
+        cmocka_unit_test(every_rule_has_the_same_bits_in_every_layout),
         cmocka_unit_test(no_rule_makes_anything_of_zeros),
         AT_EVERY_STAGE(lamb_takes_norms_across_shard_edges),
         AT_EVERY_STAGE(lars_takes_norms_across_shard_edges),
         AT_STAGE(lion_stands_still_where_its_terms_cancel, 0),
     };
-    const struct CMUnitTest with_many_kernels[] = {
-        cmocka_unit_test(every_rule_and_option_in_fp64),
-        cmocka_unit_test(every_rule_in_every_wrapper),
-    };
-    int failures = 0;
-    if (every_rule_runs_here()) {
-        failures += cmocka_run_group_tests(rules, NULL, NULL);
-    }
-    if (every_rule_runs_here() && kernels_come_cheap()) {
-        failures += cmocka_run_group_tests(with_many_kernels, NULL, NULL);
-    }
-    return failures;
+    harness_start_with_pattern(argc, argv);
+    return harness_finish(cmocka_run_group_tests(rules, NULL, NULL));
 }
