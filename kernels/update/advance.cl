@@ -6,21 +6,25 @@ KERNEL advance(MEMORY(segments), MEMORY(settings), MEMORY(decided), MEMORY(tally
                MEMORY(progresses), MEMORY(constants), launch_range range)
 {
     const i64 tensor = GROUP_INDEX * THREADS + THREAD_INDEX;
-    if (tensor >= range.end || VIEW(const segment, segments)[tensor].batch != range.batch) {
+    if (tensor >= range.end) {
         return;
     }
-    const tensor_tables tables = {
-        VIEW(const segment, segments) + tensor,
-        VIEW(const step_settings, settings),
-        VIEW(const verdict, decided),
+    tensor_rows rows = {
+        VIEW(const segment, segments)[tensor],
+        *VIEW(const verdict, decided),
         VIEW(const u64, tally)[TALLY_GRADIENTS + tensor],
+        VIEW(progress, progresses)[tensor],
         VIEW(u64, norms),
-        VIEW(progress, progresses) + tensor,
         VIEW(coefficients, constants) + tensor,
     };
-    tensor_scope scope;
-    if (advance_open(&tables, &range, RULE_VALUES, &scope)) {
-        rule_per_tensor((int)range.plan.pass, &scope);
-        advance_close(&tables, RULE_VALUES, &scope);
+    fetch_settings(VIEW(const step_settings, settings), &rows);
+    if (rows.part.batch != range.batch) {
+        return;
     }
+    tensor_scope scope;
+    if (advance_open(&rows, &range, RULE_VALUES, &scope)) {
+        rule_per_tensor((int)range.plan.pass, &scope);
+        advance_close(&rows, RULE_VALUES, &scope);
+    }
+    VIEW(progress, progresses)[tensor] = rows.record;
 }

@@ -1,8 +1,8 @@
 // What is worked out for a whole tensor before a pass, around its rule's own statements:
 //
-//   if (advance_open(&tables, &range, count, &scope)) {
+//   if (advance_open(&rows, &range, count, &scope)) {
 //       rule_per_tensor(pass, &scope);
-//       advance_close(&tables, count, &scope);
+//       advance_close(&rows, count, &scope);
 //   }
 #ifndef UPDATE_ADVANCE_H
 #define UPDATE_ADVANCE_H
@@ -10,20 +10,27 @@
 #include "update/norm.h"
 #include "update/scope.h"
 
-// One tensor's rows of the tables.
-typedef struct tensor_tables {
-    GLOBAL const segment *part;
-    GLOBAL const step_settings *settings;
-    GLOBAL const verdict *decided;
+// Copies of one tensor's rows of the tables. They are all fetched before anything is stored, so
+// that the trips to memory overlap. The caller stores `record` back.
+typedef struct tensor_rows {
+    segment part;
+    verdict decided;
     u64 gradients; // How many ranks have one.
+    progress record;
     GLOBAL u64 *norms;
-    GLOBAL progress *record;
     GLOBAL coefficients *constants;
-} tensor_tables;
+    double max_grad_value;
+    double options[MAX_OPTIONS];
+} tensor_rows;
 
-FUNCTION GLOBAL const double *options_of(const tensor_tables *tables)
+FUNCTION void fetch_settings(GLOBAL const step_settings *settings, tensor_rows *rows)
 {
-    return (GLOBAL const double *)(tables->settings + 1) + (i64)tables->part->group * MAX_OPTIONS;
+    rows->max_grad_value = settings->max_grad_value;
+    UNROLLED
+    for (int i = 0; i < MAX_OPTIONS; i++) {
+        rows->options[i] =
+            ((GLOBAL const double *)(settings + 1))[(i64)rows->part.group * MAX_OPTIONS + i];
+    }
 }
 
 FUNCTION void put_value(GLOBAL coefficients *constants, int index, double value)
@@ -32,17 +39,17 @@ FUNCTION void put_value(GLOBAL coefficients *constants, int index, double value)
     constants->wide[index] = value;
 }
 
-FUNCTION void begin_step(const tensor_tables *tables, const launch_range *range)
+FUNCTION void begin_step(tensor_rows *rows, const launch_range *range)
 {
     const u64 formats = range->plan.formats;
-    GLOBAL const double *options = options_of(tables);
-    GLOBAL progress *record = tables->record;
-    GLOBAL coefficients *constants = tables->constants;
+    const double *options = rows->options;
+    progress *record = &rows->record;
+    GLOBAL coefficients *constants = rows->constants;
     record->is_fresh = record->step_epoch != range->epoch;
     record->step_epoch = range->epoch;
-    constants->noise_key = noise_key(tables->part->seed, ++record->steps);
-    put_value(constants, VALUE_GRADIENT_FACTOR, tables->decided->gradient_factor);
-    put_value(constants, VALUE_GRADIENT_LIMIT, tables->settings->max_grad_value);
+    constants->noise_key = noise_key(rows->part.seed, ++record->steps);
+    put_value(constants, VALUE_GRADIENT_FACTOR, rows->decided.gradient_factor);
+    put_value(constants, VALUE_GRADIENT_LIMIT, rows->max_grad_value);
     if (format_in(formats, ARRAY_SLOW) != ABSENT) {
         // If it was turned off, the slow weights keep up, to be ready when it is turned on again.
         const double period = options[OPTION_LOOKAHEAD_STEPS];
@@ -59,9 +66,9 @@ FUNCTION void begin_step(const tensor_tables *tables, const launch_range *range)
 }
 
 // For the passes that are not the rule's own. Returns whether the tensor takes part.
-FUNCTION bool begin_other_pass(const tensor_tables *tables, const launch_range *range)
+FUNCTION bool begin_other_pass(tensor_rows *rows, const launch_range *range)
 {
-    GLOBAL progress *record = tables->record;
+    progress *record = &rows->record;
     if (range->plan.pass == PASS_REMEMBER) {
         const bool is_new = record->slow_epoch != range->epoch;
         record->slow_epoch = range->epoch;
@@ -69,12 +76,11 @@ FUNCTION bool begin_other_pass(const tensor_tables *tables, const launch_range *
         return is_new;
     }
     if (range->plan.pass == PASS_PERTURB) {
-        tables->constants->noise_key = noise_key(tables->part->seed, -1 - record->steps);
-        const double rho = options_of(tables)[OPTION_SAM_RHO];
-        put_value(tables->constants, VALUE_GRADIENT_FACTOR,
-                  tables->decided->gradient_factor * rho /
-                      (tables->decided->gradient_norm + 1e-12));
-        return tables->decided->applies && tables->gradients > 0 && rho > 0;
+        rows->constants->noise_key = noise_key(rows->part.seed, -1 - record->steps);
+        const double rho = rows->options[OPTION_SAM_RHO];
+        put_value(rows->constants, VALUE_GRADIENT_FACTOR,
+                  rows->decided.gradient_factor * rho / (rows->decided.gradient_norm + 1e-12));
+        return rows->decided.applies && rows->gradients > 0 && rho > 0;
     }
     // Whatever a rule's evaluation rests on is out of date until it has seen the weights.
     return range->plan.pass == PASS_AVERAGE ? record->is_averaging
@@ -95,52 +101,53 @@ FUNCTION double collect_norm(GLOBAL u64 *bins)
 }
 
 // range->plan.norms is how many the pass before has taken. `count` is of the rule's values.
-FUNCTION bool advance_open(const tensor_tables *tables, const launch_range *range, int count,
+FUNCTION bool advance_open(tensor_rows *rows, const launch_range *range, int count,
                            tensor_scope *scope)
 {
-    GLOBAL coefficients *constants = tables->constants;
+    GLOBAL coefficients *constants = rows->constants;
     const bool is_first = range->plan.pass == 0;
     if (range->plan.pass >= MAX_PASSES) {
-        constants->active = begin_other_pass(tables, range);
+        constants->active = begin_other_pass(rows, range);
         return false;
     }
     if (is_first) {
-        constants->active = tables->decided->applies && tables->gradients > 0;
+        constants->active = rows->decided.applies && rows->gradients > 0;
     }
     if (!constants->active) {
         return false;
     }
     if (is_first) {
-        begin_step(tables, range);
+        begin_step(rows, range);
     }
-    scope->step = (double)tables->record->steps;
-    scope->fresh = tables->record->is_fresh;
-    scope->elements = (double)tables->part->elements;
-    scope->dims = tables->part->dims;
-    scope->rows = (double)tables->part->rows;
-    scope->columns = (double)tables->part->columns;
+    scope->step = (double)rows->record.steps;
+    scope->fresh = rows->record.is_fresh;
+    scope->elements = (double)rows->part.elements;
+    scope->dims = rows->part.dims;
+    scope->rows = (double)rows->part.rows;
+    scope->columns = (double)rows->part.columns;
     scope->epsilon = format_in(range->plan.formats, ARRAY_WEIGHTS) == FP64 ? 0x1p-52 : 0x1p-23;
     for (u32 i = 0; i < MAX_NORMS; i++) {
-        scope->norms[i] =
-            i < range->plan.norms ? collect_norm(tables->norms + norm_bins(tables->part, i)) : 0;
+        scope->norms[i] = i < range->plan.norms
+                              ? collect_norm(rows->norms + norm_bins(rows->part.norm_slot, i))
+                              : 0;
     }
     for (int i = 0; i < MAX_CARRIED; i++) {
-        scope->carried[i] = tables->record->carried[i];
+        scope->carried[i] = rows->record.carried[i];
     }
     for (int i = 0; i < count; i++) {
-        const double option = i < MAX_RULE_OPTIONS ? options_of(tables)[i] : 0;
+        const double option = i < MAX_RULE_OPTIONS ? rows->options[i] : 0;
         scope->values[i] = is_first ? option : constants->wide[VALUE_RULE + i];
     }
     return true;
 }
 
-FUNCTION void advance_close(const tensor_tables *tables, int count, const tensor_scope *scope)
+FUNCTION void advance_close(tensor_rows *rows, int count, const tensor_scope *scope)
 {
     for (int i = 0; i < MAX_CARRIED; i++) {
-        tables->record->carried[i] = scope->carried[i];
+        rows->record.carried[i] = scope->carried[i];
     }
     for (int i = 0; i < count; i++) {
-        put_value(tables->constants, VALUE_RULE + i, scope->values[i]);
+        put_value(rows->constants, VALUE_RULE + i, scope->values[i]);
     }
 }
 

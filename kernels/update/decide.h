@@ -26,8 +26,7 @@ FUNCTION double global_norm(SHARED_POINTER const u64 *bins)
     return square_root(squares);
 }
 
-FUNCTION void rescale_loss(GLOBAL const step_settings *settings, bool overflowed,
-                           GLOBAL loss_scaler *scaler)
+FUNCTION void rescale_loss(const step_settings *settings, bool overflowed, loss_scaler *scaler)
 {
     if (!overflowed && ++scaler->clean_steps < settings->growth_interval) {
         return;
@@ -43,8 +42,8 @@ FUNCTION void rescale_loss(GLOBAL const step_settings *settings, bool overflowed
     scaler->clean_steps = 0;
 }
 
-FUNCTION void count_step(GLOBAL const step_settings *settings, bool is_finite,
-                         GLOBAL loss_scaler *scaler, GLOBAL verdict *result)
+FUNCTION void count_step(const step_settings *settings, bool is_finite, loss_scaler *scaler,
+                         verdict *result)
 {
     const bool scales = settings->loss_scaling != 0;
     if (scales) {
@@ -62,11 +61,12 @@ FUNCTION void count_step(GLOBAL const step_settings *settings, bool is_finite,
     }
 }
 
-FUNCTION void decide_step(SHARED_POINTER const u64 *bins, GLOBAL const u64 *tally,
-                          GLOBAL const step_settings *settings, bool is_probe,
-                          GLOBAL loss_scaler *scaler, GLOBAL verdict *result)
+// `census` has the tally's entries from TALLY_MICRO_BATCHES up to TALLY_GRADIENTS.
+FUNCTION void decide_step(SHARED_POINTER const u64 *bins, const u64 *census,
+                          const step_settings *settings, bool is_probe, loss_scaler *scaler,
+                          verdict *result)
 {
-    const double parts = settings->takes_mean ? (double)tally[TALLY_MICRO_BATCHES] : 1;
+    const double parts = settings->takes_mean ? (double)census[0] : 1;
     const double divisor = parts * settings->divisor * scaler->scale;
     const double norm = settings->measures_norm ? global_norm(bins) / divisor : -1;
     const bool clips = !is_probe && settings->max_grad_norm < bits_float(FP32_INFINITY);
@@ -77,7 +77,7 @@ FUNCTION void decide_step(SHARED_POINTER const u64 *bins, GLOBAL const u64 *tall
 
     const bool is_finite = bins[BIN_NAN] + bins[BIN_INFINITE] == 0;
     result->alarm = ALARM_NONE;
-    if (tally[TALLY_FINGERPRINTS] != settings->fingerprints) {
+    if (census[TALLY_FINGERPRINTS - TALLY_MICRO_BATCHES] != settings->fingerprints) {
         result->applies = false;
         result->mismatched_steps++;
         result->alarm = ALARM_MISMATCH;

@@ -201,10 +201,10 @@ FUNCTION int elements_from(GLOBAL const segment *part, i64 start, int most)
     return part->count - start < most ? (int)(part->count - start) : most;
 }
 
-// Where the bins for one of its pass's norms start.
-FUNCTION i64 norm_bins(GLOBAL const segment *part, u32 norm)
+// Where the bins start for one of the norms of a tensor's pass.
+FUNCTION i64 norm_bins(u32 slot, u32 norm)
 {
-    return ((i64)part->norm_slot * MAX_NORMS + norm) * TALLY_BINS;
+    return ((i64)slot * MAX_NORMS + norm) * TALLY_BINS;
 }
 
 FUNCTION int format_in(u64 formats, int array)

@@ -139,6 +139,6 @@ KERNEL update(MEMORY(owners), MEMORY(segments), MEMORY(all_constants), MEMORY(no
     }
     UNROLLED
     for (int n = 0; n < NORMS; n++) {
-        deposit_block(squares[n], scratch[n], VIEW(u64, norms) + norm_bins(part, n));
+        deposit_block(squares[n], scratch[n], VIEW(u64, norms) + norm_bins(part->norm_slot, n));
     }
 }

@@ -153,7 +153,7 @@ FUNCTION void update_block(block_work *work, host_function *rule_loop, block_buf
     for (u32 n = 0; n < work->plan.norms; n++) {
         real *squares = buffers->squares[n];
         memset(squares + work->count, 0, (BLOCK_ELEMENTS - work->count) * sizeof *squares);
-        deposit_into(norms + norm_bins(work->part, n), add_block(squares));
+        deposit_into(norms + norm_bins(work->part->norm_slot, n), add_block(squares));
     }
 }
 

@@ -16,8 +16,8 @@ FUNCTION void decide_group(const host_launch *launch, int64_t first, int64_t end
     for (u32 bin = 0; bin < TALLY_BINS; bin++) {
         bins[bin] = collect_bin(launch->memory[0], bin);
     }
-    decide_step(bins, launch->memory[0], launch->memory[1], range->is_probe, launch->memory[2],
-                launch->memory[3]);
+    decide_step(bins, (u64 *)launch->memory[0] + TALLY_MICRO_BATCHES, launch->memory[1],
+                range->is_probe, launch->memory[2], launch->memory[3]);
 }
 
 FUNCTION void advance_groups(const host_launch *launch, int64_t first, int64_t end)
@@ -26,21 +26,26 @@ FUNCTION void advance_groups(const host_launch *launch, int64_t first, int64_t e
     const update_rule *rule = host_address((int64_t)range->host_rule);
     const int64_t last = smaller(end * ADVANCE_THREADS, range->end);
     for (int64_t tensor = first * ADVANCE_THREADS; tensor < last; tensor++) {
-        const tensor_tables tables = {
-            .part = (const segment *)launch->memory[0] + tensor,
-            .settings = launch->memory[1],
-            .decided = launch->memory[2],
+        const segment *part = (const segment *)launch->memory[0] + tensor;
+        if (part->batch != range->batch) {
+            continue;
+        }
+        progress *record = (progress *)launch->memory[5] + tensor;
+        tensor_rows rows = {
+            .part = *part,
+            .decided = *(const verdict *)launch->memory[2],
             .gradients = ((const u64 *)launch->memory[3])[TALLY_GRADIENTS + tensor],
+            .record = *record,
             .norms = launch->memory[4],
-            .record = (progress *)launch->memory[5] + tensor,
             .constants = (coefficients *)launch->memory[6] + tensor,
         };
+        fetch_settings(launch->memory[1], &rows);
         tensor_scope scope;
-        if (tables.part->batch == range->batch &&
-            advance_open(&tables, range, rule->value_count, &scope)) {
+        if (advance_open(&rows, range, rule->value_count, &scope)) {
             rule->host_fp32->per_tensor((int)range->plan.pass, &scope);
-            advance_close(&tables, rule->value_count, &scope);
+            advance_close(&rows, rule->value_count, &scope);
         }
+        *record = rows.record;
     }
 }
 
