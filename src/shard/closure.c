@@ -85,6 +85,12 @@ static instep_status meet_after_closure(instep_optimizer *optimizer, double loss
     }
 }
 
+static instep_status check_method(const instep_optimizer *optimizer)
+{
+    const method_in_use *iterating = step_iterating_method(optimizer);
+    return iterating ? iterating->does->check_step(optimizer, iterating->self) : INSTEP_OK;
+}
+
 // `is_decided` says that a verdict on this gradient follows.
 static instep_status evaluate(closure_step *step, bool is_decided)
 {
@@ -94,6 +100,9 @@ static instep_status evaluate(closure_step *step, bool is_decided)
     instep_status status = run_closure(step, &loss);
     if (status == INSTEP_OK) {
         status = world_check(world);
+    }
+    if (status == INSTEP_OK) {
+        status = check_method(optimizer); // The closure may have changed the settings.
     }
     if (status == INSTEP_OK && is_decided) {
         status = schedules_ask_callbacks(optimizer);
@@ -182,13 +191,16 @@ static instep_status step_by_perturbing(closure_step *step, double *loss)
     return step_queue_update(optimizer);
 }
 
-static bool perturbs(const instep_optimizer *optimizer)
+// If any rank would, all do. Their settings then differ, which the verdict reports as in any step.
+static instep_status agree_to_perturb(const instep_optimizer *optimizer, bool *perturbs)
 {
-    bool is_on = false;
+    double rho = 0;
     for (int32_t group = 0; group < optimizer->group_count; group++) {
-        is_on |= group_options(optimizer, group)[OPTION_SAM_RHO] > 0;
+        rho = fmax(rho, group_options(optimizer, group)[OPTION_SAM_RHO]);
     }
-    return is_on && optimizer->sam_stash.is_needed;
+    TRY(control_all_reduce(optimizer->world, "a step with a closure", INSTEP_MAX, 1, &rho));
+    *perturbs = rho > 0;
+    return INSTEP_OK;
 }
 
 static instep_status take_step(closure_step *step, double *loss)
@@ -197,7 +209,10 @@ static instep_status take_step(closure_step *step, double *loss)
     if (iterating) {
         return step_by_iterating(step, iterating, loss);
     }
-    if (perturbs(step->optimizer)) {
+    bool perturbs = false;
+    TRY(step->optimizer->sam_stash.is_needed ? agree_to_perturb(step->optimizer, &perturbs)
+                                             : INSTEP_OK);
+    if (perturbs) {
         return step_by_perturbing(step, loss);
     }
     TRY(begin(step, false, loss));
@@ -211,8 +226,7 @@ static instep_status check_can_begin(const instep_optimizer *optimizer, instep_c
     if (!closure) {
         return FAIL(INSTEP_ERROR_ARGUMENT, "the closure is null");
     }
-    const method_in_use *iterating = step_iterating_method(optimizer);
-    return iterating ? iterating->does->check_step(optimizer, iterating->self) : INSTEP_OK;
+    return check_method(optimizer);
 }
 
 // Drops the gradients. A late error comes only once, so it joins the closure's in the message.

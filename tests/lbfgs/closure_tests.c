@@ -3,6 +3,7 @@
 #include "lbfgs/reference.h"
 #include "lbfgs/suites.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 // Three micro-batches, and a bucket for nearly every tensor: many places to fail between.
@@ -181,6 +182,64 @@ static void calls_out_of_place_are_refused(void **state)
     instep_optimizer_destroy(optimizer);
 }
 
+// ---- Settings
+
+// Of one fp64 weight: 1e16 times its fourth power.
+static instep_status steep_quartic(instep_optimizer *optimizer, void *context, double *loss)
+{
+    (void)context;
+    double *weight = read_doubles(test_device, INSTEP_FP64, weights_of(optimizer, 0).memory);
+    const double slope = 4e16 * pow(*weight, 3);
+    *loss = 1e16 * pow(*weight, 4);
+    free(weight);
+    instep_tensor view;
+    assert_ok(instep_optimizer_view_gradient(optimizer, 0, &view));
+    write_doubles(test_device, &slope, INSTEP_FP64, view.memory);
+    return instep_optimizer_gradient_ready(optimizer, 0, NULL);
+}
+
+static instep_optimizer *on_the_quartic(void **state, const char *rule, const setting *settings)
+{
+    instep_optimizer *optimizer = optimizer_with(options_of(state), rule, settings);
+    instep_parameter weight = zeros("weight", 1, INSTEP_FP64);
+    weight.initial = &(const double){1e-4};
+    add_and_commit(optimizer, weight);
+    return optimizer;
+}
+
+static void the_search_goes_finer_than_tolerance_change(void **state)
+{
+    instep_optimizer *optimizer =
+        on_the_quartic(state, "lbfgs", SETTINGS({"strong_wolfe", 1}, {"tolerance_change", 1e-3}));
+    assert_ok(instep_optimizer_step_with_closure(optimizer, steep_quartic, NULL, NULL));
+    assert_weights(optimizer, 0, -1.9366372767e-5); // From PyTorch.
+    instep_optimizer_destroy(optimizer);
+}
+
+static instep_status turn_clipping_on(instep_optimizer *optimizer, void *context, double *loss)
+{
+    assert_ok(instep_optimizer_set(optimizer, INSTEP_ALL, "max_grad_norm", 1));
+    return steep_quartic(optimizer, context, loss);
+}
+
+static void a_closure_cannot_slip_in_clipping(void **state)
+{
+    instep_optimizer *optimizer = on_the_quartic(state, "lbfgs", NULL);
+    assert_all_fail(instep_optimizer_step_with_closure(optimizer, turn_clipping_on, NULL, NULL),
+                    INSTEP_ERROR_UNSUPPORTED, "max_grad_norm");
+    assert_weights(optimizer, 0, 1e-4);
+    instep_optimizer_destroy(optimizer);
+}
+
+static void sam_on_some_ranks_only_is_a_mismatch_like_any_other(void **state)
+{
+    instep_optimizer *optimizer = on_the_quartic(state, "sgd", SETTINGS({"sam_rho", 1e-5}));
+    assert_ok(instep_optimizer_set(optimizer, 0, "sam_rho", test_rank == 0 ? 1e-5 : 0));
+    assert_ok(instep_optimizer_step_with_closure(optimizer, steep_quartic, NULL, NULL));
+    assert_int_equal(statistics_of(optimizer).steps, test_ranks == 1);
+    instep_optimizer_destroy(optimizer);
+}
+
 int run_closure_tests(void)
 {
     const struct CMUnitTest tests[] = {
@@ -192,6 +251,9 @@ int run_closure_tests(void)
         AT_STAGE(ranks_may_differ_in_micro_batches_below_stage_2, 1),
         AT_STAGE(ranks_may_differ_in_micro_batches_below_stage_2, 2),
         cmocka_unit_test(calls_out_of_place_are_refused),
+        cmocka_unit_test(the_search_goes_finer_than_tolerance_change),
+        cmocka_unit_test(a_closure_cannot_slip_in_clipping),
+        cmocka_unit_test(sam_on_some_ranks_only_is_a_mismatch_like_any_other),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

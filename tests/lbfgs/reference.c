@@ -119,7 +119,7 @@ static probe zoom(plain_lbfgs *plain, const vector *direction, const probe *orig
         }
         const double left = fmin(low.t, high.t);
         const double right = fmax(low.t, high.t);
-        if (budget == 0 || (right - left) * norm(direction, true) < plain->tolerance_change) {
+        if (budget == 0 || (right - left) * norm(direction, true) < 1e-9) {
             return low;
         }
         const double t = cubic(&low, &high, left, right);

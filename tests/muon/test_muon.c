@@ -1,6 +1,7 @@
 // Muon through the public API.
 #include "muon/reference.h"
 #include "muon/trial.h"
+#include "ops/blas_probe.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -330,6 +331,7 @@ static void what_is_no_matrix_is_refused_by_name(void **state)
 int main(int argc, char **argv)
 {
     harness_start_with_pattern(argc, argv);
+    skip_without_blas();
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(results_are_pytorchs_without_its_rounding),
         AT_EVERY_STAGE(every_shape_gets_the_one_rank_result),

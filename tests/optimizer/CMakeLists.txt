@@ -41,6 +41,10 @@ foreach(program optimizer precision scenarios every_rule every_format)
     target_link_libraries(test_${program} PRIVATE test_fixture test_references)
 endforeach()
 
+test_program(mixed test_mixed.c ../sparse/rows.c ../ops/blas_probe.c)
+target_link_libraries(test_mixed PRIVATE test_fixture)
+test_on_backends(mixed RANKS 1 3 BACKENDS cpu)
+
 test_program(deadline test_deadline.c)
 target_link_libraries(test_deadline PRIVATE test_fixture)
 test_on_backends(deadline RANKS 2 EXIT_STATUS 42)

@@ -103,9 +103,10 @@ static instep_status find_direction(descent *run)
 
 static instep_status search_line(descent *run)
 {
+    // PyTorch's search keeps this limit, whatever tolerance_change is.
     const line_limits limits = {.further_trials = run->options.max_eval - run->evaluations,
                                 .direction_size = run->direction.largest_size,
-                                .least_change = run->options.tolerance_change};
+                                .least_change = 1e-9};
     line_search search =
         line_search_begin(run->latest.loss, run->direction.product, run->length, limits);
     for (bool goes_on = true; goes_on;) {

@@ -17,7 +17,7 @@ static instep_status lay_out(vector_space *space)
     TRY(NEW_ARRAY(space->owners, optimizer->parameter_count));
     for (int32_t i = 0; i < optimizer->parameter_count; i++) {
         const parameter *owner = optimizer->parameters[i];
-        if (owner->kind.frozen) {
+        if (owner->kind.frozen || owner->count == 0) {
             continue;
         }
         space->shape.type = owner->kind.weight_type == INSTEP_FP64 ? FP64 : space->shape.type;
