@@ -71,7 +71,7 @@ static void traffic_follows_the_rows_reported_and_not_their_limit(void **state)
     const int64_t less = cost_of(state, 1, SMALL, FEW).traffic;
     // A rank sends its rows, and then takes part in adding up the new weights of all ranks' rows.
     const int64_t each = ENTRY_BYTES + ROW_BYTES + test_ranks * ROW_BYTES;
-    const bool goes_by_mpi = test_world_info().transport == INSTEP_TRANSPORT_MPI;
+    const bool goes_by_mpi = test_ranks > 1 && test_world_info().transport == INSTEP_TRANSPORT_MPI;
     assert_int_equal(more - less, goes_by_mpi ? (MOST_INDEXES - FEW) * each : 0);
 }
 
