@@ -5,8 +5,9 @@ extern const method adafactor_method, lbfgs_method, muon_method, sparse_method;
 static const method *const known[METHOD_COUNT] = {&adafactor_method, &lbfgs_method, &muon_method,
                                                   &sparse_method};
 
-#define EACH_IN_USE(each, set)                                                                     \
-    for (const method_in_use *each = (set)->items; (each) < (set)->items + (set)->count; (each)++)
+// Declares `each`.
+#define EACH_IN_USE(set)                                                                           \
+    for (const method_in_use *each = (set)->items; each < (set)->items + (set)->count; each++)
 
 const method *method_for(const update_rule *rule)
 {
@@ -20,7 +21,7 @@ const method *method_for(const update_rule *rule)
 
 static void *find_self(const method_set *set, const method *wanted)
 {
-    EACH_IN_USE(each, set) {
+    EACH_IN_USE(set) {
         if (each->does == wanted) {
             return each->self;
         }
@@ -60,7 +61,7 @@ instep_status methods_create(instep_optimizer *optimizer, update_tensor *tensors
 
 void methods_destroy(method_set *set)
 {
-    EACH_IN_USE(each, set) {
+    EACH_IN_USE(set) {
         if (each->self) {
             each->does->destroy(each->self);
         }
@@ -70,7 +71,7 @@ void methods_destroy(method_set *set)
 
 instep_status methods_measure(instep_optimizer *optimizer)
 {
-    EACH_IN_USE(each, &optimizer->methods) {
+    EACH_IN_USE(&optimizer->methods) {
         TRY(each->does->measure ? each->does->measure(optimizer, each->self) : INSTEP_OK);
     }
     return INSTEP_OK;
@@ -78,7 +79,7 @@ instep_status methods_measure(instep_optimizer *optimizer)
 
 instep_status methods_after_pass(instep_optimizer *optimizer, int pass)
 {
-    EACH_IN_USE(each, &optimizer->methods) {
+    EACH_IN_USE(&optimizer->methods) {
         if (each->does->after_pass && (pass == 0 || pass < each->passes)) {
             TRY(each->does->after_pass(optimizer, each->self, pass));
         }
@@ -88,7 +89,7 @@ instep_status methods_after_pass(instep_optimizer *optimizer, int pass)
 
 instep_status methods_late_error(const instep_optimizer *optimizer)
 {
-    EACH_IN_USE(each, &optimizer->methods) {
+    EACH_IN_USE(&optimizer->methods) {
         TRY(each->does->late_error ? each->does->late_error(each->self) : INSTEP_OK);
     }
     return INSTEP_OK;
@@ -97,7 +98,7 @@ instep_status methods_late_error(const instep_optimizer *optimizer)
 int64_t methods_bytes(const instep_optimizer *optimizer, purpose use)
 {
     int64_t bytes = 0;
-    EACH_IN_USE(each, &optimizer->methods) {
+    EACH_IN_USE(&optimizer->methods) {
         bytes += each->does->bytes ? each->does->bytes(each->self, use) : 0;
     }
     return bytes;
@@ -106,7 +107,7 @@ int64_t methods_bytes(const instep_optimizer *optimizer, purpose use)
 int64_t methods_unsharded_state(const instep_optimizer *optimizer)
 {
     int64_t bytes = 0;
-    EACH_IN_USE(each, &optimizer->methods) {
+    EACH_IN_USE(&optimizer->methods) {
         bytes += each->does->unsharded_state ? each->does->unsharded_state(each->self) : 0;
     }
     return bytes;

@@ -7,7 +7,9 @@ add_executable(generate_rule generate.c ${translator}
 target_include_directories(generate_rule PRIVATE
     $<TARGET_PROPERTY:instep_internal,INTERFACE_INCLUDE_DIRECTORIES>)
 target_link_libraries(generate_rule PRIVATE m)
-set_target_properties(generate_rule PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+# clang-tidy misreads a source that has two commands.
+set_target_properties(generate_rule PROPERTIES
+    RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR} EXPORT_COMPILE_COMMANDS OFF)
 
 # Each rule file becomes an object for each precision, so that adding a rule needs no change here.
 file(GLOB rule_files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/rules/*.rule)
