@@ -17,7 +17,7 @@ typedef struct subject {
     instep_memory bound;
 } subject;
 
-typedef struct session {
+typedef struct exercise {
     const trial *script;
     instep_world *world;
     instep_device *device;
@@ -26,7 +26,7 @@ typedef struct session {
     int count; // Of those added so far.
     uint64_t random;
     uint64_t hash;
-} session;
+} exercise;
 
 static double rounded(instep_dtype dtype, double value)
 {
@@ -34,12 +34,12 @@ static double rounded(instep_dtype dtype, double value)
     return rint(value / spacing) * spacing;
 }
 
-static double draw(session *run)
+static double draw(exercise *run)
 {
     return (double)(int64_t)random_bits(&run->random) * 0x1p-63;
 }
 
-static void add_subject(session *run)
+static void add_subject(exercise *run)
 {
     const trial_tensor *script = &run->script->tensors[run->count];
     subject *added = &run->subjects[run->count];
@@ -74,7 +74,7 @@ static void add_subject(session *run)
     add(run->optimizer, description);
 }
 
-static double draw_gradient(session *run, const subject *owner, int step, int64_t index)
+static double draw_gradient(exercise *run, const subject *owner, int step, int64_t index)
 {
     const int64_t columns = owner->plain.matrices > 0 ? owner->plain.columns : 1;
     const int64_t row = index / columns;
@@ -94,7 +94,7 @@ static double draw_gradient(session *run, const subject *owner, int step, int64_
 }
 
 // Each element comes from one rank, and the others give 0, so that their sum is exact.
-static void report_gradient(session *run, int32_t number, int step)
+static void report_gradient(exercise *run, int32_t number, int step)
 {
     subject *owner = &run->subjects[number];
     const int64_t count = owner->plain.count;
@@ -119,7 +119,7 @@ static void report_gradient(session *run, int32_t number, int step)
     free(mine);
 }
 
-static void step_reference(session *run, int step, double norm)
+static void step_reference(exercise *run, int step, double norm)
 {
     const setting *settings = run->script->settings;
     const double divisor = setting_or(settings, "divisor", 1);
@@ -136,7 +136,7 @@ static void step_reference(session *run, int step, double norm)
     }
 }
 
-static void take_step(session *run, int step)
+static void take_step(exercise *run, int step)
 {
     long double squares = 0;
     for (int32_t t = run->count - 1; t >= 0; t--) {
@@ -163,7 +163,7 @@ static void take_step(session *run, int step)
 }
 
 // A variance must be right for its own size, and a weight for that of the weights, which is 1.
-static void compare(session *run, int32_t number, const char *name, const double *expected,
+static void compare(exercise *run, int32_t number, const char *name, const double *expected,
                     int64_t count)
 {
     const double tolerance = run->subjects[number].dtype == INSTEP_FP64 ? 1e-14 : 1e-6;
@@ -183,7 +183,7 @@ static void compare(session *run, int32_t number, const char *name, const double
     free(got);
 }
 
-static void compare_subject(session *run, int32_t number)
+static void compare_subject(exercise *run, int32_t number)
 {
     const plain_tensor *plain = &run->subjects[number].plain;
     assert_int_equal(step_count_of(run->optimizer, number), plain->steps);
@@ -201,7 +201,7 @@ static void compare_subject(session *run, int32_t number)
 uint64_t trial_run(instep_world *world, const trial *script)
 {
     assert_in_range(script->tensor_count, 1, TRIAL_TENSORS);
-    session run = {.script = script, .world = world, .device = instep_world_device(world)};
+    exercise run = {.script = script, .world = world, .device = instep_world_device(world)};
     const instep_optimizer_options options = {.size = sizeof options,
                                               .stage = script->stage,
                                               .reduction = INSTEP_SUM,
