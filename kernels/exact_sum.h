@@ -16,7 +16,7 @@ enum {
 };
 
 #define FP64_SIGN ((u64)1 << 63)
-#define FP64_INFINITY ((u64)0x7ff << 52)
+#define FP64_INFINITY_BITS ((u64)0x7ff << 52)
 
 // These order as the sizes do, with a NaN above infinity.
 FUNCTION u64 magnitude_bits(double value)
@@ -29,7 +29,7 @@ FUNCTION u64 magnitude_bits(double value)
 FUNCTION void exact_sum_add(GLOBAL u64 *sum, double term)
 {
     const u64 magnitude = magnitude_bits(term);
-    if (magnitude >= FP64_INFINITY) {
+    if (magnitude >= FP64_INFINITY_BITS) {
         atomic_add_u64(sum + EXACT_INFINITIES, (u64)(term < 0 ? 0 : 1));
         atomic_add_u64(sum + EXACT_INFINITIES + 1, (u64)(term > 0 ? 0 : 1));
         return;
@@ -67,7 +67,7 @@ FUNCTION double exact_sum_size(GLOBAL const u64 *sum, i64 sign)
 // To within a unit in the last place.
 FUNCTION double exact_sum_value(GLOBAL const u64 *sum)
 {
-    const double infinity = bits_double(FP64_INFINITY);
+    const double infinity = bits_double(FP64_INFINITY_BITS);
     const double above = sum[EXACT_INFINITIES] > 0 ? infinity : 0;
     const double below = sum[EXACT_INFINITIES + 1] > 0 ? infinity : 0;
     if (above + below > 0) {

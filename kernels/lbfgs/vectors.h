@@ -80,7 +80,7 @@ FUNCTION void transfer_block(GLOBAL const piece *part, i64 block, int first, int
         const double moved = start + job.factor * load_real(type, pool, direction + i);
         const double stored = outside_type == FP64 ? moved : (float)moved;
         // A weight never overflows, and a step of 0 keeps even the sign of a zero.
-        const bool stays = job.factor == 0 || magnitude_bits(stored) >= FP64_INFINITY;
+        const bool stays = job.factor == 0 || magnitude_bits(stored) >= FP64_INFINITY_BITS;
         store_real(outside_type, outside, span.in_piece + i, stays ? start : moved);
     }
 }

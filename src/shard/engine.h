@@ -210,6 +210,13 @@ instep_tensor parameter_view(const parameter *owner, instep_dtype dtype, instep_
 plan_segment parameter_owned(const instep_optimizer *optimizer, const parameter *owner, int rank);
 void parameters_free(instep_optimizer *optimizer);
 
+// Whether the update may read the parameter's gradient in this step. With several ranks, what was
+// absent here has been reduced as zeros.
+static inline bool gradient_is_there(const instep_optimizer *optimizer, int64_t number)
+{
+    return optimizer->layout.ranks > 1 || optimizer->has_gradient[number];
+}
+
 // `count` elements of an array, from element `begin`.
 static inline instep_memory elements_of(instep_memory array, instep_dtype dtype, int64_t begin,
                                         int64_t count)

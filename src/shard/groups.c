@@ -10,7 +10,7 @@ const hyperparameter optimizer_settings[] = {
     {"skip_nonfinite", 1, FLAG},        {"max_skips", 100, LIMIT},
     {"divisor", 1, POSITIVE},           {"loss_scaling", 0, FLAG},
     {"init_scale", 65536, POSITIVE},    {"min_scale", 1, POSITIVE},
-    {"growth_factor", 2, AT_LEAST_ONE}, {"backoff_factor", 0.5, FRACTION},
+    {"growth_factor", 2, AT_LEAST_ONE}, {"backoff_factor", 0.5, POSITIVE_FRACTION},
     {"growth_interval", 2000, LIMIT},
 };
 const int optimizer_setting_count = COUNT_OF(optimizer_settings);
@@ -35,15 +35,6 @@ void settings_reset(step_settings *settings)
     for (int i = 0; i < optimizer_setting_count; i++) {
         settings_put(settings, i, optimizer_settings[i].initial);
     }
-}
-
-instep_status check_one_value(const hyperparameter *known, double value)
-{
-    const size_t backoff = offsetof(step_settings, backoff_factor) / sizeof value;
-    if (known == &optimizer_settings[backoff] && value == 0) {
-        return FAIL(INSTEP_ERROR_ARGUMENT, "backoff_factor cannot be 0; it must be above that");
-    }
-    return hyperparameter_check(known, value);
 }
 
 double *group_options(const instep_optimizer *optimizer, int32_t group)
@@ -206,7 +197,7 @@ static instep_status try_option(const instep_optimizer *optimizer, int32_t group
 
 static instep_status change_setting(instep_optimizer *optimizer, int index, double value)
 {
-    TRY(check_one_value(&optimizer_settings[index], value));
+    TRY(hyperparameter_check(&optimizer_settings[index], value));
     TRY(schedules_check_value(optimizer, INSTEP_ALL, index, value));
     step_settings changed = optimizer->settings;
     settings_put(&changed, index, value + 0.0);

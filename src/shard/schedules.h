@@ -32,8 +32,3 @@ uint64_t schedules_fingerprint(const instep_optimizer *optimizer);
 
 int64_t schedules_table_bytes(const instep_optimizer *optimizer);
 void schedules_free(instep_optimizer *optimizer);
-
-// ---- What they need of groups.c
-
-// As hyperparameter_check, with what a range cannot say.
-instep_status check_one_value(const hyperparameter *known, double value);

@@ -106,8 +106,8 @@ static instep_status check_range(const hyperparameter *known, interval bounds, d
     if (isinf(bounds.least) || isinf(bounds.most)) {
         return FAIL(INSTEP_ERROR_ARGUMENT, "it grows without limit; end it, as in \"for 1000\"");
     }
-    if (check_one_value(known, bounds.least) != INSTEP_OK ||
-        check_one_value(known, bounds.most) != INSTEP_OK) {
+    if (hyperparameter_check(known, bounds.least) != INSTEP_OK ||
+        hyperparameter_check(known, bounds.most) != INSTEP_OK) {
         return FAIL(INSTEP_ERROR_ARGUMENT, "it leaves the range: %s", instep_error_message());
     }
     return INSTEP_OK;

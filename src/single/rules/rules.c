@@ -76,6 +76,7 @@ instep_status hyperparameter_check(const hyperparameter *known, double value)
         [NOT_NEGATIVE] = {finite && value >= 0, "finite and not negative"},
         [POSITIVE] = {finite && value >= FLT_MIN, "positive, and within the range of fp32"},
         [BELOW_ONE] = {value >= 0 && value < 1, "at least 0 and below 1"},
+        [POSITIVE_FRACTION] = {value > 0 && value <= 1, "above 0 and at most 1"},
         [FRACTION] = {value >= 0 && value <= 1, "from 0 to 1"},
         [AT_LEAST_ONE] = {finite && value >= 1, "finite and at least 1"},
         [WHOLE_NUMBER] = {value >= 0 && value <= 0x1p53 && value == floor(value),

@@ -14,7 +14,8 @@ typedef enum value_range {
     AT_LEAST_ONE,
     WHOLE_NUMBER, // From 0 on.
     FLAG,
-    LIMIT, // Positive, or infinite.
+    LIMIT,             // Positive, or infinite.
+    POSITIVE_FRACTION, // Rule text has no name for it.
 } value_range;
 
 typedef struct hyperparameter {

@@ -131,8 +131,7 @@ static instep_status sweep_kind(const instep_optimizer *optimizer, const adafact
             run = (sweep_run){.handle = handle, .first_tile = stack->first_tile};
         }
         run.tiles += stack->tiles;
-        // With several ranks, what was absent here has been reduced as zeros.
-        run.has_gradient |= optimizer->layout.ranks > 1 || optimizer->has_gradient[stack->tensor];
+        run.has_gradient |= gradient_is_there(optimizer, stack->tensor);
     }
     return launch_run(optimizer, self, kind, phase, &run);
 }

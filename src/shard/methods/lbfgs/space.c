@@ -119,9 +119,7 @@ static outside_array find_outside(const vector_space *space, int32_t index, int 
 {
     const instep_optimizer *optimizer = space->optimizer;
     const int32_t number = space->owners[index]->number;
-    // With several ranks, what was absent here has been reduced as zeros.
-    if (outside == OUTSIDE_GRADIENT && optimizer->layout.ranks == 1 &&
-        !optimizer->has_gradient[number]) {
+    if (outside == OUTSIDE_GRADIENT && !gradient_is_there(optimizer, number)) {
         return (outside_array){.type = ABSENT};
     }
     const update_tensor *tensor = fused_step_tensor(optimizer->update, number);
