@@ -1,4 +1,5 @@
-// A rank's device, and its memory. All work on a device runs in order, on one stream.
+// A rank's device, and its memory. All work that is queued on a device runs in order, as on one
+// stream.
 #ifndef INSTEP_DEVICE_H
 #define INSTEP_DEVICE_H
 

@@ -28,6 +28,7 @@
 #include <instep/status.h>
 #include <instep/tensor.h>
 #include <instep/topology.h>
+#include <instep/units.h>
 #include <instep/world.h>
 
 #endif

@@ -20,7 +20,23 @@ typedef enum instep_stage {
     INSTEP_STAGE_0 = -1,      // Nothing.
     INSTEP_STAGE_1 = 1,       // The optimizer's state.
     INSTEP_STAGE_2 = 2,       // The gradients too.
+    INSTEP_STAGE_3 = 3,       // The weights too: see units.h.
 } instep_stage;
+
+// What the optimizer's exchanges run beside. It changes the time, and never the result.
+typedef enum instep_overlap {
+    // INSTEP_OVERLAP_ON, unless the transport is MPI and that runs below MPI_THREAD_MULTIPLE.
+    INSTEP_OVERLAP_DEFAULT = 0,
+    INSTEP_OVERLAP_OFF = -1,
+    // Reductions run beside the backward pass, and gathers beside the update. Work that is queued
+    // after a step sees the new weights. At stage 3 a prefetch runs beside either pass.
+    INSTEP_OVERLAP_ON = 1,
+    // At stages 1 and 2 the gathers also run on beside the next forward pass. So after a step, a
+    // unit's weights are not to be touched before instep_optimizer_gather().
+    INSTEP_OVERLAP_FULL = 2,
+} instep_overlap;
+
+enum { INSTEP_SHARD_BY_NODE = -1 };
 
 // What stands behind a bf16 or fp16 weight. Where bits are lost, the rounding is stochastic.
 typedef enum instep_master {
@@ -53,6 +69,19 @@ typedef struct instep_optimizer_options {
     instep_state_format state_format;
     // Stochastic rounding depends on this, the parameter's name, its step count and the element.
     uint64_t seed;
+
+    instep_overlap overlap;
+    // Hybrid sharding: so many consecutive ranks, or with INSTEP_SHARD_BY_NODE those of one host,
+    // share one copy of what the stage shards. All such groups must be equally large. Default: all
+    // ranks are one group.
+    int32_t shard_ranks;
+    // Adds the micro-batches' gradients in the order of their indexes, so that a run has the same
+    // bits at any rank count, stage and bucket size. See instep_optimizer_set_micro_batch().
+    int32_t reproducible;
+    // For stage 3: the most units that are gathered or prefetched at one time. Default: 2.
+    int32_t pool_units;
+    // The share of this rank's state, from 0 to 1, that is kept in pinned host memory.
+    double offload;
 } instep_optimizer_options;
 
 typedef struct instep_parameter {
@@ -89,6 +118,9 @@ typedef struct instep_parameter {
 
     // For "sparse_adam": the most rows in a rank's gradient of one micro-batch. See sparse.h.
     int64_t gradient_rows;
+
+    // Parameters of one unit, such as a layer, are gathered together. See units.h.
+    int64_t unit;
 } instep_parameter;
 
 typedef struct instep_step_statistics {
@@ -103,18 +135,28 @@ typedef struct instep_step_statistics {
     double loss_scale; // For the next step.
 } instep_step_statistics;
 
-// The device memory that the optimizer holds on this rank, in bytes.
+// The memory that the optimizer holds for this rank, in bytes. All but the last is on the device.
 typedef struct instep_footprint {
     uint64_t size;
     int64_t state;           // Moments and remainders.
-    int64_t weights;         // Those that the library holds.
+    int64_t weights;         // Those that the library holds; at stage 3, with the pool.
     int64_t gradients;       // What lasts until the step.
     int64_t bucket_space;    // What buckets pass through.
     int64_t tables;          // What the kernels find their work by.
     int64_t scratch;         // What some rules work in during a step, and weights put aside.
     int64_t total;           // Of the six above.
-    int64_t unsharded_state; // What `state` would be on one rank.
+    int64_t unsharded_state; // What all state would be on one rank.
+    int64_t offloaded_state; // On the host, and not in `state`.
 } instep_footprint;
+
+// What the options have come to.
+typedef struct instep_layout {
+    uint64_t size;
+    int32_t shard_ranks; // Ranks that share one copy of the state: 1 at stage 0.
+    int32_t shard;       // This rank's place among them.
+    int32_t buckets;
+    instep_overlap overlap; // Never the default. Off where there is nothing to exchange.
+} instep_layout;
 
 // ---- Set-up
 
@@ -123,7 +165,7 @@ INSTEP_API instep_status instep_optimizer_create(instep_world *world,
                                                  const instep_optimizer_options *options,
                                                  instep_optimizer **optimizer);
 
-// Blocks. A null optimizer is ignored.
+// Blocks, also for the reductions that reports have started. A null optimizer is ignored.
 INSTEP_API void instep_optimizer_destroy(instep_optimizer *optimizer);
 
 // Adds a group that follows `rule`: "sgd", "adamw", "muon" or any other in docs/rules.md, or one of
@@ -168,13 +210,13 @@ INSTEP_API instep_status instep_optimizer_commit(instep_optimizer *optimizer);
 
 // ---- Weights
 
-// A view that lasts as long as the optimizer.
+// A view that lasts as long as the optimizer; at stage 3, only while the unit is gathered.
 INSTEP_API instep_status instep_optimizer_view_weights(const instep_optimizer *optimizer,
                                                        int32_t number, instep_tensor *view);
 
 // Call this after writing to weights. Rank 0's become the masters on every rank, and the
 // remainders are cleared. Lookahead and a schedule-free rule go on from the new weights, and the
-// rest of the state stays. Collective.
+// rest of the state stays. At stage 3 only gathered units can have been written. Collective.
 INSTEP_API instep_status instep_optimizer_weights_changed(instep_optimizer *optimizer);
 
 // Puts averages in place of the weights, to evaluate or export them: that of `ema_decay`, or else
@@ -207,23 +249,31 @@ INSTEP_API instep_status instep_optimizer_bind_gradient(instep_optimizer *optimi
 // gradient not yet reported, and takes no buffer. A frozen parameter is ignored, and so is a tied
 // one that is reported again without a buffer.
 //
-// At stage 2, or with several micro-batches, buckets take turns in the same memory: report the last
-// parameter first, or more is allocated. At stage 2 a report can also start a reduction. So other
-// collective calls, and reports to another optimizer at stage 2, must wait for the micro-batch's
-// end, unless all ranks have reported alike.
+// From stage 2 on, or with several micro-batches, buckets take turns in the same memory: report the
+// last parameter first, or more is allocated. A report can also start a reduction. docs/scaling.md
+// says which other collective calls may come before the micro-batch's end.
 INSTEP_API instep_status instep_optimizer_gradient_ready(instep_optimizer *optimizer,
                                                          int32_t number,
                                                          const instep_memory *buffer);
 
 // Says that this rank has no gradient for the parameter in this micro-batch. Not reporting it means
-// the same, but at stage 2 holds back its bucket and all earlier ones until the micro-batch ends.
+// the same, but holds back its bucket and all earlier ones until the micro-batch ends.
 INSTEP_API instep_status instep_optimizer_gradient_absent(instep_optimizer *optimizer,
                                                           int32_t number);
 
 // ---- Steps
 
-// Ends a micro-batch that is not the step's last. Gradients add up in fp32. Collective at stage 2;
-// below it, ranks may have different numbers of micro-batches.
+// Says that the coming reports are for micro-batch `index` of the `count` that all ranks together
+// put in this step. Reproducible mode needs it before each micro-batch's first report.
+//
+// They are dealt round-robin: in its turn t, rank r takes index t * ranks + r. If the ranks do not
+// divide `count`, the last turn's index may be beyond it. Such a turn counts for nothing, whatever
+// is reported in it. It can be left out, unless the other ranks gather units in it.
+INSTEP_API instep_status instep_optimizer_set_micro_batch(instep_optimizer *optimizer,
+                                                          int64_t index, int64_t count);
+
+// Ends a micro-batch that is not the step's last. Gradients add up in fp32. Collective from stage 2
+// on and in reproducible mode; otherwise ranks may have different numbers of micro-batches.
 INSTEP_API instep_status instep_optimizer_accumulate(instep_optimizer *optimizer);
 
 // The first half of a step of sharpness-aware minimisation (SAM). It ends the last micro-batch as a
@@ -251,6 +301,9 @@ INSTEP_API instep_status instep_optimizer_get_statistics(instep_optimizer *optim
 
 INSTEP_API instep_status instep_optimizer_get_footprint(const instep_optimizer *optimizer,
                                                         instep_footprint *footprint);
+
+INSTEP_API instep_status instep_optimizer_get_layout(const instep_optimizer *optimizer,
+                                                     instep_layout *layout);
 
 // How many steps have updated this parameter. Blocks.
 INSTEP_API instep_status instep_optimizer_get_step_count(instep_optimizer *optimizer,

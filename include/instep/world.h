@@ -48,6 +48,9 @@ typedef struct instep_world_info {
     int32_t bound;     // Whether instep bound the process.
     char host[128];
     char cpus[256]; // Where the process may run, as in "0-7,16-23".
+    // What this rank has sent to others through the transport so far. Over NCCL, which does not
+    // say, it is what a ring sends.
+    int64_t bytes_sent;
 } instep_world_info;
 
 // A library that instep links or can load.

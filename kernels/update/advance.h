@@ -45,8 +45,8 @@ FUNCTION void begin_step(tensor_rows *rows, const launch_range *range)
     const double *options = rows->options;
     progress *record = &rows->record;
     GLOBAL coefficients *constants = rows->constants;
-    record->is_fresh = record->step_epoch != range->epoch;
-    record->step_epoch = range->epoch;
+    record->is_fresh = !record->has_stepped;
+    record->has_stepped = true;
     constants->noise_key = noise_key(rows->part.seed, ++record->steps);
     put_value(constants, VALUE_GRADIENT_FACTOR, rows->decided.gradient_factor);
     put_value(constants, VALUE_GRADIENT_LIMIT, rows->max_grad_value);
@@ -70,8 +70,8 @@ FUNCTION bool begin_other_pass(tensor_rows *rows, const launch_range *range)
 {
     progress *record = &rows->record;
     if (range->plan.pass == PASS_REMEMBER) {
-        const bool is_new = record->slow_epoch != range->epoch;
-        record->slow_epoch = range->epoch;
+        const bool is_new = !record->is_remembered;
+        record->is_remembered = true;
         record->fast_steps = is_new ? 0 : record->fast_steps;
         return is_new;
     }
@@ -83,8 +83,7 @@ FUNCTION bool begin_other_pass(tensor_rows *rows, const launch_range *range)
         return rows->decided.applies && rows->gradients > 0 && rho > 0;
     }
     // Whatever a rule's evaluation rests on is out of date until it has seen the weights.
-    return range->plan.pass == PASS_AVERAGE ? record->is_averaging
-                                            : record->step_epoch == range->epoch;
+    return range->plan.pass == PASS_AVERAGE ? record->is_averaging : record->has_stepped;
 }
 
 // Also empties the bins for the next pass.

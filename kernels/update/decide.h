@@ -66,7 +66,7 @@ FUNCTION void decide_step(SHARED_POINTER const u64 *bins, const u64 *census,
                           const step_settings *settings, bool is_probe, loss_scaler *scaler,
                           verdict *result)
 {
-    const double parts = settings->takes_mean ? (double)census[0] : 1;
+    const double parts = settings->takes_mean && census[0] > 0 ? (double)census[0] : 1;
     const double divisor = parts * settings->divisor * scaler->scale;
     const double norm = settings->measures_norm ? global_norm(bins) / divisor : -1;
     const bool clips = !is_probe && settings->max_grad_norm < bits_float(FP32_INFINITY);

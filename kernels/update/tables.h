@@ -103,11 +103,12 @@ typedef struct __attribute__((aligned(16))) coefficients {
 typedef struct progress {
     i64 steps;
     i64 averaged_steps;
-    i64 fast_steps;   // Since Lookahead last acted.
-    u32 slow_epoch;   // The launch_range.epoch in which Lookahead started,
-    u32 step_epoch;   // and that of the last step.
-    u32 is_fresh;     // Whether that step was the first in its epoch,
-    u32 is_averaging; // and whether it had an ema_decay.
+    i64 fast_steps;    // Since Lookahead last acted.
+    u32 is_remembered; // Since the weights were last changed from outside: whether Lookahead
+                       // started,
+    u32 has_stepped;   // and whether there was a step.
+    u32 is_fresh;      // Whether the last step was the first since then,
+    u32 is_averaging;  // and whether it had an ema_decay.
     double carried[MAX_CARRIED];
 } progress;
 
@@ -177,7 +178,6 @@ typedef struct launch_range {
     u32 batch;
     u32 skips_absent; // Whether a gradient that this rank lacks may not be read.
     u32 is_probe;
-    u32 epoch; // From 1, and one more each time the weights are changed from outside.
 } launch_range;
 
 // Threads in a group, and what each group takes on.

@@ -52,8 +52,9 @@ static instep_status check_ranges(const instep_world *world, exchange_kind kind,
     }
     const bool in_place =
         kind != ALL_TO_ALL &&
-        device_same_memory(world->device, source_parts > 1 ? own_part(world, source) : source,
-                           target_parts > 1 ? own_part(world, target) : target);
+        device_same_memory(world->device,
+                           source_parts > 1 ? own_part(&world->everyone, source) : source,
+                           target_parts > 1 ? own_part(&world->everyone, target) : target);
     if (!in_place && device_overlap(world->device, source, target)) {
         return FAIL(INSTEP_ERROR_ARGUMENT, "the source and the target of %s overlap%s", shape->name,
                     kind == ALL_TO_ALL ? "" : ", other than in this rank's own part");
@@ -69,7 +70,8 @@ static instep_status reduce(instep_world *world, exchange_kind kind, instep_dtyp
     TRY(check_reduction(dtype, reduction));
     TRY(check_ranges(world, kind, dtype, source, target));
     const bool mean = reduction == INSTEP_MEAN;
-    TRY(transport_reduce(world, kind, dtype, without_division(reduction), source, target));
+    TRY(transport_reduce(&world->everyone, kind, dtype, without_division(reduction), source,
+                         target));
     return mean ? device_divide(world->device, dtype, world->info.ranks, target) : INSTEP_OK;
 }
 
@@ -90,14 +92,15 @@ instep_status instep_all_gather(instep_world *world, instep_memory source, inste
 {
     TRY(world_check(world));
     TRY(check_ranges(world, ALL_GATHER, INSTEP_UINT8, source, target));
-    return transport_all_gather(world, source, target);
+    return transport_all_gather(&world->everyone, source, target);
 }
 
 instep_status instep_all_to_all(instep_world *world, instep_memory source, instep_memory target)
 {
     TRY(world_check(world));
     TRY(check_ranges(world, ALL_TO_ALL, INSTEP_UINT8, source, target));
-    return transport_all_to_all(world, source, source.bytes / world->info.ranks, target);
+    return transport_all_to_all(&world->everyone, source, source.bytes / world->info.ranks, NULL,
+                                target);
 }
 
 instep_status instep_broadcast(instep_world *world, int32_t root, instep_memory memory)
@@ -108,7 +111,7 @@ instep_status instep_broadcast(instep_world *world, int32_t root, instep_memory 
                     world->info.ranks);
     }
     TRY(device_check_memory(world->device, "the memory", memory, 1));
-    return transport_broadcast(world, root, memory);
+    return transport_broadcast(&world->everyone, root, memory);
 }
 
 static instep_status check_host_array(const char *what, int64_t count, const void *array)

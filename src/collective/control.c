@@ -9,18 +9,25 @@
 instep_status control_broadcast(instep_world *world, const char *operation, int root, int64_t bytes,
                                 void *data)
 {
+    return control_broadcast_among(world, operation, world->control, root, bytes, data);
+}
+
+instep_status control_broadcast_among(instep_world *world, const char *operation, MPI_Comm ranks,
+                                      int root, int64_t bytes, void *data)
+{
     if (world->info.ranks == 1) {
         return INSTEP_OK;
     }
-    TRY(mpi_meet(world, world->control, operation, fingerprint_add(bytes, root)));
+    TRY(mpi_meet(world, ranks, operation, fingerprint_add(bytes, root)));
+    int rank = 0;
+    TRY(MPI_CALL(world, MPI_Comm_rank, ranks, &rank));
     for (int64_t done = 0; done < bytes; done += CONTROL_SCRATCH_BYTES) {
         const int length = (int)smaller(bytes - done, CONTROL_SCRATCH_BYTES);
-        if (world->info.rank == root) {
+        if (rank == root) {
             memcpy(world->scratch, (char *)data + done, length);
         }
         MPI_Request request = MPI_REQUEST_NULL;
-        TRY(MPI_CALL(world, MPI_Ibcast, world->scratch, length, MPI_BYTE, root, world->control,
-                     &request));
+        TRY(MPI_CALL(world, MPI_Ibcast, world->scratch, length, MPI_BYTE, root, ranks, &request));
         TRY(mpi_wait(world, operation, &request));
         memcpy((char *)data + done, world->scratch, length);
     }

@@ -19,6 +19,10 @@ instep_status control_agree_on_first(instep_world *world, instep_status status, 
 instep_status control_broadcast(instep_world *world, const char *operation, int root, int64_t bytes,
                                 void *data);
 
+// `root` counts within `ranks`.
+instep_status control_broadcast_among(instep_world *world, const char *operation, MPI_Comm ranks,
+                                      int root, int64_t bytes, void *data);
+
 // Over world->control or world->node. `target` gets `bytes` from each of its ranks.
 instep_status control_all_gather(instep_world *world, const char *operation, MPI_Comm ranks,
                                  int64_t bytes, const void *source, void *target);

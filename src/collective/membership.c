@@ -28,7 +28,7 @@ static instep_status start_mpi(void)
         setenv(isolated, "1", false);
     }
     int provided = 0;
-    const int result = MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &provided);
+    const int result = MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &provided);
     if (isolate) {
         unsetenv(isolated);
     }
@@ -81,7 +81,10 @@ instep_status membership_join(instep_world *world, const MPI_Comm *communicator)
     TRY(NEW_ARRAY(world->scratch, CONTROL_SCRATCH_BYTES));
     TRY(mpi_duplicate(world, original, &world->control));
     joined_worlds++;
-    // This has no non-blocking form, but the duplicate has just shown that every rank is here.
+    double allows_threads = thread_level == MPI_THREAD_MULTIPLE;
+    TRY(control_all_reduce(world, "start-up", INSTEP_MIN, 1, &allows_threads));
+    world->allows_threads = allows_threads != 0;
+    // This has no non-blocking form, but every rank has just been seen to be here.
     TRY(MPI_CALL(world, MPI_Comm_split_type, world->control, MPI_COMM_TYPE_SHARED, info->rank,
                  MPI_INFO_NULL, &world->node));
     TRY(MPI_CALL(world, MPI_Comm_rank, world->node, &info->local_rank));

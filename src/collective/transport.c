@@ -2,10 +2,15 @@
 #include "collective/transport.h"
 
 #include "base/arithmetic.h"
+#include "base/array.h"
 #include "base/fingerprint.h"
 #include "base/log.h"
+#include "base/text.h"
 #include "collective/control.h"
 #include "collective/mpi_calls.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
 
 const exchange_shape exchange_shapes[] = {
     [ALL_REDUCE] = {"an all-reduce", false, false},
@@ -14,15 +19,10 @@ const exchange_shape exchange_shapes[] = {
     [ALL_TO_ALL] = {"an all-to-all", true, true},
     [BROADCAST] = {"a broadcast", false, false},
     [SWAP] = {"a swap of pieces", false, false},
+    [MEETING] = {"the end of a step's reductions", false, false},
 };
 
-// In a world of one, every collective is a copy.
-static instep_status self_run(instep_world *world, const exchange *job)
-{
-    return device_copy(world->device, memory_part(job->source, 0, job->part_bytes), job->target);
-}
-
-static const transport self_transport = {.id = INSTEP_TRANSPORT_SELF, .run = self_run};
+static const transport self_transport = {.id = INSTEP_TRANSPORT_SELF};
 
 static instep_status find_nccl(const transport **found)
 {
@@ -62,44 +62,92 @@ static instep_status choose(instep_world *world, const transport **chosen)
     return INSTEP_OK;
 }
 
+// ---- Connections
+
+team team_of_one(instep_world *world)
+{
+    return (team){.world = world, .device = world->device, .log = &world->log, .ranks = 1};
+}
+
+static instep_status add_connection(instep_world *world, connection **added)
+{
+    TRY(NEW_ARRAY(*added, 1));
+    **added = (connection){.communicator = MPI_COMM_NULL, .next = world->connections};
+    world->connections = *added;
+    return INSTEP_OK;
+}
+
+instep_status transport_connect(instep_world *world, int colour, int key, team *made)
+{
+    *made = team_of_one(world);
+    // The split has no non-blocking form, but the agreement has shown that every rank is here.
+    TRY(control_agree(world, add_connection(world, &made->joined)));
+    MPI_Comm *communicator = &made->joined->communicator;
+    TRY(MPI_CALL(world, MPI_Comm_split, world->control, colour, key, communicator));
+    TRY(MPI_CALL(world, MPI_Comm_rank, *communicator, &made->rank));
+    TRY(MPI_CALL(world, MPI_Comm_size, *communicator, &made->ranks));
+    return control_agree(world, world->transport->open(made));
+}
+
 instep_status transport_open(instep_world *world)
 {
     const transport *chosen = NULL;
     TRY(choose(world, &chosen));
     world->transport = chosen;
     world->info.transport = chosen->id;
-    return chosen->open ? control_agree(world, chosen->open(world)) : INSTEP_OK;
+    world->everyone = team_of_one(world);
+    return chosen->open ? transport_connect(world, 0, world->info.rank, &world->everyone)
+                        : INSTEP_OK;
 }
 
 void transport_close(instep_world *world)
 {
-    if (world->link) {
-        world->transport->close(world);
+    while (world->connections) {
+        connection *closed = world->connections;
+        world->connections = closed->next;
+        if (closed->link) {
+            world->transport->close(world, closed->link);
+        }
+        if (closed->communicator != MPI_COMM_NULL && !world->lost && mpi_is_running()) {
+            MPI_Comm_free(&closed->communicator);
+        }
+        free(closed);
     }
 }
 
+// ---- Exchanges
+
 // The ranks are out of step after any failure here, whatever its cause.
-static instep_status run(instep_world *world, exchange job)
+static instep_status run(const team *among, exchange job)
 {
     if (job.source_stride == 0) {
         job.source_stride = job.part_bytes;
     }
     job.dtype = dtype_or(job.dtype, INSTEP_UINT8);
     const int64_t details[] = {job.kind, job.dtype, job.reduction, job.root, job.part_bytes};
-    job.fingerprint ^= world->topic;
+    job.fingerprint ^= among->log->topic;
     for (int i = 0; i < COUNT_OF(details); i++) {
         job.fingerprint = fingerprint_add(job.fingerprint, details[i]);
     }
-    world->history = fingerprint_add(world->history, job.fingerprint);
-    const bool has_work = job.kind == SWAP ? world->info.ranks > 1 : job.part_bytes > 0;
-    return has_work ? world_lose(world, world->transport->run(world, &job)) : INSTEP_OK;
+    among->log->history = fingerprint_add(among->log->history, job.fingerprint);
+    if (!among->joined) {
+        return device_copy(among->device, memory_part(job.source, 0, job.part_bytes), job.target);
+    }
+    COPY_TEXT(job.name, exchange_shapes[job.kind].name);
+    if (among->log->step > 0) {
+        APPEND_TEXT(job.name, " of step %" PRId64, among->log->step);
+    }
+    const bool has_parts = job.kind != SWAP && job.kind != MEETING;
+    const bool has_work = has_parts ? job.part_bytes > 0 : among->ranks > 1;
+    return has_work ? world_lose(among->world, among->world->transport->run(among, &job))
+                    : INSTEP_OK;
 }
 
-instep_status transport_reduce(instep_world *world, exchange_kind kind, instep_dtype dtype,
+instep_status transport_reduce(const team *among, exchange_kind kind, instep_dtype dtype,
                                instep_reduction reduction, instep_memory source,
                                instep_memory target)
 {
-    return run(world, (exchange){.kind = kind,
+    return run(among, (exchange){.kind = kind,
                                  .dtype = dtype,
                                  .reduction = reduction,
                                  .part_bytes = target.bytes,
@@ -107,42 +155,41 @@ instep_status transport_reduce(instep_world *world, exchange_kind kind, instep_d
                                  .target = target});
 }
 
-instep_status transport_all_gather(instep_world *world, instep_memory source, instep_memory target)
+instep_status transport_all_gather(const team *among, instep_memory source, instep_memory target)
 {
-    return run(world, (exchange){.kind = ALL_GATHER,
+    return run(among, (exchange){.kind = ALL_GATHER,
                                  .part_bytes = source.bytes,
                                  .source = source,
                                  .target = target});
 }
 
-instep_status transport_all_to_all(instep_world *world, instep_memory source, int64_t source_stride,
-                                   instep_memory target)
+instep_status transport_all_to_all(const team *among, instep_memory source, int64_t source_stride,
+                                   const int32_t *source_places, instep_memory target)
 {
-    return run(world, (exchange){.kind = ALL_TO_ALL,
-                                 .part_bytes = target.bytes / world->info.ranks,
+    return run(among, (exchange){.kind = ALL_TO_ALL,
+                                 .part_bytes = target.bytes / among->ranks,
                                  .source = source,
                                  .target = target,
-                                 .source_stride = source_stride});
+                                 .source_stride = source_stride,
+                                 .source_places = source_places});
 }
 
-instep_status transport_broadcast(instep_world *world, int root, instep_memory memory)
+instep_status transport_broadcast(const team *among, int root, instep_memory memory)
 {
-    return run(world, (exchange){.kind = BROADCAST,
+    return run(among, (exchange){.kind = BROADCAST,
                                  .root = root,
                                  .part_bytes = memory.bytes,
                                  .source = memory,
                                  .target = memory});
 }
 
-instep_status transport_swap(instep_world *world, uint64_t plan, piece_list sent,
-                             piece_list received)
+instep_status transport_swap(const team *among, uint64_t plan, piece_list sent, piece_list received)
 {
-    return run(world,
+    return run(among,
                (exchange){.kind = SWAP, .sent = sent, .received = received, .fingerprint = plan});
 }
 
-instep_memory own_part(const instep_world *world, instep_memory whole)
+instep_status transport_meet(const team *among)
 {
-    const int64_t bytes = whole.bytes / world->info.ranks;
-    return memory_part(whole, world->info.rank * bytes, bytes);
+    return among->world->transport->blocks ? run(among, (exchange){.kind = MEETING}) : INSTEP_OK;
 }

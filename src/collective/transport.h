@@ -13,6 +13,7 @@ typedef enum exchange_kind {
     ALL_TO_ALL,
     BROADCAST,
     SWAP,
+    MEETING,
 } exchange_kind;
 
 // Ranges of memory, sorted by the rank that each is for, or from.
@@ -30,11 +31,19 @@ typedef struct exchange {
     int64_t part_bytes;
     instep_memory source;
     instep_memory target;
-    int64_t source_stride; // From part to part. Only an all-to-all may leave gaps.
-    piece_list sent;       // A swap has these two in place of parts.
+    int64_t source_stride;        // From part to part. Only an all-to-all may leave gaps.
+    const int32_t *source_places; // And only its part for rank r may be elsewhere than in place r.
+    piece_list sent;              // A swap has these two in place of parts.
     piece_list received;
+    char name[80];        // For messages.
     uint64_t fingerprint; // Of all that must be the same on every rank.
 } exchange;
+
+// Where the source's part for `rank` starts.
+static inline int64_t exchange_source_offset(const exchange *job, int rank)
+{
+    return (job->source_places ? job->source_places[rank] : rank) * job->source_stride;
+}
 
 typedef struct exchange_shape {
     const char *name;
@@ -46,37 +55,50 @@ extern const exchange_shape exchange_shapes[];
 
 typedef struct transport {
     instep_transport id;
-    // Collective. `close` also clears up after an `open` that failed. Both may be null.
-    instep_status (*open)(instep_world *world);
-    void (*close)(instep_world *world);
-    // In stream order. The parts are not empty.
-    instep_status (*run)(instep_world *world, const exchange *job);
+    // Whether `run` keeps its thread until the other ranks have done their part.
+    bool blocks;
+    // Fills in among->joined->link. All the world's ranks call it together, each for its own team.
+    // `close` also clears up after an `open` that failed. Both may be null.
+    instep_status (*open)(const team *among);
+    void (*close)(instep_world *world, void *link);
+    // In stream order. The parts are not empty. It adds what it sends to world->bytes_sent.
+    instep_status (*run)(const team *among, const exchange *job);
 } transport;
 
 extern const transport mpi_transport;
 extern const transport nccl_transport;
 extern shared_library nccl_library;
 
-// Agrees on a transport and opens it. Collective.
+// Agrees on a transport, and connects world->everyone. Collective.
 instep_status transport_open(instep_world *world);
+
+team team_of_one(instep_world *world);
+
+// Closes every connection.
 void transport_close(instep_world *world);
+
+// Makes a team of the ranks that give the same `colour`, in the order of their `key`s. Its
+// connection is new, and lasts as long as the world. Collective; all teams must be equally large.
+instep_status transport_connect(instep_world *world, int colour, int key, team *made);
 
 // These trust their arguments, which follow the rules of <instep/collectives.h>.
 
 // `kind` is ALL_REDUCE or REDUCE_SCATTER.
-instep_status transport_reduce(instep_world *world, exchange_kind kind, instep_dtype dtype,
+instep_status transport_reduce(const team *among, exchange_kind kind, instep_dtype dtype,
                                instep_reduction reduction, instep_memory source,
                                instep_memory target);
-instep_status transport_all_gather(instep_world *world, instep_memory source, instep_memory target);
-instep_status transport_all_to_all(instep_world *world, instep_memory source, int64_t source_stride,
-                                   instep_memory target);
-instep_status transport_broadcast(instep_world *world, int root, instep_memory memory);
+instep_status transport_all_gather(const team *among, instep_memory source, instep_memory target);
+
+// `source_places` may be null.
+instep_status transport_all_to_all(const team *among, instep_memory source, int64_t source_stride,
+                                   const int32_t *source_places, instep_memory target);
+instep_status transport_broadcast(const team *among, int root, instep_memory memory);
 
 // What one rank sends another must be what that one receives from it: the same sizes, in the same
 // order. No piece is empty, or for the rank itself. `plan` is a fingerprint of what every rank made
 // its lists from. Collective, also for a rank that has no pieces.
-instep_status transport_swap(instep_world *world, uint64_t plan, piece_list sent,
+instep_status transport_swap(const team *among, uint64_t plan, piece_list sent,
                              piece_list received);
 
-// This rank's part of a range that holds one part a rank.
-instep_memory own_part(const instep_world *world, instep_memory whole);
+// Moves nothing. A transport that blocks notices here a rank that is in another call.
+instep_status transport_meet(const team *among);

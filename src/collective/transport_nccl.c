@@ -56,12 +56,16 @@ static instep_status check(instep_world *world, const char *operation, ncclResul
                 nccl.ncclGetLastError(NULL));
 }
 
-// One turn of any wait on NCCL. A dead peer may raise no error at all, hence the deadline.
-static instep_status poll_once(instep_world *world, const char *operation, double seconds_waited,
+static instep_status ask_state(instep_world *world, ncclComm_t communicator, const char *operation,
                                ncclResult_t *state)
 {
-    TRY(check(world, operation, nccl.ncclCommGetAsyncError(world->link, state)));
-    TRY(check(world, operation, *state));
+    TRY(check(world, operation, nccl.ncclCommGetAsyncError(communicator, state)));
+    return check(world, operation, *state);
+}
+
+// One turn of any wait on NCCL. A dead peer may raise no error at all, hence the deadline.
+static instep_status keep_waiting(instep_world *world, const char *operation, double seconds_waited)
+{
     // The rank that this one waits for may itself be waiting for MPI to make progress here.
     int arrived = 0;
     if (mpi_is_running()) {
@@ -71,26 +75,32 @@ static instep_status poll_once(instep_world *world, const char *operation, doubl
     return world_check_deadline(world, operation, seconds_waited);
 }
 
-static instep_status watch_stream(void *context, double seconds_waited)
+static instep_status watch_streams(void *context, double seconds_waited)
 {
     instep_world *world = context;
     char operation[96] = "a queued NCCL collective";
     if (world->step > 0) {
         APPEND_TEXT(operation, ", around step %" PRId64, world->step);
     }
-    ncclResult_t state = ncclSuccess;
-    return world_lose(world, poll_once(world, operation, seconds_waited, &state));
+    for (const connection *each = world->connections; each; each = each->next) {
+        ncclResult_t state = ncclSuccess;
+        TRY(each->link ? world_lose(world, ask_state(world, each->link, operation, &state))
+                       : INSTEP_OK);
+    }
+    return keep_waiting(world, operation, seconds_waited);
 }
 
 // After ncclInProgress the work is not on the stream yet, and nothing may be queued behind it.
-static instep_status finish_call(instep_world *world, const char *operation, ncclResult_t result)
+static instep_status finish_call(instep_world *world, ncclComm_t communicator,
+                                 const char *operation, ncclResult_t result)
 {
     TRY(check(world, operation, result));
     const double start_time = clock_seconds();
     while (result == ncclInProgress) {
         const double waited = clock_seconds() - start_time;
         clock_pause(waited);
-        TRY(poll_once(world, operation, waited, &result));
+        TRY(ask_state(world, communicator, operation, &result));
+        TRY(keep_waiting(world, operation, waited));
     }
     return INSTEP_OK;
 }
@@ -117,103 +127,135 @@ static ncclRedOp_t operation_of(instep_reduction reduction)
     return operations[reduction];
 }
 
-static ncclResult_t queue_all_to_all(instep_world *world, const exchange *job)
+static ncclResult_t queue_all_to_all(const team *among, const exchange *job)
 {
     const char *source = memory_pointer(job->source);
     char *target = memory_pointer(job->target);
     const size_t bytes = (size_t)job->part_bytes;
     // A failure inside a group comes back from its end.
     nccl.ncclGroupStart();
-    for (int peer = 0; peer < world->info.ranks; peer++) {
-        nccl.ncclSend(source + peer * job->source_stride, bytes, ncclUint8, peer, world->link,
-                      world->device->stream);
-        nccl.ncclRecv(target + peer * job->part_bytes, bytes, ncclUint8, peer, world->link,
-                      world->device->stream);
+    for (int peer = 0; peer < among->ranks; peer++) {
+        nccl.ncclSend(source + exchange_source_offset(job, peer), bytes, ncclUint8, peer,
+                      among->joined->link, among->device->stream);
+        nccl.ncclRecv(target + peer * job->part_bytes, bytes, ncclUint8, peer, among->joined->link,
+                      among->device->stream);
     }
     return nccl.ncclGroupEnd();
 }
 
-static ncclResult_t queue_swap(instep_world *world, piece_list sent, piece_list received)
+static ncclResult_t queue_swap(const team *among, piece_list sent, piece_list received)
 {
     nccl.ncclGroupStart();
-    for (int peer = 0; peer < world->info.ranks; peer++) {
+    for (int peer = 0; peer < among->ranks; peer++) {
         for (int64_t i = sent.starts[peer]; i < sent.starts[peer + 1]; i++) {
             nccl.ncclSend(memory_pointer(sent.pieces[i]), (size_t)sent.pieces[i].bytes, ncclUint8,
-                          peer, world->link, world->device->stream);
+                          peer, among->joined->link, among->device->stream);
         }
         for (int64_t i = received.starts[peer]; i < received.starts[peer + 1]; i++) {
             nccl.ncclRecv(memory_pointer(received.pieces[i]), (size_t)received.pieces[i].bytes,
-                          ncclUint8, peer, world->link, world->device->stream);
+                          ncclUint8, peer, among->joined->link, among->device->stream);
         }
     }
     return nccl.ncclGroupEnd();
 }
 
-static ncclResult_t queue(instep_world *world, const exchange *job)
+static ncclResult_t queue(const team *among, const exchange *job)
 {
     const void *source = memory_pointer(job->source);
     void *target = memory_pointer(job->target);
     const size_t count = (size_t)(job->part_bytes / instep_dtype_size(job->dtype));
     const ncclDataType_t type = type_of(job->dtype);
     const ncclRedOp_t operation = operation_of(job->reduction);
-    cudaStream_t stream = world->device->stream;
+    cudaStream_t stream = among->device->stream;
     switch (job->kind) {
     case ALL_REDUCE:
-        return nccl.ncclAllReduce(source, target, count, type, operation, world->link, stream);
+        return nccl.ncclAllReduce(source, target, count, type, operation, among->joined->link,
+                                  stream);
     case REDUCE_SCATTER:
-        return nccl.ncclReduceScatter(source, target, count, type, operation, world->link, stream);
+        return nccl.ncclReduceScatter(source, target, count, type, operation, among->joined->link,
+                                      stream);
     case ALL_GATHER:
-        return nccl.ncclAllGather(source, target, count, type, world->link, stream);
+        return nccl.ncclAllGather(source, target, count, type, among->joined->link, stream);
     case BROADCAST:
-        return nccl.ncclBroadcast(source, target, count, type, job->root, world->link, stream);
+        return nccl.ncclBroadcast(source, target, count, type, job->root, among->joined->link,
+                                  stream);
     case SWAP:
-        return queue_swap(world, job->sent, job->received);
+        return queue_swap(among, job->sent, job->received);
     default:
-        return queue_all_to_all(world, job);
+        return queue_all_to_all(among, job);
     }
 }
 
-static instep_status nccl_run(instep_world *world, const exchange *job)
+// NCCL does not say, so this is what a ring sends.
+static int64_t bytes_to_send(const team *among, const exchange *job)
 {
-    TRY(device_count_launch(world->device));
-    device_enter(world->device);
-    return device_leave_with(
-        world->device, finish_call(world, exchange_shapes[job->kind].name, queue(world, job)));
+    const int64_t others = among->ranks - 1;
+    int64_t bytes = 0;
+    switch (job->kind) {
+    case ALL_REDUCE:
+        return 2 * (job->part_bytes * others / among->ranks);
+    case BROADCAST:
+        return (among->rank + 1) % among->ranks == job->root ? 0 : job->part_bytes;
+    case SWAP:
+        for (int64_t i = 0; i < job->sent.starts[among->ranks]; i++) {
+            bytes += job->sent.pieces[i].bytes;
+        }
+        return bytes;
+    default:
+        return job->part_bytes * others;
+    }
+}
+
+static instep_status nccl_run(const team *among, const exchange *job)
+{
+    TRY(device_count_launch(among->device));
+    among->world->bytes_sent += bytes_to_send(among, job);
+    device_enter(among->device);
+    return device_leave_with(among->device, finish_call(among->world, among->joined->link,
+                                                        job->name, queue(among, job)));
 }
 
 // ---- Start and end
 
-static instep_status connect_ranks(instep_world *world)
+// Each team's rank 0 makes its id.
+static instep_status share_id(const team *among, const char *operation, ncclUniqueId *id)
+{
+    instep_world *world = among->world;
+    const ncclResult_t made = among->rank == 0 ? nccl.ncclGetUniqueId(id) : ncclSuccess;
+    TRY(control_agree(world, check(world, operation, made)));
+    return control_broadcast_among(world, operation, among->joined->communicator, 0, sizeof *id,
+                                   id);
+}
+
+static instep_status connect_ranks(const team *among)
 {
     const char *operation = "NCCL's start-up";
     ncclUniqueId id = {0};
-    const ncclResult_t made = world->info.rank == 0 ? nccl.ncclGetUniqueId(&id) : ncclSuccess;
-    TRY(control_agree(world, check(world, operation, made)));
-    TRY(control_broadcast(world, operation, 0, sizeof id, &id));
-
+    TRY(share_id(among, operation, &id));
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
     ncclComm_t communicator = NULL;
-    const ncclResult_t result = nccl.ncclCommInitRankConfig(&communicator, world->info.ranks, id,
-                                                            world->info.rank, &config);
-    world->link = communicator;
-    return finish_call(world, operation, result);
+    const ncclResult_t result =
+        nccl.ncclCommInitRankConfig(&communicator, among->ranks, id, among->rank, &config);
+    among->joined->link = communicator;
+    return finish_call(among->world, communicator, operation, result);
 }
 
 // Peers connect at the first collective. A bad network should fail here, and not in the first step.
-static instep_status try_a_collective(instep_world *world)
+static instep_status try_a_collective(const team *among)
 {
     instep_memory word = {0};
-    TRY(device_allocate(world->device, sizeof(int32_t), &word));
-    TRY(device_fill(world->device, 0, word));
-    TRY(transport_reduce(world, ALL_REDUCE, INSTEP_INT32, INSTEP_SUM, word, word));
-    TRY(device_synchronize(world->device));
-    device_release(world->device, word);
+    TRY(device_allocate(among->device, sizeof(int32_t), &word));
+    TRY(device_fill(among->device, 0, word));
+    TRY(transport_reduce(among, ALL_REDUCE, INSTEP_INT32, INSTEP_SUM, word, word));
+    TRY(device_synchronize(among->device));
+    device_release(among->device, word);
     return INSTEP_OK;
 }
 
-static instep_status nccl_open(instep_world *world)
+static instep_status nccl_open(const team *among)
 {
+    instep_world *world = among->world;
     // NCCL refuses two ranks on one GPU, unless it takes them for different hosts.
     if (world->shares_gpu) {
         char identity[sizeof world->info.host + 32];
@@ -221,11 +263,11 @@ static instep_status nccl_open(instep_world *world)
         setenv("NCCL_HOSTID", identity, false);
     }
     device_enter(world->device);
-    const instep_status status = device_leave_with(world->device, connect_ranks(world));
+    const instep_status status = device_leave_with(world->device, connect_ranks(among));
     TRY(device_fail(world->device, control_agree(world, status)));
-    world->device->watch = watch_stream;
+    world->device->watch = watch_streams;
     world->device->watch_context = world;
-    return try_a_collective(world);
+    return try_a_collective(among);
 }
 
 static void *abort_communicator(void *communicator)
@@ -249,19 +291,19 @@ static void abort_in_bounded_time(ncclComm_t communicator)
     }
 }
 
-static void nccl_close(instep_world *world)
+static void nccl_close(instep_world *world, void *link)
 {
     instep_device *device = world->device;
     device_enter(device);
-    if (device->failure.status == INSTEP_OK && device_settle(device) &&
-        finish_call(world, "NCCL's shutdown", nccl.ncclCommFinalize(world->link)) == INSTEP_OK) {
-        nccl.ncclCommDestroy(world->link);
-        device->watch = NULL;
+    if (!device_has_failed(device) && device_settle(device) &&
+        finish_call(world, link, "NCCL's shutdown", nccl.ncclCommFinalize(link)) == INSTEP_OK) {
+        nccl.ncclCommDestroy(link);
+        device->watch = world->connections ? device->watch : NULL;
     } else {
         device_fail(device, INSTEP_ERROR_TRANSPORT);
-        abort_in_bounded_time(world->link);
+        abort_in_bounded_time(link);
     }
     device_leave(device);
 }
 
-const transport nccl_transport = {INSTEP_TRANSPORT_NCCL, nccl_open, nccl_close, nccl_run};
+const transport nccl_transport = {INSTEP_TRANSPORT_NCCL, false, nccl_open, nccl_close, nccl_run};

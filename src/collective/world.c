@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "base/sized.h"
 #include "collective/affinity/placement.h"
+#include "collective/channel.h"
 #include "collective/control.h"
 #include "collective/launcher.h"
 #include "collective/membership.h"
@@ -17,13 +18,9 @@
 #include <instep/mpi.h>
 
 #include <inttypes.h>
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
-
-// Drivers and NCCL take a while to start, however short the deadline for a step is.
-static const double start_up_seconds = 300;
 
 // What must be the same on every rank.
 typedef struct common_choices {
@@ -120,7 +117,7 @@ static instep_status start(instep_world *world, const instep_world_options *give
     failure of_options;
     failure_keep(&of_options, world_options_complete(&options));
     world->options = options;
-    world->options.timeout_seconds = fmax(options.timeout_seconds, start_up_seconds);
+    world->is_connecting = true;
 
     if (options.single_gpu == INSTEP_OFF) {
         TRY(membership_join(world, communicator));
@@ -130,7 +127,7 @@ static instep_status start(instep_world *world, const instep_world_options *give
     TRY(open_device(world));
     TRY(transport_open(world));
 
-    world->options.timeout_seconds = options.timeout_seconds;
+    world->is_connecting = false;
     world->options.device = NULL; // The caller's string.
     const instep_world_info *info = &world->info;
     log_line(LOG_INFO, "rank %d of %d on %s: %s device %d (%s), transport %s, CPUs %s", info->rank,
@@ -141,6 +138,7 @@ static instep_status start(instep_world *world, const instep_world_options *give
 
 static void stop(instep_world *world, bool may_finalize)
 {
+    channels_close(world);
     transport_close(world);
     device_close(world->device);
     world->device = NULL;
@@ -188,7 +186,7 @@ void world_release(instep_world *world)
     // After a failure the others may be waiting for this rank. Exiting with MPI still up makes the
     // launcher end them.
     if (--world->references == 0) {
-        stop(world, world->device->failure.status == INSTEP_OK);
+        stop(world, !device_has_failed(world->device));
     }
 }
 
@@ -239,5 +237,7 @@ instep_device *instep_world_device(const instep_world *world)
 instep_status instep_world_get_info(const instep_world *world, instep_world_info *info)
 {
     REFUSE_NULL(world);
-    return SIZED_WRITE(instep_world_info, &world->info, info);
+    instep_world_info result = world->info;
+    result.bytes_sent = world->bytes_sent;
+    return SIZED_WRITE(instep_world_info, &result, info);
 }

@@ -1,11 +1,7 @@
 // The world, as the rest of the library sees it.
 #pragma once
 
-#include "single/runtime/device.h"
-
-#include <instep/world.h>
-
-#include <mpi.h>
+#include "collective/team.h"
 
 enum { MAX_RANKS = 1 << 20 };
 
@@ -15,19 +11,23 @@ struct instep_world {
 
     // Start-up, agreement and the host's collectives. MPI_COMM_NULL in single-GPU mode.
     MPI_Comm control;
-    MPI_Comm node;         // The ranks on this host.
-    bool lost;             // MPI failed or timed out: no more calls to it, but for MPI_Abort.
-    bool main_thread_only; // The caller started MPI below MPI_THREAD_SERIALIZED.
-    char *scratch;         // What control messages pass through. It outlives a time-out.
+    MPI_Comm node;             // The ranks on this host.
+    atomic_bool lost;          // MPI failed or timed out: no more calls to it, but for MPI_Abort.
+    bool main_thread_only;     // The caller started MPI below MPI_THREAD_SERIALIZED.
+    bool allows_threads;       // MPI runs at MPI_THREAD_MULTIPLE on every rank.
+    atomic_bool is_connecting; // Waits then have the start-up's deadline, if that is longer.
+    char *scratch;             // What control messages pass through. It outlives a time-out.
 
     instep_device *device;
     bool shares_gpu; // Some ranks of this host have the same one.
 
     const struct transport *transport;
-    void *link;       // The transport's own.
-    int64_t step;     // The last that an optimizer queued, for errors that surface after it.
-    uint64_t topic;   // A fingerprint of whose exchanges are under way; 0 for the caller's own.
-    uint64_t history; // A fingerprint of all exchanges so far.
+    connection *connections; // A list of all that are open.
+    team everyone;           // On the device's own stream.
+    exchange_log log;        // Of that stream.
+    struct channel *channels;
+    _Atomic int64_t bytes_sent;
+    int64_t step; // The last that an optimizer queued, for errors that surface after it.
 
     int references;     // The caller's, and one for each optimizer.
     int32_t optimizers; // Committed so far. It numbers them alike on all ranks.

@@ -38,7 +38,7 @@ static instep_status run_closure(const closure_step *step, double *loss)
     instep_optimizer *optimizer = step->optimizer;
     optimizer->is_mid_step = true;
     optimizer->in_closure = true;
-    optimizer->world->topic = 0;
+    optimizer->world->log.topic = 0;
     set_error_message("%s", "");
     const instep_status status = step->closure(optimizer, step->context, loss);
     optimizer->in_closure = false;
@@ -51,14 +51,15 @@ static instep_status run_closure(const closure_step *step, double *loss)
                 reason);
 }
 
-// At stage 2 the other ranks may be waiting in a reduction, with more micro-batches to come. So a
-// rank whose closure has returned goes on with empty ones, until all have. `own` is its outcome.
+// From stage 2 on, the other ranks may be waiting in a reduction, with more micro-batches to come.
+// So a rank whose closure has returned goes on with empty ones, until all have. `own` is its
+// outcome.
 static instep_status meet_after_closure(instep_optimizer *optimizer, double loss, failure *own,
                                         double roll[ROLL_COUNT])
 {
     u64 losses[EXACT_WORDS] = {0};
     exact_sum_add(losses, loss);
-    const bool is_broken = optimizer->device->failure.status != INSTEP_OK;
+    const bool is_broken = device_has_failed(optimizer->device);
     for (;;) {
         if (!is_broken) {
             TRY(own->status == INSTEP_OK ? step_end_micro_batch(optimizer)
@@ -67,7 +68,7 @@ static instep_status meet_after_closure(instep_optimizer *optimizer, double loss
         roll[ROLL_GOING_ON] = 0;
         roll[ROLL_FAILED] = own->status != INSTEP_OK;
         roll[ROLL_BROKEN] = is_broken;
-        roll[ROLL_MICRO_BATCHES] = (double)(optimizer->micro_batch + 1);
+        roll[ROLL_MICRO_BATCHES] = (double)micro_batches_counted(optimizer);
         for (int i = 0; i < EXACT_WORDS; i++) {
             roll[ROLL_LOSS + i] = (double)(i64)losses[i];
         }
@@ -75,10 +76,10 @@ static instep_status meet_after_closure(instep_optimizer *optimizer, double loss
         if (roll[ROLL_GOING_ON] == 0 || is_broken) {
             return INSTEP_OK;
         }
-        if (own->status == INSTEP_OK) {
+        if (own->status == INSTEP_OK && !step_lacks_padding(optimizer)) {
             failure_keep(own, FAIL(INSTEP_ERROR_MISMATCH,
-                                   "the closure had fewer micro-batches than another rank's; at "
-                                   "stage 2 they must have the same number"));
+                                   "the closure had fewer micro-batches than another rank's; from "
+                                   "stage 2 on they must have the same number"));
         }
         step_begin_micro_batch(optimizer);
         together_begin(optimizer);
@@ -102,6 +103,9 @@ static instep_status evaluate(closure_step *step, bool is_decided)
         status = world_check(world);
     }
     if (status == INSTEP_OK) {
+        status = micro_batches_check_complete(optimizer);
+    }
+    if (status == INSTEP_OK) {
         status = check_method(optimizer); // The closure may have changed the settings.
     }
     if (status == INSTEP_OK && is_decided) {
@@ -115,6 +119,8 @@ static instep_status evaluate(closure_step *step, bool is_decided)
     double roll[ROLL_COUNT];
     TRY(meet_after_closure(optimizer, loss, &own, roll));
     if (roll[ROLL_FAILED] > 0) {
+        // Some ranks may have started reductions that the others have not.
+        TRY(roll[ROLL_BROKEN] == 0 ? buckets_reduce_for_step(optimizer) : INSTEP_OK);
         status = control_agree(world, failure_raise(&own));
         step->closure_failed = roll[ROLL_BROKEN] == 0 && !world->lost;
         return status;

@@ -5,6 +5,7 @@
 #include "collective/control.h"
 #include "shard/methods/methods.h"
 #include "shard/schedules.h"
+#include "shard/step.h"
 #include "single/update/sum_rows.h"
 
 #include <stdlib.h>
@@ -14,6 +15,7 @@ typedef struct machinery {
     fused_step *update;
     method_set methods;
     weight_stash sam_stash;
+    unit_pool pool;
 } machinery;
 
 static instep_memory resolve(const instep_memory *arenas, plan_range range)
@@ -28,7 +30,7 @@ static instep_status plan_new_parameters(const instep_optimizer *optimizer, plan
     plan_tensor *tensors = NULL;
     TRY(NEW_ARRAY(tensors, count));
     for (int32_t i = 0; i < count; i++) {
-        tensors[i] = (plan_tensor){fresh[i]->count, fresh[i]->kind};
+        tensors[i] = (plan_tensor){fresh[i]->count, fresh[i]->kind, fresh[i]->unit};
     }
     const instep_status status = plan_make(&optimizer->layout, tensors, count, made);
     free(tensors);
@@ -63,13 +65,12 @@ static instep_status add_buckets(instep_optimizer *optimizer, const plan *made)
         *added = (bucket){
             .plan = *planned,
             .first = fresh[planned->first_tensor],
-            .weights = resolve(arenas, planned->weights),
             .home = resolve(arenas, planned->inbox),
             .sum = resolve(arenas, planned->sum),
             .receiver = resolve(arenas, made->receiver),
         };
         added->plan.waits_for += planned->waits_for == NO_INDEX ? 0 : first;
-        TRY(weights_set_up(optimizer, added));
+        TRY(weights_set_up(optimizer, added, resolve(arenas, planned->weights)));
     }
     return INSTEP_OK;
 }
@@ -86,7 +87,7 @@ void buckets_trim(instep_optimizer *optimizer, int32_t first)
 
 static segment facts_of(const instep_optimizer *optimizer, const parameter *owner)
 {
-    const plan_segment owned = parameter_owned(optimizer, owner, optimizer->world->info.rank);
+    const plan_segment owned = parameter_owned(optimizer, owner, optimizer->shard);
     return (segment){
         .count = owned.count,
         .begin = owned.begin,
@@ -110,8 +111,7 @@ static update_tensor describe_for_update(const instep_optimizer *optimizer, cons
     const tensor_kind *kind = &owner->kind;
     tensor.facts = facts_of(optimizer, owner);
     tensor.variant.formats[ARRAY_WEIGHTS] = (uint8_t)kind->weight_type;
-    tensor.arrays[ARRAY_WEIGHTS] =
-        elements_of(owner->weights, kind->weight_type, tensor.facts.begin, tensor.facts.count);
+    tensor.arrays[ARRAY_WEIGHTS] = weights_for_update(optimizer, owner);
     if (!kind->frozen) {
         const bool direct = optimizer->route == ROUTE_DIRECT;
         const unsigned held = group_needs(optimizer, owner->group);
@@ -147,11 +147,13 @@ static instep_status make_machinery(instep_optimizer *optimizer, machinery *made
     TRY(fused_step_create(optimizer->device, tensors, count, optimizer->group_count,
                           optimizer->update, &made->update));
     TRY(stash_make(optimizer, made->update, PASS_PERTURB, PASS_PERTURB, &made->sam_stash));
+    TRY(unit_pool_make(optimizer, &made->pool));
     return schedules_prepare(optimizer, made->update);
 }
 
 static void machinery_free(machinery *unused)
 {
+    unit_pool_free(&unused->pool);
     stash_free(&unused->sam_stash);
     methods_destroy(&unused->methods);
     fused_step_destroy(unused->update);
@@ -163,7 +165,8 @@ static instep_status build_sum_kernels(instep_optimizer *optimizer)
     for (int32_t i = 0; i < optimizer->bucket_count; i++) {
         const bucket *owner = &optimizer->buckets[i];
         const instep_dtype type = owner->plan.kind.gradient_type;
-        if (owner->sum.bytes > 0 && (optimizer->layout.accumulates || is_half(type))) {
+        if (owner->sum.bytes > 0 &&
+            (optimizer->layout.accumulates || plan_sends_rows(&optimizer->layout, type))) {
             const kernel_request request = sum_rows_request(type);
             const kernel *built = NULL;
             TRY(kernel_get(optimizer->device, &request, &built));
@@ -186,6 +189,8 @@ static instep_status prepare(instep_optimizer *optimizer, machinery *made)
     plan_free(&layout);
     TRY(status);
     TRY(build_sum_kernels(optimizer));
+    // Room for a step's errands, so that no report waits for another rank merely to send one.
+    TRY(runner_reserve(optimizer->channel->runner, 4 * (int64_t)optimizer->bucket_count));
     if (!optimizer->update) {
         TRY(holdings_allocate(&optimizer->memory, FOR_TABLES, sizeof(loss_scaler),
                               &optimizer->scaler));
@@ -200,7 +205,11 @@ static void adopt(instep_optimizer *optimizer, const machinery *made)
     if (!optimizer->update) {
         optimizer->serial = ++optimizer->world->optimizers;
     }
-    machinery_free(&(machinery){optimizer->update, optimizer->methods, optimizer->sam_stash});
+    units_release_all(optimizer);
+    machinery_free(
+        &(machinery){optimizer->update, optimizer->methods, optimizer->sam_stash, optimizer->pool});
+    optimizer->pool = made->pool;
+    unit_pool_adopt(optimizer);
     optimizer->update = made->update;
     optimizer->methods = made->methods;
     optimizer->sam_stash = made->sam_stash;
@@ -209,7 +218,24 @@ static void adopt(instep_optimizer *optimizer, const machinery *made)
         optimizer->groups[group].held = group_needs(optimizer, group);
         optimizer->groups[group].is_committed = true;
     }
-    buckets_begin_micro_batch(optimizer);
+    step_begin_gradient(optimizer);
+}
+
+// Leaves the runner idle, as errands point into the buckets.
+static instep_status connect_ranks(instep_optimizer *optimizer)
+{
+    if (optimizer->channel) {
+        return runner_await_all(optimizer->channel->runner);
+    }
+    const plan_options *layout = &optimizer->layout;
+    const bool is_hybrid = plan_is_sharded(layout) && layout->shards < layout->ranks;
+    const channel_wish wish = {
+        .shards = layout->shards,
+        .by_node = is_hybrid && optimizer->shards_by_node,
+        .overlaps = optimizer_overlaps(optimizer),
+        .needs_everyone = !is_hybrid || layout->reproducible,
+    };
+    return channel_take(optimizer->world, wish, &optimizer->channel);
 }
 
 instep_status instep_optimizer_commit(instep_optimizer *optimizer)
@@ -219,6 +245,7 @@ instep_status instep_optimizer_commit(instep_optimizer *optimizer)
     TRY(control_agree(world, optimizer_check_between_steps(optimizer, "commit")));
     TRY(signature_compare(optimizer));
     TRY(groups_check_options(optimizer));
+    TRY(connect_ranks(optimizer));
 
     const int64_t held_before = optimizer->memory.count;
     const int32_t buckets_before = optimizer->bucket_count;
@@ -231,7 +258,7 @@ instep_status instep_optimizer_commit(instep_optimizer *optimizer)
         return status;
     }
     adopt(optimizer, &made);
-    TRY(TOGETHER(optimizer, weights_broadcast(optimizer, buckets_before)));
+    TRY(TOGETHER(optimizer, weights_start(optimizer, buckets_before)));
     TRY(fused_step_run_alone(optimizer->update, PASS_REMEMBER));
     return device_synchronize(optimizer->device);
 }

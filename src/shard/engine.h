@@ -2,12 +2,12 @@
 // the stages are different plans.
 #pragma once
 
-#include "collective/world.h"
+#include "collective/channel.h"
 #include "shard/plan.h"
 #include "single/runtime/copy_list.h"
 #include "single/update/fused_step.h"
 
-#include <instep/optimizer.h>
+#include <instep/units.h>
 
 typedef struct parameter_group {
     const named_rule *named;
@@ -31,11 +31,12 @@ typedef struct parameter {
     tensor_kind kind;
     int64_t count;
     instep_memory gradient; // The caller's, if it has one.
-    instep_memory weights;  // The caller's; or, from the commit on, the library's.
+    instep_memory weights;  // The caller's; or, while they are there, the library's.
 
     const char *name; // Its first.
     bool is_tied;
     int32_t group;
+    int32_t unit;
     int32_t dims;
     int64_t shape[INSTEP_MAX_DIMS];
     const void *initial;
@@ -56,8 +57,10 @@ typedef struct parameter_name {
 typedef struct bucket {
     plan_bucket plan; // Its indexes count from the first commit.
     parameter *first;
-    instep_memory weights;
-    instep_memory home; // The inbox that the plan gave it.
+    int32_t next_in_unit;  // At stage 3: a bucket, or NO_INDEX.
+    instep_memory weights; // All of them. If the bucket is pooled, only while its unit has a berth.
+    instep_memory slice;   // If it is pooled: this rank's shard of the weights.
+    instep_memory home;    // The inbox that the plan gave it.
     instep_memory sum;
     instep_memory receiver;
     // Between weights that the caller holds and the inbox, around an all-gather.
@@ -69,7 +72,31 @@ typedef struct bucket {
     instep_memory inbox; // `home` or `spill`.
     instep_memory spill; // For when it is needed before its home is free.
     int64_t spilled_at;  // The last step in which that happened.
+    ticket reduced;      // The errand that last emptied its inbox.
+    ticket gathered;     // Below stage 3: the errand after which its new weights are there.
 } bucket;
+
+typedef enum unit_state { UNIT_RELEASED, UNIT_PREFETCHED, UNIT_GATHERED } unit_state;
+
+typedef struct weight_unit {
+    int32_t last_bucket; // That has any of its tensors, or NO_INDEX.
+
+    // For stage 3.
+    int32_t first_bucket;
+    unit_state state;
+    int32_t berth; // Unless it is released.
+    ticket arrived;
+} weight_unit;
+
+typedef struct unit_pool {
+    weight_unit *units;
+    int64_t *unit_bytes;
+    int32_t unit_count;
+    plan_pool plan;
+    int32_t *berths; // The unit in each, or NO_INDEX.
+    holdings memory;
+    instep_memory room;
+} unit_pool;
 
 typedef struct method method;
 
@@ -101,6 +128,10 @@ struct instep_optimizer {
     instep_device *device;
     plan_options layout;
     gradient_route route;
+    int shard; // This rank's.
+    bool shards_by_node;
+    instep_overlap overlap; // What is in effect.
+    double offload;
     int64_t most_micro_batches;
     instep_master master;
     instep_state_format state_format;
@@ -128,12 +159,15 @@ struct instep_optimizer {
     // From the first commit on.
     int32_t serial;          // Tells it from the world's other optimizers; from 1.
     int32_t committed_count; // Of parameters.
+    channel *channel;
     holdings memory;
     bucket *buckets;
     int64_t bucket_capacity;
     int32_t bucket_count;
     fused_step *update;
     method_set methods;
+    unit_pool pool;
+    device_guard pool_guard;
     instep_memory scaler;     // A loss_scaler.
     int64_t scale_started_at; // A step. Ranks that agree in this have the same scale.
     weight_stash sam_stash;
@@ -141,12 +175,19 @@ struct instep_optimizer {
     stand_in stand_in;
 
     // The step under way.
-    int64_t step_number; // From 1.
-    int64_t micro_batch; // From 0.
+    int64_t step_number;       // From 1.
+    int64_t micro_batch;       // From 0.
+    int64_t micro_batch_count; // On all ranks together; 0 unless the caller has given it.
+    bool has_index;            // The caller has given this micro-batch's.
+    bool is_padding;           // This micro-batch counts for nothing.
+    bool has_reports;          // In this micro-batch.
     bool is_mid_step;
     bool in_closure;
     int32_t undrained;  // The buckets from this one on are done with, in this micro-batch.
-    bool *has_gradient; // For each parameter: from any micro-batch.
+    int32_t unfinished; // Those from this one on have had the step's last reduction sent.
+    ticket last_reduced;
+    ticket earlier_reduced; // The last before this micro-batch.
+    bool *has_gradient;     // For each parameter: from any micro-batch.
     int64_t has_gradient_capacity;
     bool warned_of_spill;
     bool warned_of_view;
@@ -168,6 +209,25 @@ instep_status optimizer_check_committed(const instep_optimizer *optimizer);
 
 // Also fails if a group needs a commit, or the average is swapped in.
 instep_status optimizer_check_can_step(const instep_optimizer *optimizer);
+
+static inline bool optimizer_overlaps(const instep_optimizer *optimizer)
+{
+    return optimizer->overlap != INSTEP_OVERLAP_OFF;
+}
+
+// The ranks that share the state with this one, for exchanges in line.
+static inline const team *optimizer_group(const instep_optimizer *optimizer)
+{
+    return &optimizer->channel->in_line.group;
+}
+
+// Sends an errand that has the optimizer as its context. Within TOGETHER.
+instep_status optimizer_send(const instep_optimizer *optimizer, errand job, ticket *sent);
+
+// ---- options.c
+
+// For a new optimizer that has its world.
+instep_status options_apply(instep_optimizer *optimizer, const instep_optimizer_options *options);
 
 // ---- groups.c
 
@@ -207,7 +267,12 @@ instep_status parameter_check_gradient(const instep_optimizer *optimizer, const 
                                        const char *what, instep_memory memory);
 
 instep_tensor parameter_view(const parameter *owner, instep_dtype dtype, instep_memory memory);
-plan_segment parameter_owned(const instep_optimizer *optimizer, const parameter *owner, int rank);
+plan_segment parameter_owned(const instep_optimizer *optimizer, const parameter *owner, int shard);
+
+// This rank's segment, in an array that holds its slice of the parameter's bucket.
+instep_memory parameter_in_slice(const instep_optimizer *optimizer, const parameter *owner,
+                                 instep_dtype dtype, instep_memory slice);
+
 void parameters_free(instep_optimizer *optimizer);
 
 // Whether the update may read the parameter's gradient in this step. With several ranks, what was
@@ -265,19 +330,42 @@ void buckets_trim(instep_optimizer *optimizer, int32_t first);
 
 // ---- weights.c
 
-// For a new bucket: the parameters' starting values, and how to gather the caller's weights.
-instep_status weights_set_up(instep_optimizer *optimizer, bucket *owner);
+// For a new bucket, with the memory that the plan gave its weights: their starting values, and how
+// to gather the caller's.
+instep_status weights_set_up(instep_optimizer *optimizer, bucket *owner, instep_memory held);
 
-// Gives every rank the weights of rank 0, from bucket `first` on. Collective.
-instep_status weights_broadcast(instep_optimizer *optimizer, int32_t first);
+// Gives every rank the starting weights of rank 0, from bucket `first` on. Collective.
+instep_status weights_start(instep_optimizer *optimizer, int32_t first);
 
-// After the update: gives every rank the others' slices. Collective.
+// The parameter's segment, where the update finds it.
+instep_memory weights_for_update(const instep_optimizer *optimizer, const parameter *owner);
+
+// Points the bucket and its parameters at `whole`, which may be no memory.
+void weights_place(bucket *owner, instep_memory whole);
+
+// After a change of the weights: gives every rank the others' slices, or releases the units.
+// Collective.
 instep_status weights_gather(instep_optimizer *optimizer);
 
-// ---- buckets.c
+// The same in parts, without waiting: this for each bucket in turn, and then units_release_all.
+instep_status weights_start_gather(instep_optimizer *optimizer, int32_t index);
 
-// Where the update finds the parameter's gradient, for this rank's segment.
-instep_memory gradient_for_update(const instep_optimizer *optimizer, const parameter *owner);
+// ---- units.c
+
+// For all parameters, once they have their buckets. Call unit_pool_free even if this fails.
+instep_status unit_pool_make(const instep_optimizer *optimizer, unit_pool *made);
+void unit_pool_free(unit_pool *pool);
+
+// Puts optimizer->pool to use.
+void unit_pool_adopt(instep_optimizer *optimizer);
+
+void units_release_all(instep_optimizer *optimizer);
+instep_status unit_check_number(const instep_optimizer *optimizer, int64_t number);
+
+// Below stage 3, all are.
+bool unit_is_gathered(const instep_optimizer *optimizer, int64_t number);
+
+// ---- buckets.c
 
 // The parameter's place in its bucket's inbox, which this opens.
 instep_status inbox_place(instep_optimizer *optimizer, const parameter *owner,
@@ -286,10 +374,32 @@ instep_status inbox_place(instep_optimizer *optimizer, const parameter *owner,
 // Drains, in order, the buckets whose tensors are all reported; with `all`, every one left.
 instep_status buckets_drain(instep_optimizer *optimizer, bool all);
 
-// What the step has left to reduce. Collective.
+// Reduces what the step has left, and waits for the runner. Collective.
 instep_status buckets_reduce_for_step(instep_optimizer *optimizer);
 
 void buckets_begin_micro_batch(instep_optimizer *optimizer);
+
+// ---- reductions.c
+
+// Where the update finds the parameter's gradient, for this rank's segment.
+instep_memory gradient_for_update(const instep_optimizer *optimizer, const parameter *owner);
+
+// Starts to add `gradients`, which are all of the bucket's, to its sum. Collective.
+instep_status reduction_start(instep_optimizer *optimizer, bucket *owner, instep_memory gradients);
+
+// Once a step, after that: starts to complete the sum across the groups. Collective.
+instep_status reduction_finish(instep_optimizer *optimizer, const bucket *owner);
+
+// ---- micro_batches.c
+
+// The turns that every rank takes in this step, or the most that there can be.
+int64_t micro_batch_turns(const instep_optimizer *optimizer);
+
+// How many of this rank's micro-batches count, once the last has ended.
+int64_t micro_batches_counted(const instep_optimizer *optimizer);
+
+// Refuses to end the step's last micro-batch if the caller has announced more for this rank.
+instep_status micro_batches_check_complete(const instep_optimizer *optimizer);
 
 // ---- step.c
 

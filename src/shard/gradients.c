@@ -108,10 +108,23 @@ instep_status instep_optimizer_bind_gradient(instep_optimizer *optimizer, int32_
 
 // ---- Reports
 
+static inline instep_status check_has_index(const instep_optimizer *optimizer)
+{
+    if (optimizer->layout.reproducible && !optimizer->has_index) {
+        return FAIL(INSTEP_ERROR_ORDER,
+                    "in reproducible mode, call instep_optimizer_set_micro_batch "
+                    "before each micro-batch's first gradient");
+    }
+    return INSTEP_OK;
+}
+
 // Takes the gradient at `source` as far along its route as it can go alone.
 static instep_status take(instep_optimizer *optimizer, const parameter *owner, instep_memory source)
 {
     const gradient_route route = optimizer->route;
+    if (optimizer->is_padding) {
+        return INSTEP_OK;
+    }
     if (route == ROUTE_LOCAL_SUM) {
         const instep_memory sum = optimizer->buckets[owner->bucket].sum;
         return sum_rows(
@@ -135,7 +148,8 @@ static instep_status take(instep_optimizer *optimizer, const parameter *owner, i
 static inline instep_status record(instep_optimizer *optimizer, parameter *owner, report outcome)
 {
     owner->report = outcome;
-    optimizer->has_gradient[owner->number] |= outcome == REPORT_READY;
+    optimizer->has_gradient[owner->number] |= outcome == REPORT_READY && !optimizer->is_padding;
+    optimizer->has_reports = true;
     optimizer->is_mid_step = true;
     // No bucket waits for rows: they travel in the step.
     if (owner->kind.sparse || --optimizer->buckets[owner->bucket].unreported > 0) {
@@ -177,6 +191,7 @@ static bool is_pending(const parameter *owner)
 static instep_status report_all(instep_optimizer *optimizer, const instep_memory *buffer)
 {
     TRY(optimizer_check_can_step(optimizer));
+    TRY(check_has_index(optimizer));
     if (buffer) {
         return FAIL(INSTEP_ERROR_ARGUMENT, "INSTEP_ALL takes no buffer");
     }
@@ -207,6 +222,7 @@ instep_status instep_optimizer_gradient_ready(instep_optimizer *optimizer, int32
     }
     parameter *owner = NULL;
     TRY(find_for_report(optimizer, number, &owner));
+    TRY(check_has_index(optimizer));
     TRY(check_is_dense(owner));
     if (buffer ? owner->kind.frozen : needs_no_report(owner, REPORT_READY)) {
         return INSTEP_OK;
@@ -239,7 +255,8 @@ instep_status instep_optimizer_sparse_gradient_ready(instep_optimizer *optimizer
                     "\"%s\" takes a dense gradient; only sparse_adam takes rows", owner->name);
     }
     TRY(check_unreported(owner));
-    TRY(rows_take(optimizer, owner, indexes, values));
+    TRY(check_has_index(optimizer));
+    TRY(optimizer->is_padding ? INSTEP_OK : rows_take(optimizer, owner, indexes, values));
     return record(optimizer, owner, REPORT_READY);
 }
 

@@ -30,6 +30,7 @@ instep_status instep_optimizer_get_statistics(instep_optimizer *optimizer,
 static int64_t bytes_for(const instep_optimizer *optimizer, purpose use)
 {
     return holdings_bytes(&optimizer->memory, use) + methods_bytes(optimizer, use) +
+           holdings_bytes(&optimizer->pool.memory, use) +
            holdings_bytes(&optimizer->sam_stash.memory, use) +
            holdings_bytes(&optimizer->average_stash.memory, use);
 }
@@ -39,7 +40,7 @@ instep_status instep_optimizer_get_footprint(const instep_optimizer *optimizer,
 {
     TRY(optimizer_check_committed(optimizer));
     instep_footprint result = {
-        .state = bytes_for(optimizer, FOR_MOMENTS) + bytes_for(optimizer, FOR_REMAINDERS),
+        .state = bytes_for(optimizer, FOR_STATE),
         .weights = bytes_for(optimizer, FOR_WEIGHTS),
         .gradients = bytes_for(optimizer, FOR_GRADIENTS),
         .bucket_space = bytes_for(optimizer, FOR_BUCKETS),
@@ -58,6 +59,18 @@ instep_status instep_optimizer_get_footprint(const instep_optimizer *optimizer,
                                               optimizer->parameters[i]->count);
     }
     return SIZED_WRITE(instep_footprint, &result, footprint);
+}
+
+instep_status instep_optimizer_get_layout(const instep_optimizer *optimizer, instep_layout *layout)
+{
+    TRY(optimizer_check_committed(optimizer));
+    const instep_layout result = {
+        .shard_ranks = optimizer->layout.shards,
+        .shard = optimizer->shard,
+        .buckets = optimizer->bucket_count,
+        .overlap = optimizer->overlap,
+    };
+    return SIZED_WRITE(instep_layout, &result, layout);
 }
 
 instep_status instep_optimizer_get_step_count(instep_optimizer *optimizer, int32_t number,
@@ -88,7 +101,7 @@ static instep_status find_state(const instep_optimizer *optimizer, const paramet
 {
     const update_tensor *tensor = fused_step_tensor(optimizer->update, owner->number);
     const update_rule *rule = tensor->variant.rule;
-    *is_whole = !plan_is_sharded(&optimizer->layout) || !rule;
+    *is_whole = !plan_is_sliced(&optimizer->layout, &owner->kind);
     char known[STATE_NAMES_BYTES] = "master";
     if (is_word(name, known)) {
         *found = state_array(tensor, ARRAY_WEIGHTS);
@@ -141,8 +154,7 @@ static instep_status read_own_part(instep_optimizer *optimizer, const state_requ
     if (stored.count == 0) {
         return INSTEP_OK;
     }
-    const int64_t begin =
-        *is_whole ? 0 : parameter_owned(optimizer, owner, optimizer->world->info.rank).begin;
+    const int64_t begin = *is_whole ? 0 : parameter_owned(optimizer, owner, optimizer->shard).begin;
     return stored_read(optimizer->device, &stored, asked->dtype,
                        asked->values + begin * instep_dtype_size(asked->dtype));
 }
@@ -157,10 +169,10 @@ instep_status instep_optimizer_read_state(instep_optimizer *optimizer, int32_t n
     bool is_whole = false;
     TRY(control_agree(world, read_own_part(optimizer, &asked, &is_whole)));
     const int64_t size = instep_dtype_size(asked.dtype);
-    for (int rank = 0; !is_whole && count > 0 && rank < world->info.ranks; rank++) {
-        const plan_segment part = parameter_owned(optimizer, optimizer->parameters[number], rank);
-        TRY(control_broadcast(world, "a read of state", rank, part.count * size,
-                              asked.values + part.begin * size));
+    for (int shard = 0; !is_whole && count > 0 && shard < optimizer->layout.shards; shard++) {
+        const plan_segment part = parameter_owned(optimizer, optimizer->parameters[number], shard);
+        TRY(control_broadcast(world, "a read of state", channel_holder(optimizer->channel, shard),
+                              part.count * size, asked.values + part.begin * size));
     }
     return INSTEP_OK;
 }

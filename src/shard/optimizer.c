@@ -8,37 +8,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-static instep_status check_options(const instep_optimizer_options *options)
-{
-    if (options->stage < INSTEP_STAGE_0 || options->stage > INSTEP_STAGE_2) {
-        return FAIL((int)options->stage == 3 ? INSTEP_ERROR_UNSUPPORTED : INSTEP_ERROR_ARGUMENT,
-                    "the stage is %d; it must be INSTEP_STAGE_0, INSTEP_STAGE_1 or INSTEP_STAGE_2",
-                    (int)options->stage);
-    }
-    if ((unsigned)options->reduction > INSTEP_MEAN) {
-        return FAIL(INSTEP_ERROR_ARGUMENT,
-                    "the reduction is %d; it must be INSTEP_MEAN or INSTEP_SUM",
-                    (int)options->reduction);
-    }
-    if (options->micro_batches < 0) {
-        return FAIL(INSTEP_ERROR_ARGUMENT, "micro_batches is %" PRId64 "; it cannot be negative",
-                    options->micro_batches);
-    }
-    if (options->bucket_bytes < 0) {
-        return FAIL(INSTEP_ERROR_ARGUMENT, "bucket_bytes is %" PRId64 "; it cannot be negative",
-                    options->bucket_bytes);
-    }
-    return precision_check_choices(options->master, options->state_format);
-}
-
-static int stage_number(instep_stage stage)
-{
-    if (stage == INSTEP_STAGE_DEFAULT) {
-        return 1;
-    }
-    return stage == INSTEP_STAGE_0 ? 0 : (int)stage;
-}
-
 instep_status instep_optimizer_create(instep_world *world, const instep_optimizer_options *options,
                                       instep_optimizer **optimizer)
 {
@@ -47,26 +16,17 @@ instep_status instep_optimizer_create(instep_world *world, const instep_optimize
     TRY(world_check(world));
     instep_optimizer_options chosen;
     TRY(SIZED_READ(instep_optimizer_options, options, &chosen));
-    TRY(check_options(&chosen));
 
     instep_optimizer *created = NULL;
     TRY(NEW_ARRAY(created, 1));
     created->world = world;
     created->device = world->device;
     created->memory.device = world->device;
-    created->layout = (plan_options){
-        .ranks = world->info.ranks,
-        .stage = stage_number(chosen.stage),
-        .accumulates = chosen.micro_batches > 1,
-        .bucket_bytes = chosen.bucket_bytes,
-    };
-    created->route = plan_route(&created->layout);
-    created->most_micro_batches = created->layout.accumulates ? chosen.micro_batches : 1;
-    created->master = chosen.master ? chosen.master : INSTEP_MASTER_EXACT;
-    created->state_format = chosen.state_format ? chosen.state_format : INSTEP_STATE_FULL;
-    created->seed = chosen.seed;
-    settings_reset(&created->settings);
-    created->settings.takes_mean = chosen.reduction != INSTEP_SUM;
+    const instep_status status = options_apply(created, &chosen);
+    if (status != INSTEP_OK) {
+        free(created);
+        return status;
+    }
     created->step_number = created->scale_started_at = 1;
     world->references++;
     *optimizer = created;
@@ -78,12 +38,15 @@ void instep_optimizer_destroy(instep_optimizer *optimizer)
     if (!optimizer) {
         return;
     }
+    channel_give_back(optimizer->channel);
     if (optimizer->update && fused_step_has_unseen_mismatch(optimizer->update)) {
         log_line(LOG_WARN,
                  "some of the last %d steps were left out, because the ranks had set "
                  "different hyperparameters, or had made different collective calls",
                  INSTEP_STEPS_IN_FLIGHT);
     }
+    device_remove_guard(optimizer->device, &optimizer->pool_guard);
+    unit_pool_free(&optimizer->pool);
     stash_free(&optimizer->sam_stash);
     stash_free(&optimizer->average_stash);
     methods_destroy(&optimizer->methods);
@@ -150,4 +113,11 @@ instep_status optimizer_check_can_step(const instep_optimizer *optimizer)
         return optimizer_check_own_weights(optimizer, "train");
     }
     return groups_check_committed(optimizer);
+}
+
+instep_status optimizer_send(const instep_optimizer *optimizer, errand job, ticket *sent)
+{
+    job.context = optimizer;
+    job.step = optimizer->step_number;
+    return runner_send(optimizer->channel->runner, job, sent);
 }

@@ -146,6 +146,21 @@ static bool is_given(instep_memory memory)
     return memory.handle || memory.offset != 0 || memory.bytes != 0;
 }
 
+static instep_status check_unit(const instep_optimizer *optimizer, const instep_parameter *given)
+{
+    if (given->unit < 0 || given->unit >= INSTEP_MAX_UNITS) {
+        return FAIL(INSTEP_ERROR_ARGUMENT, "\"%s\" is in unit %" PRId64 "; units go from 0 to %d",
+                    given->name, given->unit, INSTEP_MAX_UNITS - 1);
+    }
+    if (optimizer->layout.stage == 3 && is_given(given->weights)) {
+        return FAIL(INSTEP_ERROR_UNSUPPORTED,
+                    "\"%s\" has `weights` of the caller's, but at stage 3 the library holds them; "
+                    "give `initial`, or write them after the commit",
+                    given->name);
+    }
+    return INSTEP_OK;
+}
+
 static instep_status describe(const instep_optimizer *optimizer, const instep_parameter *given,
                               parameter *result)
 {
@@ -153,6 +168,7 @@ static instep_status describe(const instep_optimizer *optimizer, const instep_pa
     *result = (parameter){
         .number = optimizer->parameter_count,
         .group = given->group,
+        .unit = (int32_t)given->unit,
         .name = given->name,
         .kind = {.weight_type = dtype,
                  .gradient_type = dtype_or(given->gradient_dtype, dtype),
@@ -174,6 +190,7 @@ static instep_status describe(const instep_optimizer *optimizer, const instep_pa
                     given->name, given->group, optimizer->group_count);
     }
     TRY(check_shape(given, &result->count));
+    TRY(check_unit(optimizer, given));
     TRY(precision_choose(optimizer, result));
     TRY(check_suits_rule(optimizer, result));
     if (result->kind.caller_weights && given->initial) {
@@ -213,6 +230,9 @@ static const char *tie_objection(const instep_device *device, const parameter *o
     }
     if (alias->group != original->group) {
         return "they are in different groups";
+    }
+    if (alias->unit != original->unit) {
+        return "they are in different units";
     }
     if (alias->kind.frozen != original->kind.frozen) {
         return "only one is frozen";
@@ -369,8 +389,18 @@ instep_tensor parameter_view(const parameter *owner, instep_dtype dtype, instep_
     return view;
 }
 
-plan_segment parameter_owned(const instep_optimizer *optimizer, const parameter *owner, int rank)
+plan_segment parameter_owned(const instep_optimizer *optimizer, const parameter *owner, int shard)
 {
     return plan_owned(&optimizer->layout, &optimizer->buckets[owner->bucket].plan, owner->offset,
-                      owner->count, rank);
+                      owner->count, shard);
+}
+
+instep_memory parameter_in_slice(const instep_optimizer *optimizer, const parameter *owner,
+                                 instep_dtype dtype, instep_memory slice)
+{
+    const plan_segment owned = parameter_owned(optimizer, owner, optimizer->shard);
+    const int64_t slice_begins = optimizer->shard * (slice.bytes / instep_dtype_size(dtype));
+    return elements_of(slice, dtype,
+                       owned.count > 0 ? owner->offset + owned.begin - slice_begins : 0,
+                       owned.count);
 }

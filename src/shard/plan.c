@@ -17,29 +17,37 @@ typedef struct family {
 
 gradient_route plan_route(const plan_options *options)
 {
-    if (options->ranks > 1 && options->stage == 2) {
+    if ((options->stage >= 2 && plan_is_sharded(options)) ||
+        (options->reproducible && options->ranks > 1)) {
         return ROUTE_AT_ONCE;
     }
-    if (options->accumulates) {
+    // A gradient that is read where it is may hold -0, which no sum does.
+    if (options->accumulates || options->reproducible) {
         return ROUTE_LOCAL_SUM;
     }
     return options->ranks > 1 ? ROUTE_AT_STEP : ROUTE_DIRECT;
 }
 
-bool plan_is_sharded(const plan_options *options)
+bool plan_sums_across_groups(const plan_options *options, instep_dtype type)
 {
-    return options->ranks > 1 && options->stage > 0;
+    return options->reproducible || (!plan_is_sharded(options) && plan_sends_rows(options, type));
+}
+
+// A bucket divides into so many parts of whole blocks.
+static int64_t parts_of_bucket(const plan_options *options)
+{
+    return plan_is_sharded(options) && !options->reproducible ? options->shards : options->ranks;
 }
 
 plan_segment plan_owned(const plan_options *options, const plan_bucket *bucket, int64_t offset,
-                        int64_t count, int rank)
+                        int64_t count, int shard)
 {
-    if (!plan_is_sharded(options) || bucket->kind.frozen) {
+    if (!plan_is_sliced(options, &bucket->kind)) {
         return (plan_segment){0, count};
     }
-    const int64_t slice = bucket->elements / options->ranks;
-    const int64_t begin = larger(rank * slice - offset, 0);
-    const int64_t end = smaller((rank + 1) * slice - offset, count);
+    const int64_t slice = bucket->elements / options->shards;
+    const int64_t begin = larger(shard * slice - offset, 0);
+    const int64_t end = smaller((shard + 1) * slice - offset, count);
     return begin < end ? (plan_segment){begin, end - begin} : (plan_segment){0, 0};
 }
 
@@ -50,7 +58,7 @@ static int64_t bucket_bytes(const plan_options *options)
     // With very many ranks, slices must stay long enough for the padding not to matter.
     const int64_t least_slice = 128 * (int64_t)BLOCK_ELEMENTS * (int64_t)sizeof(float);
     return options->bucket_bytes > 0 ? options->bucket_bytes
-                                     : larger(32 * MIB, options->ranks * least_slice);
+                                     : larger(32 * MIB, parts_of_bucket(options) * least_slice);
 }
 
 // Leaves out what makes no difference on this route, so that more tensors share a bucket.
@@ -86,20 +94,21 @@ static family *find_family(family *families, int32_t *count, tensor_kind kind)
 
 // A bucket closes once it is full, not before it would overflow: else the small tensors between two
 // large ones would get a bucket of their own.
-static void place_tensor(const plan_options *options, family *alike, int32_t tensor, int64_t count,
-                         plan *made)
+static void place_tensor(const plan_options *options, family *alike, int32_t tensor,
+                         const plan_tensor *placed, plan *made)
 {
-    if (alike->open_bucket == NO_INDEX) {
+    const int32_t unit = options->stage == 3 ? placed->unit : 0;
+    if (alike->open_bucket == NO_INDEX || made->buckets[alike->open_bucket].unit != unit) {
         alike->open_bucket = made->bucket_count++;
-        made->buckets[alike->open_bucket] =
-            (plan_bucket){.kind = alike->kind, .first_tensor = tensor, .waits_for = NO_INDEX};
+        made->buckets[alike->open_bucket] = (plan_bucket){
+            .kind = alike->kind, .first_tensor = tensor, .unit = unit, .waits_for = NO_INDEX};
     } else {
         made->places[alike->last_tensor].next = tensor;
     }
     plan_bucket *bucket = &made->buckets[alike->open_bucket];
     made->places[tensor] = (plan_place){alike->open_bucket, NO_INDEX, bucket->elements};
     bucket->tensor_count++;
-    bucket->elements += round_up(count, BLOCK_ELEMENTS);
+    bucket->elements += round_up(placed->count, BLOCK_ELEMENTS);
     alike->last_tensor = tensor;
     if (bucket->elements * instep_dtype_size(alike->kind.gradient_type) >= bucket_bytes(options)) {
         alike->open_bucket = NO_INDEX;
@@ -127,10 +136,11 @@ static int64_t inbox_bytes(const plan_options *options, const plan_bucket *bucke
 static void lay_out_bucket(const plan_options *options, plan_bucket *bucket, plan *made)
 {
     const tensor_kind *kind = &bucket->kind;
-    bucket->elements = round_up(bucket->elements, options->ranks * (int64_t)BLOCK_ELEMENTS);
+    bucket->elements = round_up(bucket->elements, parts_of_bucket(options) * BLOCK_ELEMENTS);
+    const int64_t slice = bucket->elements / options->shards;
     if (!kind->caller_weights) {
-        bucket->weights =
-            take(made, ARENA_WEIGHTS, bucket->elements * instep_dtype_size(kind->weight_type));
+        const int64_t held = plan_is_pooled(options, kind) ? slice : bucket->elements;
+        bucket->weights = take(made, ARENA_WEIGHTS, held * instep_dtype_size(kind->weight_type));
     }
     if (!has_dense_gradient(kind)) {
         return;
@@ -143,10 +153,9 @@ static void lay_out_bucket(const plan_options *options, plan_bucket *bucket, pla
     if (route == ROUTE_AT_STEP && !is_half(kind->gradient_type)) {
         bucket->sum = bucket->inbox;
     } else if (route != ROUTE_DIRECT) {
-        const bool sliced = plan_is_sharded(options) && route != ROUTE_LOCAL_SUM;
-        const int64_t size = instep_dtype_size(sum_type(kind->gradient_type));
+        const int64_t held = route == ROUTE_LOCAL_SUM ? bucket->elements : slice;
         bucket->sum =
-            take(made, ARENA_GRADIENTS, bucket->elements * size / (sliced ? options->ranks : 1));
+            take(made, ARENA_GRADIENTS, held * instep_dtype_size(sum_type(kind->gradient_type)));
     }
 }
 
@@ -178,20 +187,20 @@ static void lay_out_window(const tensor_kind *kind, plan *made)
     }
 }
 
-// 16-bit gradients go all-to-all, so that their owner can add them in fp32.
 static void lay_out_receiver(const plan_options *options, plan *made)
 {
     const gradient_route route = plan_route(options);
     if (route != ROUTE_AT_STEP && route != ROUTE_AT_ONCE) {
         return;
     }
-    const int64_t size = instep_dtype_size(INSTEP_BF16);
-    const int64_t most =
-        round_up(smaller(bucket_bytes(options), GIB), options->ranks * size * BLOCK_ELEMENTS);
     int64_t bytes = 0;
     for (int32_t b = 0; b < made->bucket_count; b++) {
         const plan_bucket *bucket = &made->buckets[b];
-        if (has_dense_gradient(&bucket->kind) && is_half(bucket->kind.gradient_type)) {
+        const instep_dtype type = bucket->kind.gradient_type;
+        if (has_dense_gradient(&bucket->kind) && plan_sends_rows(options, type)) {
+            const int64_t size = instep_dtype_size(type);
+            const int64_t most = round_up(smaller(bucket_bytes(options), GIB),
+                                          parts_of_bucket(options) * size * BLOCK_ELEMENTS);
             bytes = larger(bytes, smaller(bucket->elements * size, most));
         }
     }
@@ -209,7 +218,7 @@ instep_status plan_make(const plan_options *options, const plan_tensor *tensors,
     int32_t family_count = 0;
     for (int32_t t = 0; t < count; t++) {
         family *alike = find_family(families, &family_count, essence(options, tensors[t].kind));
-        place_tensor(options, alike, t, tensors[t].count, made);
+        place_tensor(options, alike, t, &tensors[t], made);
     }
     for (int32_t b = 0; b < made->bucket_count; b++) {
         lay_out_bucket(options, &made->buckets[b], made);
@@ -227,4 +236,33 @@ void plan_free(plan *made)
     free(made->places);
     free(made->buckets);
     *made = (plan){0};
+}
+
+// ---- The pool
+
+int64_t plan_pooled_bytes(const plan_options *options, const plan_bucket *bucket)
+{
+    return plan_is_pooled(options, &bucket->kind) ? bucket->weights.bytes * options->shards : 0;
+}
+
+plan_pool plan_make_pool(const plan_options *options, const int64_t *unit_bytes, int32_t count)
+{
+    int64_t largest = 0;
+    int64_t second = 0;
+    for (int32_t i = 0; i < count; i++) {
+        second = larger(second, smaller(largest, unit_bytes[i]));
+        largest = larger(largest, unit_bytes[i]);
+    }
+    plan_pool pool = {(int32_t)smaller(options->pool_units, count), largest + second, 0};
+    // No memory holds a pool that overflows, and its allocation says so.
+    if (!checked_multiply(pool.berths / 2, pool.window_bytes, &pool.bytes) ||
+        !checked_add(pool.bytes, pool.berths % 2 * largest, &pool.bytes)) {
+        pool.bytes = INT64_MAX;
+    }
+    return pool;
+}
+
+int64_t plan_berth_offset(const plan_pool *pool, int32_t berth, int64_t unit_bytes)
+{
+    return berth / 2 * pool->window_bytes + berth % 2 * (pool->window_bytes - unit_bytes);
 }

@@ -1,9 +1,8 @@
 // The planner: pure arithmetic from tensors and options to buckets, shards and memory.
 //
 // Tensors of one kind are laid end to end in buckets, each starting on a block's edge. A bucket is
-// padded until it divides into equal slices of whole blocks, and rank r owns slice r. So a rank
-// owns at most one segment of a tensor, and every cut is a whole number of blocks from a tensor's
-// start.
+// padded until it divides into equal slices of whole blocks, one for each shard. So a rank owns at
+// most one segment of a tensor, and every cut is a whole number of blocks from a tensor's start.
 #pragma once
 
 #include "base/status.h"
@@ -29,13 +28,17 @@ static inline bool has_dense_gradient(const tensor_kind *kind)
 typedef struct plan_tensor {
     int64_t count;
     tensor_kind kind;
+    int32_t unit;
 } plan_tensor;
 
 typedef struct plan_options {
     int ranks;
-    int stage;            // 0, 1 or 2.
-    bool accumulates;     // A step may have several micro-batches.
+    int shards;       // Ranks that share one copy of the state. It divides `ranks`; 1 at stage 0.
+    int stage;        // From 0 to 3.
+    bool accumulates; // A step may have several micro-batches.
+    bool reproducible;
     int64_t bucket_bytes; // 0 for the default.
+    int32_t pool_units;
 } plan_options;
 
 // How a gradient gets from its report to the update. It arrives in its bucket's inbox, in its own
@@ -43,11 +46,12 @@ typedef struct plan_options {
 typedef enum gradient_route {
     // One rank, one micro-batch: there is no sum, and the update reads the gradient where it is.
     ROUTE_DIRECT,
-    // Stages 0 and 1: it waits in a lasting inbox, which the step reduces.
+    // Stages 0 and 1: it waits in a lasting inbox, which is reduced once a step.
     ROUTE_AT_STEP,
-    // Several micro-batches: it is added to a whole sum at once, which the step reduces.
+    // Several micro-batches: it is added to a whole sum at once, which is reduced once a step.
     ROUTE_LOCAL_SUM,
-    // Stage 2: a full inbox is reduced at once, and added to this rank's slice of the sum.
+    // From stage 2 on, and in reproducible mode: a full inbox is reduced at once, and added to this
+    // rank's part of the sum.
     ROUTE_AT_ONCE,
 } gradient_route;
 
@@ -71,10 +75,11 @@ typedef struct plan_bucket {
     tensor_kind kind;
     int32_t first_tensor;
     int32_t tensor_count;
-    int64_t elements; // With the padding.
-    plan_range weights;
-    plan_range inbox; // Weights that the caller holds are gathered in it too, after the update.
-    plan_range sum;   // The whole bucket's or one slice's. It may be the inbox.
+    int32_t unit;       // At stage 3, that of all its tensors.
+    int64_t elements;   // With the padding.
+    plan_range weights; // One slice of them, if the bucket is pooled.
+    plan_range inbox;   // Weights that the caller holds are gathered in it too, after the update.
+    plan_range sum;     // The whole bucket's or one slice's. It may be the inbox.
     // An inbox in a window is free once this later bucket is drained. NO_INDEX if it is free at
     // once.
     int32_t waits_for;
@@ -104,13 +109,53 @@ typedef struct plan_segment {
 gradient_route plan_route(const plan_options *options);
 
 // Whether ranks own slices. If not, every rank updates everything.
-bool plan_is_sharded(const plan_options *options);
+static inline bool plan_is_sharded(const plan_options *options)
+{
+    return options->shards > 1;
+}
+
+// Whether such weights exist whole only in the pool. A sparse table's method needs it whole.
+static inline bool plan_is_pooled(const plan_options *options, const tensor_kind *kind)
+{
+    return options->stage == 3 && plan_is_sharded(options) && !kind->sparse;
+}
+
+// Whether a rank has only a segment of such a tensor's master.
+static inline bool plan_is_sliced(const plan_options *options, const tensor_kind *kind)
+{
+    return kind->frozen ? plan_is_pooled(options, kind) : plan_is_sharded(options);
+}
+
+// Whether each rank adds up a part of all the ranks' gradients of `type`, which it is sent as they
+// are. If not, a group adds up its own first.
+bool plan_sums_across_groups(const plan_options *options, instep_dtype type);
+
+// Whether instep adds such gradients itself, and not the transport: in fp32, and in the ranks'
+// order.
+static inline bool plan_sends_rows(const plan_options *options, instep_dtype type)
+{
+    return options->reproducible || type == INSTEP_BF16 || type == INSTEP_FP16;
+}
 
 // The tensors have at most MAX_ELEMENTS in all. Call plan_free even if this fails.
 instep_status plan_make(const plan_options *options, const plan_tensor *tensors, int32_t count,
                         plan *made);
 void plan_free(plan *made);
 
-// What `rank` updates of a tensor of `count` elements, at `offset` in `bucket`.
+// What `shard` updates of a tensor of `count` elements, at `offset` in `bucket`.
 plan_segment plan_owned(const plan_options *options, const plan_bucket *bucket, int64_t offset,
-                        int64_t count, int rank);
+                        int64_t count, int shard);
+
+// What a bucket takes of its unit's room in the pool.
+int64_t plan_pooled_bytes(const plan_options *options, const plan_bucket *bucket);
+
+// Stage 3's pool has a berth for each unit that it can hold. Berths come in pairs, at the two ends
+// of a window that any two units fit in together. So a free berth fits any unit.
+typedef struct plan_pool {
+    int32_t berths;
+    int64_t window_bytes;
+    int64_t bytes;
+} plan_pool;
+
+plan_pool plan_make_pool(const plan_options *options, const int64_t *unit_bytes, int32_t count);
+int64_t plan_berth_offset(const plan_pool *pool, int32_t berth, int64_t unit_bytes);

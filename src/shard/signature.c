@@ -35,7 +35,13 @@ static number_text number(double value)
 
 static void state_options(const instep_optimizer *optimizer, FILE *out)
 {
+    static const char *const overlap_names[] = {"off", "", "on", "full"};
     STATE(out, "stage %d", optimizer->layout.stage);
+    STATE(out, "groups of %d rank(s)%s", optimizer->layout.shards,
+          optimizer->shards_by_node ? ", as many as are on its host" : "");
+    STATE(out, "overlap %s", overlap_names[optimizer->overlap - INSTEP_OVERLAP_OFF]);
+    STATE(out, "reproducible mode %s", optimizer->layout.reproducible ? "on" : "off");
+    STATE(out, "pool_units = %d", optimizer->layout.pool_units);
     STATE(out, "the reduction %s", optimizer->settings.takes_mean ? "mean" : "sum");
     STATE(out, "micro_batches = %" PRId64, optimizer->most_micro_batches);
     STATE(out, "bucket_bytes = %" PRId64, optimizer->layout.bucket_bytes);
@@ -83,6 +89,7 @@ static void state_parameters(const instep_optimizer *optimizer, FILE *out)
         STATE(out, "\"%s\" with %s master, %s state and gradient_rows = %" PRId64, owner->name,
               master_name(owner->master), state_format_name(owner->state_format),
               owner->gradient_rows);
+        STATE(out, "\"%s\" in unit %d", owner->name, owner->unit);
     }
     STATE(out, "no more than %d parameter(s)", optimizer->parameter_count);
 }

@@ -77,6 +77,7 @@ static instep_status prepare_swap(instep_optimizer *optimizer, weight_stash *mad
 
 static instep_status show_average(instep_optimizer *optimizer)
 {
+    TRY(runner_await_all(optimizer->channel->runner));
     TRY(copy_list_run(optimizer->device, &optimizer->average_stash.put_aside));
     // Where a tensor has both, the second stays.
     TRY(fused_step_run_alone(optimizer->update, PASS_EVALUATE));
@@ -101,6 +102,7 @@ instep_status instep_optimizer_swap_in_average(instep_optimizer *optimizer)
 
 static instep_status hide_average(instep_optimizer *optimizer)
 {
+    TRY(runner_await_all(optimizer->channel->runner));
     TRY(copy_list_run(optimizer->device, &optimizer->average_stash.put_back));
     TRY(weights_gather(optimizer));
     return device_synchronize(optimizer->device);

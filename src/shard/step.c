@@ -1,10 +1,8 @@
-// Ending a micro-batch, the step, and SAM's half of one.
+// The step, and SAM's half of one.
 #include "shard/step.h"
 
 #include "base/fingerprint.h"
-#include "base/log.h"
 #include "collective/transport.h"
-#include "shard/closure.h"
 #include "shard/methods/methods.h"
 #include "shard/schedules.h"
 
@@ -14,13 +12,13 @@ void together_begin(instep_optimizer *optimizer)
 {
     // Below stage 2, ranks may have different numbers of micro-batches.
     const int64_t micro_batch = optimizer->route == ROUTE_AT_ONCE ? optimizer->micro_batch : 0;
-    optimizer->world->topic =
+    optimizer->world->log.topic =
         fingerprint_add(fingerprint_add(optimizer->serial, optimizer->step_number), micro_batch);
 }
 
 instep_status together_end(instep_optimizer *optimizer, instep_status status)
 {
-    optimizer->world->topic = 0;
+    optimizer->world->log.topic = 0;
     if (status == INSTEP_OK) {
         return INSTEP_OK;
     }
@@ -28,107 +26,106 @@ instep_status together_end(instep_optimizer *optimizer, instep_status status)
                                                optimizer->step_number, instep_error_message()));
 }
 
-static void warn_of_unreported_view(instep_optimizer *optimizer)
-{
-    // If every bucket has drained by itself, every gradient was reported.
-    for (int32_t i = 0; optimizer->undrained > 0 && i < optimizer->parameter_count; i++) {
-        const parameter *owner = optimizer->parameters[i];
-        if (owner->report == REPORT_VIEWED && !optimizer->warned_of_view) {
-            log_line(LOG_WARN,
-                     "the gradient of \"%s\" was viewed but not reported ready on rank %d, so it "
-                     "counts as absent",
-                     owner->name, optimizer->world->info.rank);
-            optimizer->warned_of_view = true;
-        }
-    }
-}
-
-instep_status step_end_micro_batch(instep_optimizer *optimizer)
-{
-    warn_of_unreported_view(optimizer);
-    return buckets_drain(optimizer, true);
-}
-
-void step_begin_micro_batch(instep_optimizer *optimizer)
-{
-    optimizer->micro_batch++;
-    optimizer->is_mid_step = true;
-    buckets_begin_micro_batch(optimizer);
-}
-
-void step_begin_gradient(instep_optimizer *optimizer)
-{
-    optimizer->micro_batch = 0;
-    memset(optimizer->has_gradient, 0, optimizer->parameter_count * sizeof(bool));
-    buckets_begin_micro_batch(optimizer);
-}
-
-instep_status instep_optimizer_accumulate(instep_optimizer *optimizer)
-{
-    TRY(optimizer_check_can_step(optimizer));
-    if (optimizer->micro_batch + 1 == optimizer->most_micro_batches) {
-        return FAIL(INSTEP_ERROR_ORDER,
-                    "the option micro_batches is %" PRId64 ", so this micro-batch is the step's "
-                    "last; end it %s",
-                    optimizer->most_micro_batches,
-                    optimizer->in_closure ? "by returning" : "with instep_optimizer_step");
-    }
-    TRY(TOGETHER(optimizer, step_end_micro_batch(optimizer)));
-    TRY(TOGETHER(optimizer, closure_announce_micro_batch(optimizer)));
-    step_begin_micro_batch(optimizer);
-    return INSTEP_OK;
-}
-
 // Adds up the ranks' arrays of integers.
-static instep_status add_up(const instep_optimizer *optimizer, instep_memory integers)
+static instep_status add_up(const team *among, instep_memory integers)
 {
-    if (optimizer->layout.ranks == 1 || integers.bytes == 0) {
+    if (among->ranks == 1 || integers.bytes == 0) {
         return INSTEP_OK;
     }
-    return transport_reduce(optimizer->world, ALL_REDUCE, INSTEP_INT64, INSTEP_SUM, integers,
-                            integers);
+    return transport_reduce(among, ALL_REDUCE, INSTEP_INT64, INSTEP_SUM, integers, integers);
+}
+
+// Replicas have measured the same squares, so only the census is added up among them.
+static instep_status add_up_tallies(const instep_optimizer *optimizer)
+{
+    const team_grid *grid = &optimizer->channel->in_line;
+    TRY(add_up(&grid->group, fused_step_tally(optimizer->update, true)));
+    return add_up(&grid->replicas, fused_step_tally(optimizer->update, false));
+}
+
+// Of what must be the same on all ranks, beside the settings.
+static uint64_t fingerprint_of_past(const instep_optimizer *optimizer)
+{
+    uint64_t past = fingerprint_add(optimizer->world->log.history, optimizer->scale_started_at);
+    past = fingerprint_add(past, runner_history(optimizer->channel->runner));
+    return fingerprint_add(past, schedules_fingerprint(optimizer));
 }
 
 instep_status step_queue_verdict(instep_optimizer *optimizer, bool is_probe, step_record *record)
 {
-    TRY(step_end_micro_batch(optimizer));
+    TRY(step_end_last_micro_batch(optimizer));
     TRY(buckets_reduce_for_step(optimizer));
-    const uint64_t history =
-        fingerprint_add(optimizer->world->history, optimizer->scale_started_at);
     const step_inputs inputs = {
         .settings = &optimizer->settings,
         .options = optimizer->options,
         .has_gradient = optimizer->has_gradient,
         .number = optimizer->step_number,
-        .micro_batches = optimizer->micro_batch + 1,
+        .micro_batches = micro_batches_counted(optimizer),
         .ranks = optimizer->layout.ranks,
         .is_probe = is_probe,
-        .history = fingerprint_add(history, schedules_fingerprint(optimizer)),
+        .history = fingerprint_of_past(optimizer),
     };
     fused_step *update = optimizer->update;
     TRY(fused_step_begin(update, &inputs, &record->earlier));
     TRY(fused_step_measure(update));
     TRY(methods_measure(optimizer));
-    TRY(add_up(optimizer, fused_step_tally(update, plan_is_sharded(&optimizer->layout))));
+    TRY(add_up_tallies(optimizer));
     TRY(schedules_apply(optimizer, &record->settings));
     return fused_step_decide(update, record->settings, optimizer->scaler);
 }
 
-static instep_status queue_passes(instep_optimizer *optimizer)
+// The passes before `end`, each with what follows it.
+static instep_status queue_passes(instep_optimizer *optimizer, int end)
 {
     const fused_step *update = optimizer->update;
     TRY(fused_step_advance(update, 0));
-    for (int pass = 0; pass < MAX_PASSES; pass++) {
+    for (int pass = 0; pass < end; pass++) {
         TRY(fused_step_pass(update, pass));
-        if (plan_is_sharded(&optimizer->layout)) {
-            TRY(add_up(optimizer, fused_step_norms(update, pass)));
-        }
+        TRY(add_up(optimizer_group(optimizer), fused_step_norms(update, pass)));
         if (pass + 1 < MAX_PASSES) {
             TRY(fused_step_advance(update, pass + 1));
         }
         TRY(methods_after_pass(optimizer, pass));
     }
-    return fused_step_pass(update, PASS_WRAP);
+    return INSTEP_OK;
+}
+
+// Whether the last pass can go a bucket at a time, with the gathers beside it.
+static bool updates_in_waves(const instep_optimizer *optimizer, int last_pass)
+{
+    return optimizer_overlaps(optimizer) && plan_is_sharded(&optimizer->layout) &&
+           optimizer->layout.stage < 3 && optimizer->methods.count == 0 &&
+           fused_step_norms(optimizer->update, last_pass).bytes == 0;
+}
+
+static int32_t end_of_tensors(const bucket *owner)
+{
+    const parameter *last = owner->first;
+    while (last->next_in_bucket) {
+        last = last->next_in_bucket;
+    }
+    return last->number + 1;
+}
+
+// Buckets go first to last, as the next forward pass needs them.
+static instep_status update_and_start_gathers(instep_optimizer *optimizer)
+{
+    const fused_step *update = optimizer->update;
+    const int last_pass = fused_step_pass_count(update) - 1;
+    const bool in_waves = updates_in_waves(optimizer, last_pass);
+    TRY(queue_passes(optimizer, in_waves ? last_pass : MAX_PASSES));
+    TRY(in_waves ? INSTEP_OK : fused_step_pass(update, PASS_WRAP));
+    int32_t updated = 0;
+    for (int32_t i = 0; plan_is_sharded(&optimizer->layout) && i < optimizer->bucket_count; i++) {
+        const int32_t end = in_waves ? end_of_tensors(&optimizer->buckets[i]) : 0;
+        if (updated < end) {
+            TRY(fused_step_pass_over(update, last_pass, updated, end));
+            TRY(fused_step_pass_over(update, PASS_WRAP, updated, end));
+            updated = end;
+        }
+        TRY(weights_start_gather(optimizer, i));
+    }
+    return INSTEP_OK;
 }
 
 instep_status step_undo_perturbation(instep_optimizer *optimizer)
@@ -142,9 +139,12 @@ instep_status step_undo_perturbation(instep_optimizer *optimizer)
 instep_status step_queue_update(instep_optimizer *optimizer)
 {
     TRY(step_undo_perturbation(optimizer));
-    TRY(queue_passes(optimizer));
+    TRY(update_and_start_gathers(optimizer));
     TRY(fused_step_end(optimizer->update));
-    TRY(weights_gather(optimizer));
+    units_release_all(optimizer);
+    const bool gathers_run_on =
+        optimizer->overlap == INSTEP_OVERLAP_FULL && optimizer->layout.stage < 3;
+    TRY(gathers_run_on ? INSTEP_OK : runner_await_all(optimizer->channel->runner));
     optimizer->world->step = optimizer->step_number++;
     optimizer->is_mid_step = false;
     step_begin_gradient(optimizer);
@@ -218,6 +218,7 @@ static instep_status check_needs_no_closure(const instep_optimizer *optimizer)
 
 static instep_status decide_and_act(instep_optimizer *optimizer, bool is_probe)
 {
+    TRY(micro_batches_check_complete(optimizer));
     TRY(schedules_ask_callbacks(optimizer));
     step_record record = {0};
     TRY(TOGETHER(optimizer, step_queue_verdict(optimizer, is_probe, &record)));

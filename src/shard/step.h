@@ -18,6 +18,12 @@ instep_status step_check_outside_closure(const instep_optimizer *optimizer);
 instep_status step_end_micro_batch(instep_optimizer *optimizer);
 void step_begin_micro_batch(instep_optimizer *optimizer);
 
+// Whether the other ranks have a turn more, in which this one must join their reductions.
+bool step_lacks_padding(const instep_optimizer *optimizer);
+
+// Also takes that turn.
+instep_status step_end_last_micro_batch(instep_optimizer *optimizer);
+
 // Forgets what was reported, in all micro-batches.
 void step_begin_gradient(instep_optimizer *optimizer);
 

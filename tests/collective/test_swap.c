@@ -69,7 +69,7 @@ static void pieces_arrive_whole_through_small_messages(void **state)
         arena memory = arena_create(world->device, (int64_t)2 * test_ranks * MOST_PIECES * LONGEST);
         const piece_list sent = make_list(&memory, round, true);
         const piece_list received = make_list(&memory, round, false);
-        assert_ok(transport_swap(world, round, sent, received));
+        assert_ok(transport_swap(&world->everyone, round, sent, received));
         check_received(world->device, round, received);
         arena_check_and_free(&memory);
         free(sent.starts);

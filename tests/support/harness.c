@@ -31,7 +31,9 @@ static void finalize(void)
 
 void harness_start(void)
 {
-    MPI_Init(NULL, NULL);
+    if (!harness_mpi_is_running()) {
+        MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &(int){0});
+    }
     MPI_Comm_rank(MPI_COMM_WORLD, &test_rank);
     MPI_Comm_size(MPI_COMM_WORLD, &test_ranks);
     if (test_rank != 0 && !freopen("/dev/null", "w", stdout)) {

@@ -1,6 +1,7 @@
 // A device's memory, through the public calls.
 #include "support/harness.h"
 
+#include <mpi.h>
 #include <pthread.h>
 #include <string.h>
 
@@ -51,7 +52,6 @@ static void *try_a_collective(void *status)
     return NULL;
 }
 
-// The harness starts MPI with MPI_Init, which allows one thread.
 static void another_thread_may_not_use_a_single_threaded_mpi(void **state)
 {
     (void)state;
@@ -66,6 +66,7 @@ static void another_thread_may_not_use_a_single_threaded_mpi(void **state)
 
 int main(void)
 {
+    MPI_Init(NULL, NULL); // This allows one thread.
     harness_start();
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_fill_covers_its_range_and_no_more),

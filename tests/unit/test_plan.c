@@ -40,6 +40,7 @@ static example draw_example(uint64_t seed)
     const int64_t bucket_bytes[] = {0, 1, 50000, 5000000, INT64_MAX};
     drawn.options.ranks = ranks[below(random, COUNT_OF(ranks))];
     drawn.options.stage = (int)below(random, 3);
+    drawn.options.shards = drawn.options.stage > 0 ? drawn.options.ranks : 1;
     drawn.options.accumulates = below(random, 2);
     drawn.options.bucket_bytes = bucket_bytes[below(random, COUNT_OF(bucket_bytes))];
     drawn.count = (int32_t)below(random, MOST_TENSORS + 1);
@@ -207,7 +208,7 @@ static void a_large_model_is_balanced_over_many_ranks(void **state)
         tensors[t].kind = (tensor_kind){.weight_type = INSTEP_BF16, .gradient_type = INSTEP_BF16};
         total += tensors[t].count;
     }
-    const plan_options options = {.ranks = RANKS, .stage = 2};
+    const plan_options options = {.ranks = RANKS, .shards = RANKS, .stage = 2};
     plan made;
     assert_ok(plan_make(&options, tensors, TENSORS, &made));
     for (int rank = 0; rank < RANKS; rank += 585) {

@@ -6,6 +6,7 @@
 
 #include <instep/device.h>
 
+#include <stdatomic.h>
 #include <stddef.h>
 
 enum { MAX_DEVICES = 64, MAX_KERNEL_MEMORIES = 16 };
@@ -93,6 +94,11 @@ typedef struct backend_table {
     instep_status (*record)(instep_device *device, void **event);
     instep_status (*reach)(instep_device *device, void *event, bool *reached);
     void (*forget)(instep_device *device, void *event);
+    // Makes later work on device->stream wait for an event of another stream.
+    instep_status (*follow)(instep_device *device, void *event);
+    // A stream that runs beside the others, and before them where it can.
+    instep_status (*open_stream)(instep_device *device, void **stream);
+    void (*close_stream)(instep_device *device, void *stream);
 
     // `discard` also clears up after a `build` that failed. A backend that runs the host's twins
     // leaves both out.
@@ -112,6 +118,13 @@ typedef struct backend_table {
 // waited so far, until the device is done or it fails.
 typedef instep_status device_watch(void *context, double seconds_waited);
 
+// Refuses ranges of the library's own memory that the caller has no business with just now.
+typedef struct device_guard {
+    instep_status (*check)(const void *context, const char *what, instep_memory memory);
+    const void *context;
+    struct device_guard *next;
+} device_guard;
+
 // Something that lives as long as the device, such as a cuBLAS handle.
 typedef struct device_attachment {
     const void *key;
@@ -128,17 +141,24 @@ struct instep_device {
     // Whether kernels may use the instructions of sm_90a, and all of its shared memory.
     bool is_hopper;
 
-    // The rest is the runtime's.
+    // The rest is the runtime's. Each stream has its own of these:
+    _Atomic int64_t launches;
+    void *last_event;
+    void *pace_events[2];
+
+    // And these are the root's: see device_fork.
+    instep_device *root;
+    instep_device *next_fork;
     instep_device_statistics statistics;
+    atomic_bool has_failed;
     failure failure;
     bool poisons_memory;
     void *allocations; // A search tree, by handle.
-    struct kernel *kernels;
+    struct kernel *_Atomic kernels;
     device_attachment *attachments;
-    void *last_event;
     device_watch *watch;
     void *watch_context;
-    void *pace_events[2];
+    device_guard *guards;
 };
 
 extern const backend_table cpu_backend;

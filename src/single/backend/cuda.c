@@ -219,6 +219,29 @@ static void cuda_forget(instep_device *device, void *event)
     cuda.cuEventDestroy(event);
 }
 
+static instep_status cuda_follow(instep_device *device, void *event)
+{
+    return CUDA(cuStreamWaitEvent, device->stream, event, 0);
+}
+
+static instep_status cuda_open_stream(instep_device *device, void **stream)
+{
+    (void)device;
+    int lowest = 0;
+    int highest = 0;
+    TRY(CUDA(cuCtxGetStreamPriorityRange, &lowest, &highest));
+    CUstream created = NULL;
+    TRY(CUDA(cuStreamCreateWithPriority, &created, CU_STREAM_NON_BLOCKING, highest));
+    *stream = created;
+    return INSTEP_OK;
+}
+
+static void cuda_close_stream(instep_device *device, void *stream)
+{
+    (void)device;
+    cuda.cuStreamDestroy(stream);
+}
+
 // ---- Code
 
 static void cuda_discard(instep_device *device, void *built)
@@ -300,6 +323,9 @@ const backend_table cuda_backend = {
     .record = cuda_record,
     .reach = cuda_reach,
     .forget = cuda_forget,
+    .follow = cuda_follow,
+    .open_stream = cuda_open_stream,
+    .close_stream = cuda_close_stream,
     .build = cuda_build,
     .discard = cuda_discard,
     .launch = cuda_launch,

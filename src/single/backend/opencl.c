@@ -3,11 +3,13 @@
 #include "base/signals.h"
 #include "single/backend/opencl_devices.h"
 
+#include <pthread.h>
 #include <stdlib.h>
 
 typedef struct opencl_device {
     cl_device_id id;
     cl_context context;
+    pthread_mutex_t launching; // A kernel holds its arguments, and forks share kernels.
 } opencl_device;
 
 // ---- Devices
@@ -30,14 +32,27 @@ static instep_status adopt_queue(instep_device *device, cl_command_queue queue)
     return INSTEP_OK;
 }
 
+static instep_status opencl_open_stream(instep_device *device, void **stream)
+{
+    const opencl_device *self = device->native;
+    cl_int result = CL_SUCCESS;
+    *stream = opencl.clCreateCommandQueue(self->context, self->id, 0, &result);
+    return opencl_check("clCreateCommandQueue", result);
+}
+
+static void opencl_close_stream(instep_device *device, void *stream)
+{
+    (void)device;
+    opencl.clReleaseCommandQueue(stream);
+}
+
 static instep_status create_queue(instep_device *device)
 {
     opencl_device *self = device->native;
     cl_int result = CL_SUCCESS;
     self->context = opencl.clCreateContext(NULL, 1, &self->id, NULL, NULL, &result);
     TRY(opencl_check("clCreateContext", result));
-    device->stream = opencl.clCreateCommandQueue(self->context, self->id, 0, &result);
-    return opencl_check("clCreateCommandQueue", result);
+    return opencl_open_stream(device, &device->stream);
 }
 
 static void opencl_close(instep_device *device)
@@ -49,6 +64,7 @@ static void opencl_close(instep_device *device)
     if (self->context) {
         opencl.clReleaseContext(self->context);
     }
+    pthread_mutex_destroy(&self->launching);
     free(self);
 }
 
@@ -60,6 +76,7 @@ static instep_status opencl_open(instep_device *device, void *stream)
     opencl_device *self = NULL;
     TRY(NEW_ARRAY(self, 1));
     self->id = ids[device->info.index];
+    pthread_mutex_init(&self->launching, NULL);
     device->native = self;
 
     signal_handlers handlers;
@@ -193,6 +210,12 @@ static instep_status opencl_reach(instep_device *device, void *event, bool *reac
     return opencl_check("queued work", state < 0 ? state : CL_SUCCESS);
 }
 
+static instep_status opencl_follow(instep_device *device, void *event)
+{
+    cl_event marker = event;
+    return OPENCL(clEnqueueBarrierWithWaitList, device->stream, 1, &marker, NULL);
+}
+
 // ---- Code
 
 static instep_status fail_with_log(const char *entry, cl_int result, cl_program program,
@@ -244,8 +267,8 @@ static void opencl_discard(instep_device *device, void *built)
     }
 }
 
-static instep_status opencl_launch(instep_device *device, const kernel_code *code, void *built,
-                                   int64_t groups, const kernel_arguments *arguments)
+static instep_status queue_kernel(instep_device *device, const kernel_code *code, void *built,
+                                  int64_t groups, const kernel_arguments *arguments)
 {
     cl_uint position = 0;
     for (int i = 0; i < arguments->memory_count; i++) {
@@ -258,6 +281,16 @@ static instep_status opencl_launch(instep_device *device, const kernel_code *cod
     const size_t global = local * (size_t)groups;
     return OPENCL(clEnqueueNDRangeKernel, device->stream, built, 1, NULL, &global, &local, 0, NULL,
                   NULL);
+}
+
+static instep_status opencl_launch(instep_device *device, const kernel_code *code, void *built,
+                                   int64_t groups, const kernel_arguments *arguments)
+{
+    opencl_device *self = device->native;
+    pthread_mutex_lock(&self->launching);
+    const instep_status status = queue_kernel(device, code, built, groups, arguments);
+    pthread_mutex_unlock(&self->launching);
+    return status;
 }
 
 const backend_table opencl_backend = {
@@ -277,6 +310,9 @@ const backend_table opencl_backend = {
     .record = opencl_record,
     .reach = opencl_reach,
     .forget = opencl_forget,
+    .follow = opencl_follow,
+    .open_stream = opencl_open_stream,
+    .close_stream = opencl_close_stream,
     .build = opencl_build,
     .discard = opencl_discard,
     .launch = opencl_launch,

@@ -7,6 +7,7 @@
 #include "base/sized.h"
 #include "single/runtime/kernel.h"
 
+#include <pthread.h>
 #include <stdlib.h>
 
 instep_status device_open(const backend_table *backend, const instep_device_info *info,
@@ -18,6 +19,7 @@ instep_status device_open(const backend_table *backend, const instep_device_info
     TRY(NEW_ARRAY(opened, 1));
     opened->backend = backend;
     opened->info = *info;
+    opened->root = opened;
     opened->poisons_memory = poison;
     const instep_status status = backend->open(opened, stream);
     if (status != INSTEP_OK) {
@@ -26,6 +28,13 @@ instep_status device_open(const backend_table *backend, const instep_device_info
     }
     *device = opened;
     return INSTEP_OK;
+}
+
+static void forget_own_events(instep_device *device)
+{
+    device_forget(device, device->last_event);
+    device_forget(device, device->pace_events[0]);
+    device_forget(device, device->pace_events[1]);
 }
 
 void device_close(instep_device *device)
@@ -44,18 +53,67 @@ void device_close(instep_device *device)
         device_leave(device);
         free(attachment);
     }
-    device_forget(device, device->last_event);
-    device_forget(device, device->pace_events[0]);
-    device_forget(device, device->pace_events[1]);
+    forget_own_events(device);
     device->backend->close(device);
     free(device);
 }
 
+instep_status device_fork(instep_device *root, instep_device **fork)
+{
+    instep_device *made = NULL;
+    TRY(NEW_ARRAY(made, 1));
+    const instep_status status =
+        root->backend->open_stream ? DEVICE_CALL(root, open_stream, &made->stream) : INSTEP_OK;
+    if (status != INSTEP_OK) {
+        free(made);
+        return status;
+    }
+    made->backend = root->backend;
+    made->info = root->info;
+    made->info.compute_units =
+        root->info.backend == INSTEP_BACKEND_CPU ? 1 : root->info.compute_units;
+    made->native = root->native;
+    made->is_hopper = root->is_hopper;
+    made->root = root;
+    made->next_fork = root->next_fork;
+    root->next_fork = made;
+    *fork = made;
+    return INSTEP_OK;
+}
+
+void device_close_fork(instep_device *fork)
+{
+    if (!fork) {
+        return;
+    }
+    instep_device *root = fork->root;
+    if (fork->stream && device_settle(root)) {
+        forget_own_events(fork);
+        device_enter(root);
+        root->backend->close_stream(root, fork->stream);
+        device_leave(root);
+    }
+    instep_device *before = root;
+    while (before->next_fork != fork) {
+        before = before->next_fork;
+    }
+    before->next_fork = fork->next_fork;
+    root->launches += fork->launches;
+    free(fork);
+}
+
 instep_status device_fail(instep_device *device, instep_status status)
 {
-    if (status != INSTEP_OK && device->failure.status == INSTEP_OK) {
-        failure_keep(&device->failure, status);
+    static pthread_mutex_t first_only = PTHREAD_MUTEX_INITIALIZER;
+    if (status == INSTEP_OK) {
+        return status;
     }
+    pthread_mutex_lock(&first_only);
+    if (!device_has_failed(device)) {
+        failure_keep(&device->root->failure, status);
+        device->root->has_failed = true;
+    }
+    pthread_mutex_unlock(&first_only);
     return status;
 }
 
@@ -116,7 +174,8 @@ instep_status device_wait(instep_device *device, void *event)
     if (!event) {
         return INSTEP_OK;
     }
-    if (!device->watch) {
+    const instep_device *root = device->root;
+    if (!root->watch) {
         return DEVICE_CALL(device, reach, event, NULL);
     }
     const double start = clock_seconds();
@@ -127,7 +186,7 @@ instep_status device_wait(instep_device *device, void *event)
             return INSTEP_OK;
         }
         const double waited = clock_seconds() - start;
-        TRY(device_fail(device, device->watch(device->watch_context, waited)));
+        TRY(device_fail(device, root->watch(root->watch_context, waited)));
         clock_pause(waited);
     }
 }
@@ -147,12 +206,17 @@ instep_status device_synchronize(instep_device *device)
     return device_wait(device, device->last_event);
 }
 
+instep_status device_follow(instep_device *device, void *event)
+{
+    return event ? DEVICE_CALL(device, follow, event) : INSTEP_OK;
+}
+
 instep_status device_count_launch(instep_device *device)
 {
     // CUDA queues about a thousand launches, and then blocks with no deadline.
     enum { LAUNCHES_A_MARK = 128 };
-    const int64_t count = ++device->statistics.launches;
-    if (!device->watch || count % LAUNCHES_A_MARK != 0) {
+    const int64_t count = ++device->launches;
+    if (!device->root->watch || count % LAUNCHES_A_MARK != 0) {
         return INSTEP_OK;
     }
     void **oldest = &device->pace_events[count / LAUNCHES_A_MARK % 2];
@@ -160,15 +224,29 @@ instep_status device_count_launch(instep_device *device)
     return device_record(device, oldest);
 }
 
+// With events of its own, as a fork's may be another thread's.
+static instep_status wait_for_every_stream(instep_device *root)
+{
+    instep_status status = device_synchronize(root);
+    for (instep_device *fork = root->next_fork; fork && status == INSTEP_OK;
+         fork = fork->next_fork) {
+        void *event = NULL;
+        status = device_record(fork, &event);
+        status = status == INSTEP_OK ? device_wait(root, event) : status;
+        device_forget(root, event);
+    }
+    return status;
+}
+
 bool device_settle(instep_device *device)
 {
     // After a time-out, work that waits for the missing rank may be on the stream for good.
-    if (device->watch && device->failure.status != INSTEP_OK) {
+    if (device->watch && device_has_failed(device)) {
         return false;
     }
     failure before;
     failure_keep(&before, INSTEP_ERROR_DEVICE);
-    const instep_status status = device_synchronize(device);
+    const instep_status status = wait_for_every_stream(device);
     failure_raise(&before);
     return status == INSTEP_OK || !device->watch;
 }
@@ -185,7 +263,12 @@ instep_status instep_device_get_statistics(const instep_device *device,
                                            instep_device_statistics *statistics)
 {
     REFUSE_NULL(device);
-    return SIZED_WRITE(instep_device_statistics, &device->statistics, statistics);
+    instep_device_statistics result = device->statistics;
+    result.kernels_built = kernel_count(device);
+    for (const instep_device *stream = device; stream; stream = stream->next_fork) {
+        result.launches += stream->launches;
+    }
+    return SIZED_WRITE(instep_device_statistics, &result, statistics);
 }
 
 instep_status instep_device_synchronize(instep_device *device)

@@ -10,14 +10,28 @@ instep_status device_open(const backend_table *backend, const instep_device_info
                           void *stream, instep_device **device);
 void device_close(instep_device *device);
 
+// The same device with a stream of its own, to queue work on beside `root`'s. It shares the root's
+// memory, kernels and failure, and allocates nothing. Another thread may use it; on the CPU, its
+// work takes that thread alone.
+instep_status device_fork(instep_device *root, instep_device **fork);
+
+// Waits for the fork's work. A null fork is ignored.
+void device_close_fork(instep_device *fork);
+
+static inline bool device_has_failed(const instep_device *device)
+{
+    return device->root->has_failed;
+}
+
 // Fails if `device` is null or has failed before. Every public call starts with it.
 static inline instep_status device_check(const instep_device *device)
 {
     if (!device) {
         return FAIL(INSTEP_ERROR_ARGUMENT, "the device is null");
     }
-    if (device->failure.status != INSTEP_OK) {
-        return FAIL(device->failure.status, "an earlier call failed: %s", device->failure.message);
+    if (device_has_failed(device)) {
+        const failure *cause = &device->root->failure;
+        return FAIL(cause->status, "an earlier call failed: %s", cause->message);
     }
     return INSTEP_OK;
 }
@@ -48,6 +62,10 @@ instep_status device_attach(instep_device *device, const void *key, void *value,
 // Checks a caller's range. `what` names it in the message.
 instep_status device_check_memory(const instep_device *device, const char *what,
                                   instep_memory memory, int64_t alignment);
+
+// device_check_memory asks each guard. It must last until it is removed.
+void device_add_guard(instep_device *device, device_guard *guard);
+void device_remove_guard(instep_device *device, const device_guard *guard);
 
 // These also check the type, and that the range is large enough.
 instep_status device_check_array(const instep_device *device, const char *what,
@@ -92,10 +110,14 @@ instep_status device_wait(instep_device *device, void *event);
 void device_forget(instep_device *device, void *event);
 instep_status device_synchronize(instep_device *device);
 
+// Later work on this stream waits for the event, which another stream has recorded. The host does
+// not wait, and the event may be recorded anew at once.
+instep_status device_follow(instep_device *device, void *event);
+
 // Before queueing anything. If the stream can get stuck on another rank, this keeps the host a few
 // hundred launches ahead at most, under the deadline.
 instep_status device_count_launch(instep_device *device);
 
-// Waits until nothing queued can touch memory any more; false if the device is stuck. For clearing
-// up, so it keeps this thread's error message.
+// Waits until nothing queued on any stream can touch memory any more; false if the device is stuck.
+// For clearing up, so it keeps this thread's error message.
 bool device_settle(instep_device *device);

@@ -33,8 +33,27 @@ instep_status device_check_memory(const instep_device *device, const char *what,
         return FAIL(INSTEP_ERROR_ARGUMENT, "%s is not aligned to its %" PRId64 "-byte elements",
                     what, alignment);
     }
+    for (const device_guard *guard = device->guards; guard; guard = guard->next) {
+        TRY(guard->check(guard->context, what, memory));
+    }
     const char *fault = device->backend->vet ? device->backend->vet(device, memory) : NULL;
     return fault ? FAIL(INSTEP_ERROR_ARGUMENT, "%s %s", what, fault) : INSTEP_OK;
+}
+
+void device_add_guard(instep_device *device, device_guard *guard)
+{
+    guard->next = device->guards;
+    device->guards = guard;
+}
+
+void device_remove_guard(instep_device *device, const device_guard *guard)
+{
+    for (device_guard **link = &device->guards; *link; link = &(*link)->next) {
+        if (*link == guard) {
+            *link = guard->next;
+            return;
+        }
+    }
 }
 
 instep_status device_check_array(const instep_device *device, const char *what,
@@ -239,7 +258,7 @@ instep_status device_fill(instep_device *device, uint8_t value, instep_memory ta
 // With memory that is not pinned the driver waits for the stream itself, and has no deadline.
 static instep_status wait_under_deadline(instep_device *device)
 {
-    return device->watch ? device_synchronize(device) : INSTEP_OK;
+    return device->root->watch ? device_synchronize(device) : INSTEP_OK;
 }
 
 instep_status device_write(instep_device *device, const void *source, instep_memory target)

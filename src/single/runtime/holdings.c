@@ -20,16 +20,6 @@ instep_status holdings_allocate_table(holdings *held, int64_t bytes, const void 
     return device_write(held->device, data, *memory);
 }
 
-instep_status holdings_zero(holdings *held, purpose use)
-{
-    for (int64_t i = 0; i < held->count; i++) {
-        if (held->items[i].purpose == use) {
-            TRY(device_fill(held->device, 0, held->items[i].memory));
-        }
-    }
-    return INSTEP_OK;
-}
-
 int64_t holdings_bytes(const holdings *held, purpose use)
 {
     int64_t bytes = 0;

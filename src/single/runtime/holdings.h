@@ -4,8 +4,7 @@
 #include "single/runtime/device.h"
 
 typedef enum purpose {
-    FOR_MOMENTS,
-    FOR_REMAINDERS,
+    FOR_STATE,
     FOR_WEIGHTS,
     FOR_GRADIENTS,
     FOR_BUCKETS,
@@ -32,7 +31,6 @@ instep_status holdings_allocate(holdings *held, purpose use, int64_t bytes, inst
 instep_status holdings_allocate_table(holdings *held, int64_t bytes, const void *data,
                                       instep_memory *memory);
 
-instep_status holdings_zero(holdings *held, purpose use);
 int64_t holdings_bytes(const holdings *held, purpose use);
 
 // Frees all but the first `kept`.

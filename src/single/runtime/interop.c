@@ -29,12 +29,10 @@ instep_status instep_cuda_set_stream(instep_device *device, struct CUstream_st *
         return FAIL(INSTEP_ERROR_UNSUPPORTED, "cudaStreamPerThread is another stream on each "
                                               "thread, and NCCL has its own; create a stream");
     }
-    TRY(device_record(device, &device->last_event));
-    device_enter(device);
-    TRY(device_leave_with(device, CUDA(cuStreamWaitEvent, stream, device->last_event, 0)));
 #endif
+    TRY(device_record(device, &device->last_event));
     device->stream = stream;
-    return INSTEP_OK;
+    return device_follow(device, device->last_event);
 }
 
 instep_status instep_opencl_get_queue(const instep_device *device, struct _cl_command_queue **queue)

@@ -46,10 +46,18 @@ static instep_status build(instep_device *device, kernel *fresh)
     return status;
 }
 
+// Forks on other threads may be reading the list, or adding to it.
+static void publish(instep_device *root, kernel *fresh)
+{
+    fresh->next = root->kernels;
+    while (!atomic_compare_exchange_weak(&root->kernels, &fresh->next, fresh)) {
+    }
+}
+
 instep_status kernel_get(instep_device *device, const kernel_request *request,
                          const kernel **result)
 {
-    for (const kernel *known = device->kernels; known; known = known->next) {
+    for (const kernel *known = device->root->kernels; known; known = known->next) {
         if (same_request(&known->request, request)) {
             *result = known;
             return INSTEP_OK;
@@ -69,9 +77,7 @@ instep_status kernel_get(instep_device *device, const kernel_request *request,
         discard(device, fresh);
         return status;
     }
-    fresh->next = device->kernels;
-    device->kernels = fresh;
-    device->statistics.kernels_built++;
+    publish(device->root, fresh);
     *result = fresh;
     return INSTEP_OK;
 }
@@ -84,6 +90,15 @@ instep_status kernel_launch(instep_device *device, const kernel *launched, int64
     }
     TRY(device_count_launch(device));
     return DEVICE_CALL(device, launch, &launched->code, launched->built, groups, arguments);
+}
+
+int64_t kernel_count(const instep_device *device)
+{
+    int64_t count = 0;
+    for (const kernel *known = device->kernels; known; known = known->next) {
+        count++;
+    }
+    return count;
 }
 
 void kernel_discard_all(instep_device *device)

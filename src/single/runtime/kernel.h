@@ -33,4 +33,5 @@ const char *kernel_type_name(instep_dtype dtype);
 // The text that the device's compiler gets. Free it.
 instep_status kernel_text(const kernel_request *request, char **text);
 
+int64_t kernel_count(const instep_device *device);
 void kernel_discard_all(instep_device *device);

@@ -13,7 +13,6 @@ struct fused_step {
     work_list work;
     courier post;
     const kernel *decide;
-    u32 epoch;
 
     // The step under way.
     instep_memory settings;
@@ -58,7 +57,6 @@ static instep_status inherit(fused_step *step, const fused_step *previous)
         TRY(device_copy(step->memory.device, pairs[i][0],
                         memory_part(pairs[i][1], 0, pairs[i][0].bytes)));
     }
-    step->epoch = previous->epoch;
     return INSTEP_OK;
 }
 
@@ -84,7 +82,7 @@ instep_status fused_step_create(instep_device *device, update_tensor *tensors, i
         free(tensors);
         return FAIL_NO_MEMORY();
     }
-    *step = (fused_step){.memory.device = device, .epoch = 1};
+    *step = (fused_step){.memory.device = device};
     const instep_status status = set_up(step, tensors, count, groups, previous);
     if (status != INSTEP_OK) {
         fused_step_destroy(step);
@@ -126,11 +124,6 @@ int64_t fused_step_table_bytes(const fused_step *step)
     return holdings_bytes(&step->memory, FOR_TABLES);
 }
 
-void fused_step_new_epoch(fused_step *step)
-{
-    step->epoch++;
-}
-
 // ---- The step
 
 instep_status fused_step_begin(fused_step *step, const step_inputs *inputs, step_outcome *earlier)
@@ -154,7 +147,6 @@ static launch_range range_of(const fused_step *step, int32_t batch_index, int pa
         .host_rule = (uintptr_t)members->variant.rule,
         .batch = (u32)batch_index,
         .skips_absent = step->is_alone,
-        .epoch = step->epoch,
     };
 }
 
@@ -247,17 +239,31 @@ static instep_status launch_update(const fused_step *step, const work_run *run, 
                          range.end - range.first, KERNEL_ARGUMENTS(memories, range));
 }
 
-instep_status fused_step_pass(const fused_step *step, int pass)
+instep_status fused_step_pass_over(const fused_step *step, int pass, int32_t first, int32_t end)
 {
+    const bool needs_gradient = pass_is_the_rules(pass) || pass == PASS_PERTURB;
     for (int32_t i = 0; i < step->work.run_count; i++) {
         const work_run *run = &step->work.runs[i];
-        const batch *members = &step->work.batches[run->batch];
-        const bool needs_gradient = pass_is_the_rules(pass) || pass == PASS_PERTURB;
-        if (members->updates[pass] && !(needs_gradient && run->is_idle)) {
-            TRY(launch_update(step, run, pass));
+        if (step->work.batches[run->batch].updates[pass] && !(needs_gradient && run->is_idle)) {
+            const work_run part = work_run_within(&step->work, run, first, end);
+            TRY(launch_update(step, &part, pass));
         }
     }
     return INSTEP_OK;
+}
+
+instep_status fused_step_pass(const fused_step *step, int pass)
+{
+    return fused_step_pass_over(step, pass, 0, step->work.tensor_count);
+}
+
+int fused_step_pass_count(const fused_step *step)
+{
+    int count = 1;
+    for (int32_t i = 0; i < step->work.batch_count; i++) {
+        count = (int)larger(count, step->work.batches[i].variant.rule->pass_count);
+    }
+    return count;
 }
 
 instep_memory fused_step_norms(const fused_step *step, int pass)
@@ -279,6 +285,16 @@ instep_status fused_step_run_alone(const fused_step *step, int pass)
 {
     TRY(fused_step_advance(step, pass));
     return fused_step_pass(step, pass);
+}
+
+instep_status fused_step_forget_weights(const fused_step *step, int32_t tensor)
+{
+    const int64_t first = offsetof(progress, is_remembered);
+    const int64_t end = offsetof(progress, is_fresh);
+    const instep_memory marks = memory_part(
+        step->tables.progresses, tensor * (int64_t)sizeof(progress) + first, end - first);
+    TRY(device_fill(step->memory.device, 0, marks));
+    return device_fill(step->memory.device, 0, step->work.tensors[tensor].arrays[ARRAY_REMAINDER]);
 }
 
 // ---- Reading back

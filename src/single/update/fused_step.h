@@ -66,6 +66,12 @@ instep_status fused_step_decide(fused_step *step, instep_memory settings, instep
 instep_status fused_step_advance(const fused_step *step, int pass);
 instep_status fused_step_pass(const fused_step *step, int pass);
 
+// The same for the tensors from `first` up to `end`.
+instep_status fused_step_pass_over(const fused_step *step, int pass, int32_t first, int32_t end);
+
+// The most passes that any tensor's rule has; at least 1.
+int fused_step_pass_count(const fused_step *step);
+
 // An array of int64, which is empty if the pass takes no norms.
 instep_memory fused_step_norms(const fused_step *step, int pass);
 
@@ -74,8 +80,9 @@ instep_status fused_step_end(fused_step *step);
 // Between steps: advances to a pass that needs no gradient, and runs it.
 instep_status fused_step_run_alone(const fused_step *step, int pass);
 
-// After the weights were changed from outside: PASS_REMEMBER then acts on every tensor again.
-void fused_step_new_epoch(fused_step *step);
+// After the tensor's weights were changed from outside: clears their remainders, and has
+// PASS_REMEMBER act on them again.
+instep_status fused_step_forget_weights(const fused_step *step, int32_t tensor);
 
 // These block.
 bool fused_step_has_unseen_mismatch(const fused_step *step);

@@ -40,8 +40,7 @@ instep_status state_allocate(holdings *held, update_tensor *tensors, int32_t cou
             total += missing_bytes(&tensors[t], array);
         }
         instep_memory all = {0};
-        TRY(holdings_allocate(held, array == ARRAY_REMAINDER ? FOR_REMAINDERS : FOR_MOMENTS, total,
-                              &all));
+        TRY(holdings_allocate(held, FOR_STATE, total, &all));
         int64_t offset = 0;
         for (int32_t t = 0; t < count; t++) {
             const int64_t bytes = missing_bytes(&tensors[t], array);

@@ -152,6 +152,36 @@ void work_list_find_idle(work_list *list, const bool *has_gradient)
     }
 }
 
+// The first place in the run whose tensor is not before `tensor`. A batch's are in rising order.
+static int32_t place_of(const work_list *list, const work_run *run, int32_t tensor)
+{
+    int32_t low = run->first;
+    for (int32_t high = run->end; low < high;) {
+        const int32_t middle = low + (high - low) / 2;
+        if (list->order[middle] < tensor) {
+            low = middle + 1;
+        } else {
+            high = middle;
+        }
+    }
+    return low;
+}
+
+static u32 block_at(const work_list *list, const work_run *run, int32_t place)
+{
+    return place < run->end ? list->segments[list->order[place]].first_block : run->end_block;
+}
+
+work_run work_run_within(const work_list *list, const work_run *run, int32_t first, int32_t end)
+{
+    work_run part = *run;
+    part.first = place_of(list, run, first);
+    part.end = place_of(list, run, end);
+    part.first_block = block_at(list, run, part.first);
+    part.end_block = block_at(list, run, part.end);
+    return part;
+}
+
 void work_list_free(work_list *list)
 {
     free(list->tensors);

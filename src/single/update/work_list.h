@@ -51,4 +51,7 @@ void work_list_refresh(const instep_device *device, work_list *list);
 // freed the buffer that their handle names.
 void work_list_find_idle(work_list *list, const bool *has_gradient);
 
+// The part of a run that has the tensors from `first` up to `end`. It may have no blocks.
+work_run work_run_within(const work_list *list, const work_run *run, int32_t first, int32_t end);
+
 void work_list_free(work_list *list);

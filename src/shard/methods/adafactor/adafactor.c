@@ -53,7 +53,7 @@ static instep_status build_kernels(adafactor *self)
 static instep_status allocate_lines(adafactor *self, const adafactor *previous)
 {
     const int64_t bytes = self->layout.words * (int64_t)sizeof(u32);
-    TRY(holdings_allocate(&self->memory, FOR_MOMENTS, bytes, &self->variances));
+    TRY(holdings_allocate(&self->memory, FOR_STATE, bytes, &self->variances));
     TRY(holdings_allocate(&self->memory, FOR_SCRATCH, 3 * bytes, &self->scratch));
     self->sums = memory_part(self->scratch, 0, 2 * bytes);
     self->factors = memory_part(self->scratch, 2 * bytes, bytes);
@@ -145,12 +145,12 @@ static instep_status sweep_all(instep_optimizer *optimizer, const adafactor *sel
     if (!plan_is_sharded(&optimizer->layout)) {
         return INSTEP_OK;
     }
-    instep_world *world = optimizer->world;
+    const team *group = optimizer_group(optimizer);
     if (phase == PHASE_PEAKS) {
-        return transport_reduce(world, ALL_REDUCE, INSTEP_INT32, INSTEP_MAX, self->factors,
+        return transport_reduce(group, ALL_REDUCE, INSTEP_INT32, INSTEP_MAX, self->factors,
                                 self->factors);
     }
-    return transport_reduce(world, ALL_REDUCE, INSTEP_INT64, INSTEP_SUM, self->sums, self->sums);
+    return transport_reduce(group, ALL_REDUCE, INSTEP_INT64, INSTEP_SUM, self->sums, self->sums);
 }
 
 static instep_status launch_lines(const instep_optimizer *optimizer, const adafactor *self,
@@ -188,7 +188,7 @@ static int64_t bytes(const void *created, purpose use)
 
 static int64_t unsharded_state(const void *created)
 {
-    return bytes(created, FOR_MOMENTS);
+    return bytes(created, FOR_STATE);
 }
 
 static instep_memory find_state(const void *created, const parameter *owner, const char *name,

@@ -22,7 +22,7 @@ static instep_status lay_out(vector_space *space)
         }
         space->shape.type = owner->kind.weight_type == INSTEP_FP64 ? FP64 : space->shape.type;
         space->unsharded_length += round_up(owner->count, STATE_PADDING);
-        const int64_t count = parameter_owned(optimizer, owner, optimizer->world->info.rank).count;
+        const int64_t count = parameter_owned(optimizer, owner, optimizer->shard).count;
         if (count > 0) {
             space->owners[space->piece_count] = owner;
             space->pieces[space->piece_count++] =
@@ -52,7 +52,7 @@ static instep_status make_block_table(vector_space *space)
 
 static int64_t total_words(const vector_space *space, int64_t vectors)
 {
-    return 2 * vectors * EXACT_WORDS + space->optimizer->layout.ranks;
+    return 2 * vectors * EXACT_WORDS + space->optimizer->layout.shards;
 }
 
 static instep_status allocate_pool(vector_space *space)
@@ -61,7 +61,7 @@ static instep_status allocate_pool(vector_space *space)
     int64_t bytes = INT64_MAX;
     const instep_status status =
         checked_multiply(each, space->vector_count, &bytes)
-            ? holdings_allocate(&space->memory, FOR_MOMENTS, bytes, &space->pool)
+            ? holdings_allocate(&space->memory, FOR_STATE, bytes, &space->pool)
             : FAIL(INSTEP_ERROR_MEMORY, "no device has so much memory");
     return status == INSTEP_OK
                ? INSTEP_OK
@@ -213,7 +213,7 @@ instep_status space_multiply(vector_space *space, const term *terms, int32_t cou
 {
     instep_optimizer *optimizer = space->optimizer;
     const products_parameters job = {space->shape, space->blocks, count,
-                                     first,        second,        optimizer->world->info.rank};
+                                     first,        second,        optimizer->shard};
     const instep_memory totals =
         elements_of(space->total_table, INSTEP_INT64, 0, total_words(space, count));
     const instep_memory memories[] = {space->block_table, space->piece_table, space->term_table,
@@ -224,8 +224,8 @@ instep_status space_multiply(vector_space *space, const term *terms, int32_t cou
                       divide_up(space->blocks * count, SUMS_IN_GROUP),
                       KERNEL_ARGUMENTS(memories, job)));
     if (plan_is_sharded(&optimizer->layout)) {
-        TRY(transport_reduce(optimizer->world, ALL_REDUCE, INSTEP_INT64, INSTEP_SUM, totals,
-                             totals));
+        TRY(transport_reduce(optimizer_group(optimizer), ALL_REDUCE, INSTEP_INT64, INSTEP_SUM,
+                             totals, totals));
     }
     TRY(device_read(optimizer->device, totals, space->totals));
     for (int64_t i = 0; i < 2 * (int64_t)count; i++) {
@@ -240,7 +240,7 @@ instep_status space_measure(vector_space *space, int32_t vector, int32_t other,
     double sums[2];
     TRY(space_multiply(space, &(term){.vector = vector}, 1, other, NO_VECTOR, sums));
     int64_t largest = 0;
-    for (int rank = 0; rank < space->optimizer->layout.ranks; rank++) {
+    for (int rank = 0; rank < space->optimizer->layout.shards; rank++) {
         largest = larger(largest, (int64_t)space->totals[2 * EXACT_WORDS + rank]);
     }
     *result = (vector_measures){sums[0], sums[1], bits_double(largest)};

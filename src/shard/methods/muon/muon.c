@@ -152,7 +152,7 @@ static instep_status muon_create(instep_optimizer *optimizer, update_tensor *ten
     TRY(places_make(optimizer, RULE, &self->memory, tensors, &self->where));
     TRY(allocate_workspace(self));
     self->tools.may_tune = true;
-    TRY(rehearse(self, self->where.shares[optimizer->world->info.rank]));
+    TRY(rehearse(self, self->where.shares[dealt_among(optimizer)->rank]));
     self->tools.may_tune = false;
     return INSTEP_OK;
 }
@@ -193,7 +193,7 @@ static instep_status muon_after_pass(instep_optimizer *optimizer, void *created,
         }
     }
     TRY(places_collect(optimizer, &self->where));
-    TRY(orthogonalise_share(self, self->where.shares[optimizer->world->info.rank]));
+    TRY(orthogonalise_share(self, self->where.shares[dealt_among(optimizer)->rank]));
     return places_hand_back(optimizer, &self->where);
 }
 

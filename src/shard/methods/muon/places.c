@@ -19,8 +19,8 @@ static instep_status find_matrices(const instep_optimizer *optimizer, const char
         tensors[i].arrays[ARRAY_DIRECTION] = (instep_memory){0};
         const parameter *owner = optimizer->parameters[i];
         if (owner->count > 0) {
-            const int64_t slice =
-                divide_up(optimizer->buckets[owner->bucket].plan.elements, optimizer->layout.ranks);
+            const int64_t slice = divide_up(optimizer->buckets[owner->bucket].plan.elements,
+                                            dealt_among(optimizer)->ranks);
             made->matrices[made->count++] = (dealt_matrix){
                 .rows = owner->shape[0],
                 .columns = owner->shape[1],
@@ -42,7 +42,7 @@ static plan_segment segment_of(const instep_optimizer *optimizer, const dealt_ma
 // The elements that this rank keeps for the matrix.
 static int64_t room_for(const instep_optimizer *optimizer, const dealt_matrix *matrix)
 {
-    const int rank = optimizer->world->info.rank;
+    const int rank = dealt_among(optimizer)->rank;
     return spacing_for(matrix->rank == rank ? matrix->rows * matrix->columns
                                             : segment_of(optimizer, matrix, rank).count);
 }
@@ -57,12 +57,12 @@ static instep_status lay_out(const instep_optimizer *optimizer, holdings *held,
     }
     instep_memory all = {0};
     TRY(holdings_allocate(held, FOR_SCRATCH, elements * instep_dtype_size(type), &all));
-    TRY(NEW_ARRAY(made->shares, optimizer->layout.ranks));
+    TRY(NEW_ARRAY(made->shares, dealt_among(optimizer)->ranks));
 
-    const int here = optimizer->world->info.rank;
+    const int here = dealt_among(optimizer)->rank;
     const dealt_matrix *matrix = made->matrices;
     int64_t used = 0;
-    for (int rank = 0; rank < optimizer->layout.ranks; rank++) {
+    for (int rank = 0; rank < dealt_among(optimizer)->ranks; rank++) {
         const dealt_matrix *first = matrix;
         const int64_t start = used;
         for (; matrix < made->matrices + made->count && matrix->rank == rank; matrix++) {
@@ -85,13 +85,13 @@ static instep_status list_lent(const instep_optimizer *optimizer, const update_t
                                places *made)
 {
     piece_list *list = &made->lent;
-    TRY(NEW_ARRAY(list->starts, optimizer->layout.ranks + 1));
+    TRY(NEW_ARRAY(list->starts, dealt_among(optimizer)->ranks + 1));
     TRY(NEW_ARRAY(list->pieces, made->count));
     int64_t count = 0;
-    for (int32_t rank = 0, i = 0; rank < optimizer->layout.ranks; rank++) {
+    for (int32_t rank = 0, i = 0; rank < dealt_among(optimizer)->ranks; rank++) {
         for (; i < made->count && made->matrices[i].rank == rank; i++) {
             const instep_memory piece = tensors[made->matrices[i].tensor].arrays[ARRAY_DIRECTION];
-            if (rank != optimizer->world->info.rank && piece.bytes > 0) {
+            if (rank != dealt_among(optimizer)->rank && piece.bytes > 0) {
                 list->pieces[count++] = piece;
             }
         }
@@ -102,13 +102,13 @@ static instep_status list_lent(const instep_optimizer *optimizer, const update_t
 
 static instep_status list_borrowed(const instep_optimizer *optimizer, places *made)
 {
-    const int here = optimizer->world->info.rank;
+    const int here = dealt_among(optimizer)->rank;
     piece_list *list = &made->borrowed;
-    TRY(NEW_ARRAY(list->starts, optimizer->layout.ranks + 1));
+    TRY(NEW_ARRAY(list->starts, dealt_among(optimizer)->ranks + 1));
     TRY(NEW_ARRAY(list->pieces, 1));
     int64_t capacity = 1;
     int64_t count = 0;
-    for (int rank = 0; rank < optimizer->layout.ranks; rank++) {
+    for (int rank = 0; rank < dealt_among(optimizer)->ranks; rank++) {
         int64_t start = 0;
         for (int32_t i = 0; rank != here && i < made->own_count; i++) {
             const plan_segment part = segment_of(optimizer, &made->own[i], rank);
@@ -130,7 +130,7 @@ instep_status places_make(const instep_optimizer *optimizer, const char *rule, h
 {
     *made = (places){0};
     TRY(find_matrices(optimizer, rule, tensors, made));
-    TRY(deal_matrices(made->matrices, made->count, optimizer->layout.ranks));
+    TRY(deal_matrices(made->matrices, made->count, dealt_among(optimizer)->ranks));
     made->fingerprint = fingerprint_bytes(0, made->matrices, made->count * sizeof *made->matrices);
     TRY(lay_out(optimizer, held, tensors, made));
     if (!plan_is_sharded(&optimizer->layout)) {
@@ -155,17 +155,19 @@ instep_status places_collect(const instep_optimizer *optimizer, const places *wh
     if (!plan_is_sharded(&optimizer->layout)) {
         return INSTEP_OK;
     }
-    return transport_swap(optimizer->world, where->fingerprint, where->lent, where->borrowed);
+    return transport_swap(dealt_among(optimizer), where->fingerprint, where->lent, where->borrowed);
 }
 
 instep_status places_hand_back(const instep_optimizer *optimizer, const places *where)
 {
     if (plan_is_sharded(&optimizer->layout)) {
-        return transport_swap(optimizer->world, where->fingerprint, where->borrowed, where->lent);
+        return transport_swap(dealt_among(optimizer), where->fingerprint, where->borrowed,
+                              where->lent);
     }
     // At stage 0 every rank needs all of them. The shares differ too much for an all-gather.
-    for (int rank = 0; optimizer->layout.ranks > 1 && rank < optimizer->layout.ranks; rank++) {
-        TRY(transport_broadcast(optimizer->world, rank, where->shares[rank]));
+    for (int rank = 0; dealt_among(optimizer)->ranks > 1 && rank < dealt_among(optimizer)->ranks;
+         rank++) {
+        TRY(transport_broadcast(dealt_among(optimizer), rank, where->shares[rank]));
     }
     return INSTEP_OK;
 }

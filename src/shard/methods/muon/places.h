@@ -8,6 +8,13 @@
 #include "shard/engine.h"
 #include "shard/methods/muon/deal.h"
 
+// The ranks that share the matrices: a group, or all where nothing is sharded.
+static inline const team *dealt_among(const instep_optimizer *optimizer)
+{
+    return plan_is_sharded(&optimizer->layout) ? optimizer_group(optimizer)
+                                               : &optimizer->world->everyone;
+}
+
 typedef struct places {
     dealt_matrix *matrices; // All but the empty ones, as the deal sorts them.
     int32_t count;

@@ -48,10 +48,10 @@ static instep_status gather(instep_optimizer *optimizer, const row_store *store,
     }
     TRY(device_fill(optimizer->device, UINT8_MAX,
                     entries_of(store->reported_entries, mine, share.entries - mine)));
-    TRY(transport_all_gather(optimizer->world,
+    TRY(transport_all_gather(&optimizer->world->everyone,
                              entries_of(store->reported_entries, 0, share.entries),
                              entries_of(store->entries[0], 0, ranks * share.entries)));
-    return transport_all_gather(optimizer->world,
+    return transport_all_gather(&optimizer->world->everyone,
                                 memory_part(store->reported_values, 0, share.value_bytes),
                                 memory_part(store->values, 0, ranks * share.value_bytes));
 }

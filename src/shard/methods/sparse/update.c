@@ -90,6 +90,7 @@ instep_status rows_update(instep_optimizer *optimizer, void *self, int pass)
         memory_part(store->values, 0, store->layout[store->table_count].news);
     TRY(device_fill(optimizer->device, 0, news));
     TRY(move_news(optimizer, store, news, false));
-    TRY(transport_reduce(optimizer->world, ALL_REDUCE, INSTEP_INT64, INSTEP_SUM, news, news));
+    TRY(transport_reduce(optimizer_group(optimizer), ALL_REDUCE, INSTEP_INT64, INSTEP_SUM, news,
+                         news));
     return move_news(optimizer, store, news, true);
 }

@@ -1,0 +1,215 @@
+#include "collective/runner.h"
+
+#include "base/array.h"
+#include "collective/mpi_calls.h"
+#include "collective/transport.h"
+
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct slot {
+    errand job;
+    void *may_start; // Events: on the device's own stream, and on the runner's.
+    void *done;
+} slot;
+
+struct runner {
+    instep_world *world;
+    instep_device *fork; // Null if errands run in line.
+    exchange_log log;
+    slot *slots; // A ring, by ticket.
+    int64_t slot_count;
+    ticket awaited;
+
+    bool has_thread;
+    pthread_t thread;
+    pthread_mutex_t lock; // For the fields below.
+    pthread_cond_t changed;
+    ticket sent;
+    ticket finished; // By the thread.
+    bool is_closing;
+};
+
+static slot *slot_of(const runner *self, ticket number)
+{
+    return &self->slots[number % self->slot_count];
+}
+
+// ---- The thread
+
+static instep_status run_to_the_end(runner *self, const slot *next)
+{
+    TRY(device_check(self->fork));
+    self->log.topic = next->job.topic;
+    self->log.step = next->job.step;
+    TRY(device_follow(self->fork, next->may_start));
+    TRY(next->job.run(&next->job));
+    return device_synchronize(self->fork);
+}
+
+static void *work(void *context)
+{
+    runner *self = context;
+    pthread_mutex_lock(&self->lock);
+    while (self->finished < self->sent || !self->is_closing) {
+        if (self->finished == self->sent) {
+            pthread_cond_wait(&self->changed, &self->lock);
+            continue;
+        }
+        const slot *next = slot_of(self, self->finished + 1);
+        pthread_mutex_unlock(&self->lock);
+        world_lose(self->world, run_to_the_end(self, next));
+        pthread_mutex_lock(&self->lock);
+        self->finished++;
+        pthread_cond_broadcast(&self->changed);
+    }
+    pthread_mutex_unlock(&self->lock);
+    return NULL;
+}
+
+// Signals are for the caller's threads.
+static instep_status start_thread(runner *self)
+{
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    const int result = pthread_create(&self->thread, NULL, work, self);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    self->has_thread = result == 0;
+    return self->has_thread ? INSTEP_OK
+                            : FAIL(INSTEP_ERROR_MEMORY, "could not start a thread for overlap: %s",
+                                   strerror(result));
+}
+
+// This needs no deadline, as each of the thread's own waits has one.
+static instep_status wait_for_thread(runner *self, ticket awaited)
+{
+    pthread_mutex_lock(&self->lock);
+    while (self->finished < awaited) {
+        pthread_cond_wait(&self->changed, &self->lock);
+    }
+    pthread_mutex_unlock(&self->lock);
+    return device_has_failed(self->fork) ? failure_raise(&self->fork->root->failure) : INSTEP_OK;
+}
+
+// ---- Life
+
+instep_status runner_open(instep_world *world, bool overlaps, runner **opened)
+{
+    TRY(NEW_ARRAY(*opened, 1));
+    runner *self = *opened;
+    self->world = world;
+    pthread_mutex_init(&self->lock, NULL);
+    pthread_cond_init(&self->changed, NULL);
+    if (!overlaps) {
+        return INSTEP_OK;
+    }
+    TRY(device_fork(world->device, &self->fork));
+    TRY(runner_reserve(self, 1));
+    return world->transport->blocks ? start_thread(self) : INSTEP_OK;
+}
+
+void runner_close(runner *self)
+{
+    if (!self) {
+        return;
+    }
+    if (self->has_thread) {
+        pthread_mutex_lock(&self->lock);
+        self->is_closing = true;
+        pthread_cond_broadcast(&self->changed);
+        pthread_mutex_unlock(&self->lock);
+        pthread_join(self->thread, NULL);
+    }
+    device_close_fork(self->fork);
+    for (int64_t i = 0; i < self->slot_count; i++) {
+        device_forget(self->world->device, self->slots[i].may_start);
+        device_forget(self->world->device, self->slots[i].done);
+    }
+    pthread_cond_destroy(&self->changed);
+    pthread_mutex_destroy(&self->lock);
+    free(self->slots);
+    free(self);
+}
+
+team runner_team(runner *self, team among)
+{
+    if (self->fork) {
+        among.device = self->fork;
+        among.log = &self->log;
+    }
+    return among;
+}
+
+instep_status runner_reserve(runner *self, int64_t errands)
+{
+    int64_t capacity = self->slot_count;
+    TRY(RESERVE(self->slots, capacity, self->fork ? errands : 0));
+    for (; self->slot_count < capacity; self->slot_count++) {
+        self->slots[self->slot_count] = (slot){0};
+    }
+    return INSTEP_OK;
+}
+
+// ---- Errands
+
+static instep_status hand_to_thread(runner *self, errand job)
+{
+    TRY(wait_for_thread(self, self->sent + 1 - self->slot_count));
+    slot *next = slot_of(self, self->sent + 1);
+    next->job = job;
+    TRY(device_record(self->world->device, &next->may_start));
+    pthread_mutex_lock(&self->lock);
+    self->sent++;
+    pthread_cond_broadcast(&self->changed);
+    pthread_mutex_unlock(&self->lock);
+    return INSTEP_OK;
+}
+
+// A slot's `done` may come to stand for a later errand, and waiting for that one does no harm.
+static instep_status queue_on_fork(runner *self, errand job)
+{
+    slot *next = slot_of(self, ++self->sent);
+    self->log.topic = job.topic;
+    TRY(device_record(self->world->device, &next->may_start));
+    TRY(device_follow(self->fork, next->may_start));
+    TRY(job.run(&job));
+    return device_record(self->fork, &next->done);
+}
+
+instep_status runner_send(runner *self, errand job, ticket *sent)
+{
+    job.topic = self->world->log.topic;
+    if (self->has_thread) {
+        TRY(hand_to_thread(self, job));
+    } else {
+        TRY(self->fork ? queue_on_fork(self, job) : job.run(&job));
+    }
+    if (sent) {
+        *sent = self->sent;
+    }
+    return INSTEP_OK;
+}
+
+instep_status runner_await(runner *self, ticket awaited)
+{
+    if (awaited <= self->awaited) {
+        return INSTEP_OK;
+    }
+    self->awaited = awaited;
+    return self->has_thread ? wait_for_thread(self, awaited)
+                            : device_follow(self->world->device, slot_of(self, awaited)->done);
+}
+
+instep_status runner_await_all(runner *self)
+{
+    return runner_await(self, self->sent);
+}
+
+uint64_t runner_history(const runner *self)
+{
+    return self->log.history;
+}

@@ -1,0 +1,144 @@
+// Adding up a bucket's gradients over the ranks, as errands on the runner.
+//
+// Within a group they are reduced onto each rank's slice, and once a step the replicas add up their
+// slices. Where the order of the sum must not depend on the layout, every rank instead gets its
+// part of all ranks' gradients and adds them in order; the replicas then only gather their parts.
+#include "base/arithmetic.h"
+#include "collective/transport.h"
+#include "shard/engine.h"
+#include "single/update/sum_rows.h"
+
+static instep_dtype type_of_sum(const bucket *owner)
+{
+    return sum_type(owner->plan.kind.gradient_type);
+}
+
+// The type in which the bucket's gradients leave this rank.
+static instep_dtype type_sent(const instep_optimizer *optimizer, const bucket *owner)
+{
+    return optimizer->route == ROUTE_LOCAL_SUM ? type_of_sum(owner)
+                                               : owner->plan.kind.gradient_type;
+}
+
+static instep_memory slice_of_sum(const instep_optimizer *optimizer, const bucket *owner)
+{
+    const int64_t slice = owner->plan.elements / optimizer->layout.shards;
+    const instep_memory own =
+        elements_of(owner->sum, type_of_sum(owner), optimizer->shard * slice, slice);
+    return owner->sum.bytes > own.bytes ? own : owner->sum;
+}
+
+instep_memory gradient_for_update(const instep_optimizer *optimizer, const parameter *owner)
+{
+    const bucket *place = &optimizer->buckets[owner->bucket];
+    if (owner->kind.sparse) {
+        return (instep_memory){0};
+    }
+    if (optimizer->route == ROUTE_DIRECT) {
+        return owner->kind.caller_gradient ? owner->gradient
+                                           : elements_of(place->home, owner->kind.gradient_type,
+                                                         owner->offset, owner->count);
+    }
+    return parameter_in_slice(optimizer, owner, type_of_sum(place), slice_of_sum(optimizer, place));
+}
+
+// ---- Errands
+
+// The receiver may be smaller than the bucket, so this goes some columns of every part at a time.
+static instep_status add_as_rows(const errand *job, const team *among, const int32_t *places,
+                                 instep_memory target)
+{
+    const bucket *owner = job->subject;
+    const instep_dtype type = owner->plan.kind.gradient_type;
+    const int64_t size = instep_dtype_size(type);
+    const int64_t part = owner->plan.elements / among->ranks;
+    const int64_t most = owner->receiver.bytes / size / among->ranks;
+    for (int64_t done = 0; done < part; done += most) {
+        const int64_t columns = smaller(part - done, most);
+        const instep_memory rest =
+            elements_of(job->memory, type, done, owner->plan.elements - done);
+        const instep_memory rows = elements_of(owner->receiver, type, 0, among->ranks * columns);
+        TRY(transport_all_to_all(among, rest, part * size, places, rows));
+        TRY(sum_rows(among->device, type, rows, job->adds,
+                     elements_of(target, type_of_sum(owner), done, columns)));
+    }
+    return INSTEP_OK;
+}
+
+static instep_status add_gradients(const errand *job)
+{
+    const instep_optimizer *optimizer = job->context;
+    const team_grid *grid = &optimizer->channel->in_errands;
+    const instep_dtype type = type_sent(optimizer, job->subject);
+    const instep_memory slice = slice_of_sum(optimizer, job->subject);
+    if (plan_sums_across_groups(&optimizer->layout, type)) {
+        return add_as_rows(job, &grid->everyone, optimizer->channel->places,
+                           own_part(&grid->replicas, slice));
+    }
+    if (plan_sends_rows(&optimizer->layout, type)) {
+        return add_as_rows(job, &grid->group, NULL, slice);
+    }
+    const instep_memory landing = job->adds ? own_part(&grid->group, job->memory) : slice;
+    TRY(transport_reduce(&grid->group, REDUCE_SCATTER, type, INSTEP_SUM, job->memory, landing));
+    return job->adds ? sum_rows(grid->group.device, type, landing, true, slice) : INSTEP_OK;
+}
+
+static instep_status join_replicas(const errand *job)
+{
+    const instep_optimizer *optimizer = job->context;
+    const team *replicas = &optimizer->channel->in_errands.replicas;
+    const instep_memory slice = slice_of_sum(optimizer, job->subject);
+    if (plan_sums_across_groups(&optimizer->layout, type_sent(optimizer, job->subject))) {
+        return transport_all_gather(replicas, own_part(replicas, slice), slice);
+    }
+    return transport_reduce(replicas, ALL_REDUCE, type_of_sum(job->subject), INSTEP_SUM, slice,
+                            slice);
+}
+
+// ---- Sending them
+
+static bool contributes(const instep_optimizer *optimizer, const parameter *member)
+{
+    return optimizer->route == ROUTE_AT_ONCE
+               ? member->report == REPORT_READY && !optimizer->is_padding
+               : optimizer->has_gradient[member->number];
+}
+
+// Another rank may have a gradient that this one lacks. Neighbours are cleared in one fill.
+static instep_status clear_absent(const instep_optimizer *optimizer, const bucket *owner,
+                                  instep_dtype type, instep_memory gradients)
+{
+    const parameter *member = owner->first;
+    while (member) {
+        const int64_t begin = member->offset;
+        int64_t end = begin;
+        for (; member && !contributes(optimizer, member); member = member->next_in_bucket) {
+            end = member->offset + member->count;
+        }
+        TRY(device_fill(optimizer->device, 0, elements_of(gradients, type, begin, end - begin)));
+        member = member ? member->next_in_bucket : NULL;
+    }
+    return INSTEP_OK;
+}
+
+instep_status reduction_start(instep_optimizer *optimizer, bucket *owner, instep_memory gradients)
+{
+    const instep_dtype type = type_sent(optimizer, owner);
+    const errand job = {
+        .run = add_gradients,
+        .subject = owner,
+        .memory = elements_of(gradients, type, 0, owner->plan.elements),
+        .adds = optimizer->route == ROUTE_AT_ONCE && optimizer->micro_batch > 0,
+    };
+    TRY(clear_absent(optimizer, owner, type, job.memory));
+    TRY(optimizer_send(optimizer, job, &owner->reduced));
+    optimizer->last_reduced = owner->reduced;
+    return INSTEP_OK;
+}
+
+instep_status reduction_finish(instep_optimizer *optimizer, const bucket *owner)
+{
+    const bool has_replicas = optimizer->layout.shards < optimizer->layout.ranks;
+    return has_replicas ? optimizer_send(optimizer, (errand){join_replicas, .subject = owner}, NULL)
+                        : INSTEP_OK;
+}
