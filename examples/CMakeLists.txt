@@ -16,7 +16,7 @@ endif()
 
 add_library(examples_common STATIC
     common/batches.c common/job.c common/optimizer.c common/options.c common/report.c
-    common/tensors.c)
+    common/tensors.c common/values.c)
 target_include_directories(examples_common PUBLIC .)
 target_link_libraries(examples_common
     PUBLIC instep::instep m PRIVATE PkgConfig::EXAMPLES_jansson PkgConfig::EXAMPLES_libxxhash)

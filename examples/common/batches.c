@@ -35,30 +35,46 @@ int64_t order_at(sample_order *order, int64_t place)
     return order->samples[place % order->count];
 }
 
-static int64_t divide_up(int64_t value, int64_t divisor)
+int64_t piece_count(int64_t total, int64_t size)
 {
-    return (value + divisor - 1) / divisor;
+    return (total + size - 1) / size;
 }
 
-span share_of(int64_t total, int64_t part, int64_t parts)
+span piece_places(int64_t total, int64_t size, int64_t index)
 {
-    const int64_t first = total * part / parts;
-    return (span){first, total * (part + 1) / parts - first};
+    const int64_t first = index * size < total ? index * size : total;
+    return (span){first, total - first < size ? total - first : size};
 }
 
-int64_t micro_batches_per_step(const training_options *options)
+int64_t turns_for(int64_t items)
 {
-    return options->micro_batch ? divide_up(options->batch, options->micro_batch * job.ranks) : 1;
+    return piece_count(items, job.ranks);
+}
+
+int64_t dealt_in(int64_t turn)
+{
+    return turn * job.ranks + job.rank;
+}
+
+int64_t micro_batch_count(const training_options *options)
+{
+    const int64_t fewest =
+        options->micro_batch ? piece_count(options->batch, options->micro_batch) : 1;
+    return options->reproducible ? fewest : turns_for(fewest) * job.ranks;
 }
 
 int64_t largest_micro_batch(const training_options *options)
 {
-    return divide_up(options->batch, micro_batches_per_step(options) * job.ranks);
+    return piece_count(options->batch, micro_batch_count(options));
 }
 
-span micro_batch_places(const training_options *options, int64_t step, int64_t micro_batch)
+// Their sizes differ by at most one.
+span micro_batch_places(const training_options *options, int64_t step, int64_t index)
 {
-    const span share = share_of(options->batch, micro_batch * job.ranks + job.rank,
-                                micro_batches_per_step(options) * job.ranks);
-    return (span){step * options->batch + share.first, share.count};
+    const int64_t count = micro_batch_count(options);
+    if (index >= count) {
+        return (span){0};
+    }
+    const int64_t first = options->batch * index / count;
+    return (span){step * options->batch + first, options->batch * (index + 1) / count - first};
 }

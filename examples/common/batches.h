@@ -25,14 +25,21 @@ typedef struct span {
     int64_t count;
 } span;
 
-// One of `parts` consecutive spans of `total` items. Their sizes differ by at most one.
-span share_of(int64_t total, int64_t part, int64_t parts);
+// Items are dealt round-robin: this is how many turns that takes, and this rank's item in one of
+// them. In the last turn, that may be beyond the last item.
+int64_t turns_for(int64_t items);
+int64_t dealt_in(int64_t turn);
 
-// How many micro-batches a rank puts in a step. It is the same on all, as stage 2 requires.
-int64_t micro_batches_per_step(const training_options *options);
+// A step's micro-batches, on all ranks together. In a reproducible run that does not depend on the
+// ranks; in any other, they divide it.
+int64_t micro_batch_count(const training_options *options);
 
 // The most samples in any of them.
 int64_t largest_micro_batch(const training_options *options);
 
-// The places in the order that this rank takes in one micro-batch. There may be none.
-span micro_batch_places(const training_options *options, int64_t step, int64_t micro_batch);
+// The places in the order that a micro-batch takes. There may be none, as beyond the last.
+span micro_batch_places(const training_options *options, int64_t step, int64_t index);
+
+// The same for `total` items that are taken `size` at a time.
+int64_t piece_count(int64_t total, int64_t size);
+span piece_places(int64_t total, int64_t size, int64_t index);

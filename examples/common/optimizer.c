@@ -71,10 +71,15 @@ instep_optimizer *optimizer_create(const training_options *options)
         .size = sizeof settings,
         .stage = options->stage,
         .reduction = INSTEP_SUM,
-        .micro_batches = micro_batches_per_step(options),
+        .micro_batches = turns_for(micro_batch_count(options)),
+        .bucket_bytes = options->bucket_bytes,
         .master = options->master,
         .state_format = options->state_format,
         .seed = options->seed,
+        .overlap = options->overlap,
+        .shard_ranks = options->shard_ranks,
+        .reproducible = options->reproducible,
+        .offload = options->offload,
     };
     instep_optimizer *optimizer = NULL;
     check(instep_optimizer_create(job.world, &settings, &optimizer));

@@ -1,19 +1,18 @@
 #include "common/options.h"
 
 #include "common/job.h"
+#include "common/values.h"
 
-#include <ctype.h>
 #include <errno.h>
 #include <getopt.h>
 #include <inttypes.h>
-#include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 // With counts up to this, the product of two fits in 64 bits.
 #define MAX_COUNT INT32_MAX
+
+enum { REPRODUCIBLE_MICRO_BATCH = 32 };
 
 // Above every character, which is how getopt names a short option.
 enum {
@@ -26,10 +25,16 @@ enum {
     LR,
     SCHEDULE,
     EMA,
-    STAGE,
     DTYPE,
     MASTER,
     STATE,
+    STAGE,
+    SHARD_RANKS,
+    BUCKET_SIZE,
+    OVERLAP,
+    OFFLOAD,
+    HYBRID,
+    REPRODUCIBLE,
     JSON,
     HELP
 };
@@ -44,41 +49,47 @@ static const struct option flags[] = {
     {"lr", required_argument, NULL, LR},
     {"schedule", required_argument, NULL, SCHEDULE},
     {"ema", required_argument, NULL, EMA},
-    {"stage", required_argument, NULL, STAGE},
     {"dtype", required_argument, NULL, DTYPE},
     {"master", required_argument, NULL, MASTER},
     {"state", required_argument, NULL, STATE},
+    {"stage", required_argument, NULL, STAGE},
+    {"shard-ranks", required_argument, NULL, SHARD_RANKS},
+    {"bucket-size", required_argument, NULL, BUCKET_SIZE},
+    {"overlap", required_argument, NULL, OVERLAP},
+    {"offload", required_argument, NULL, OFFLOAD},
+    {"hybrid", no_argument, NULL, HYBRID},
+    {"reproducible", no_argument, NULL, REPRODUCIBLE},
     {"json", no_argument, NULL, JSON},
     {"help", no_argument, NULL, HELP},
     {0},
 };
 
-// A list of them ends with a null name.
-typedef struct choice {
-    const char *name;
-    const char *other_name;
-    int value;
-} choice;
-
 static const choice dtypes[] = {
-    {"fp64", "float64", INSTEP_FP64},
-    {"fp32", "float32", INSTEP_FP32},
-    {"bf16", "bfloat16", INSTEP_BF16},
-    {"fp16", "float16", INSTEP_FP16},
+    {INSTEP_FP64, {"fp64", "float64"}},
+    {INSTEP_FP32, {"fp32", "float32"}},
+    {INSTEP_BF16, {"bf16", "bfloat16"}},
+    {INSTEP_FP16, {"fp16", "float16"}},
     {0},
 };
 
 static const choice masters[] = {
-    {"exact", "fp32", INSTEP_MASTER_EXACT},
-    {"24-bit", "24bit", INSTEP_MASTER_24_BIT},
-    {"none", "off", INSTEP_MASTER_NONE},
+    {INSTEP_MASTER_EXACT, {"exact", "fp32"}},
+    {INSTEP_MASTER_24_BIT, {"24-bit", "24bit"}},
+    {INSTEP_MASTER_NONE, {"none", "off"}},
     {0},
 };
 
 static const choice state_formats[] = {
-    {"full", "fp32", INSTEP_STATE_FULL},
-    {"bf16", "bfloat16", INSTEP_STATE_BF16},
-    {"8-bit", "8bit", INSTEP_STATE_8_BIT},
+    {INSTEP_STATE_FULL, {"full", "fp32"}},
+    {INSTEP_STATE_BF16, {"bf16", "bfloat16"}},
+    {INSTEP_STATE_8_BIT, {"8-bit", "8bit"}},
+    {0},
+};
+
+static const choice overlaps[] = {
+    {INSTEP_OVERLAP_OFF, {"off", "no", "false", "0", "none"}},
+    {INSTEP_OVERLAP_ON, {"on", "yes", "true", "1"}},
+    {INSTEP_OVERLAP_FULL, {"full"}},
     {0},
 };
 
@@ -104,78 +115,31 @@ static void print_help(const char *purpose, const training_options *defaults)
     job_say(
         "  --schedule TEXT    of the rate, such as 'warmup(100) then cosine(900)' (a slow decay)");
     job_say("  --ema DECAY        test an average of the weights, such as with 0.99 (none)");
-    job_say("  --stage N          what is sharded: 0 nothing, 1 state, 2 gradients too (%d)",
-            stage_number(defaults->stage));
     job_say("  --dtype TYPE       of weights and gradients: fp64, fp32, bf16 or fp16 (%s)",
             instep_dtype_name(defaults->dtype));
     job_say("  --master FORMAT    behind 16-bit weights: exact, 24-bit or none (exact)");
     job_say("  --state FORMAT     of the moments: full, bf16 or 8-bit (full)");
+    job_say("  --stage N          shards: 0 nothing, 1 state, 2 gradients too, 3 weights too (%d)",
+            stage_number(defaults->stage));
+    job_say("  --hybrid           shard within each node, and replicate across the nodes");
+    job_say("  --shard-ranks N    the same, with groups of N ranks (all are one group)");
+    job_say("  --bucket-size SIZE of the gradients that travel together, such as 512K (32M)");
+    job_say("  --overlap MODE     of exchanges with other work: off, on or full (on)");
+    job_say("  --offload SHARE    of the state to keep on the host, such as 0.5 or 50%% (0)");
+    job_say("  --reproducible     the same bits on any number of ranks; --micro-batch is then %d",
+            REPRODUCIBLE_MICRO_BATCH);
     job_say("  --json             end with the results as one line of JSON");
     job_say("  --help             print this");
 }
 
-static char *trim(char *text)
-{
-    while (isspace((unsigned char)*text)) {
-        text++;
-    }
-    for (char *end = strchr(text, '\0'); end > text && isspace((unsigned char)end[-1]); end--) {
-        end[-1] = '\0';
-    }
-    return text;
-}
-
-// NaN if the text is not a number. A long double holds every 64-bit integer.
-static long double to_number(const char *text)
-{
-    char *end = NULL;
-    const long double number = strtold(text, &end);
-    return end != text && *end == '\0' ? number : NAN;
-}
-
-static int64_t read_integer(const char *flag, char *value, int64_t least, int64_t most)
-{
-    const long double number = to_number(trim(value));
-    if (!(number >= least && number <= most && number == floorl(number))) {
-        job_fail(INSTEP_ERROR_ARGUMENT,
-                 "--%s is \"%s\"; it accepts a whole number from %" PRId64 " to %" PRId64, flag,
-                 value, least, most);
-    }
-    return (int64_t)number;
-}
-
-static double read_rate(const char *flag, char *value)
-{
-    const double number = (double)to_number(trim(value));
-    if (!isfinite(number) || number < 0) {
-        job_fail(INSTEP_ERROR_ARGUMENT,
-                 "--%s is \"%s\"; it accepts a number of 0 or more, such as 0.001 or 1e-3", flag,
-                 value);
-    }
-    return number;
-}
-
 static instep_stage read_stage(const char *flag, char *value)
 {
-    static const instep_stage stages[] = {INSTEP_STAGE_0, INSTEP_STAGE_1, INSTEP_STAGE_2};
+    static const instep_stage stages[] = {INSTEP_STAGE_0, INSTEP_STAGE_1, INSTEP_STAGE_2,
+                                          INSTEP_STAGE_3};
     return stages[read_integer(flag, value, 0, COUNT_OF(stages) - 1)];
 }
 
-static int read_choice(const char *flag, char *value, const choice *choices)
-{
-    const char *word = trim(value);
-    char names[64] = "";
-    for (const choice *each = choices; each->name; each++) {
-        if (strcasecmp(word, each->name) == 0 || strcasecmp(word, each->other_name) == 0) {
-            return each->value;
-        }
-        const char *joint = each == choices ? "" : each[1].name ? ", " : " or ";
-        snprintf(strchr(names, '\0'), sizeof names - strlen(names), "%s%s", joint, each->name);
-    }
-    job_fail(INSTEP_ERROR_ARGUMENT, "--%s is \"%s\"; it accepts %s", flag, value, names);
-}
-
-static void read_value(const struct option *flag, char *value, training_options *options)
+static void read_training_flag(const struct option *flag, char *value, training_options *options)
 {
     switch (flag->val) {
     case DATA:
@@ -205,9 +169,6 @@ static void read_value(const struct option *flag, char *value, training_options 
     case EMA:
         options->ema_decay = read_rate(flag->name, value);
         break;
-    case STAGE:
-        options->stage = read_stage(flag->name, value);
-        break;
     case DTYPE:
         options->dtype = read_choice(flag->name, value, dtypes);
         break;
@@ -216,6 +177,36 @@ static void read_value(const struct option *flag, char *value, training_options 
         break;
     case STATE:
         options->state_format = read_choice(flag->name, value, state_formats);
+        break;
+    case JSON:
+        options->json = true;
+        break;
+    }
+}
+
+static void read_layout_flag(const struct option *flag, char *value, training_options *options)
+{
+    switch (flag->val) {
+    case STAGE:
+        options->stage = read_stage(flag->name, value);
+        break;
+    case HYBRID:
+        options->shard_ranks = options->shard_ranks ? options->shard_ranks : INSTEP_SHARD_BY_NODE;
+        break;
+    case SHARD_RANKS:
+        options->shard_ranks = (int32_t)read_integer(flag->name, value, 1, MAX_COUNT);
+        break;
+    case BUCKET_SIZE:
+        options->bucket_bytes = read_size(flag->name, value);
+        break;
+    case OVERLAP:
+        options->overlap = read_choice(flag->name, value, overlaps);
+        break;
+    case OFFLOAD:
+        options->offload = read_share(flag->name, value);
+        break;
+    case REPRODUCIBLE:
+        options->reproducible = true;
         break;
     }
 }
@@ -233,15 +224,18 @@ training_options options_parse(int argc, char **argv, const char *purpose,
             print_help(purpose, defaults);
             exit(EXIT_SUCCESS);
         }
-        if (found == JSON) {
-            options.json = true;
-        } else if (found < DATA && found != ':') {
+        if (found < DATA && found != ':') {
             job_fail(INSTEP_ERROR_ARGUMENT, "\"%s\" is not an option; --help lists them", typed);
-        } else if (found == ':' || strncmp(optarg, "--", 2) == 0) {
-            job_fail(INSTEP_ERROR_ARGUMENT, "%s needs a value", typed);
-        } else {
-            read_value(&flags[index], optarg, &options);
         }
+        if (found == ':' || (flags[index].has_arg && strncmp(optarg, "--", 2) == 0)) {
+            job_fail(INSTEP_ERROR_ARGUMENT, "%s needs a value", typed);
+        }
+        read_training_flag(&flags[index], optarg, &options);
+        read_layout_flag(&flags[index], optarg, &options);
+    }
+    // A rank's whole share would depend on the number of ranks.
+    if (options.reproducible && !options.micro_batch) {
+        options.micro_batch = REPRODUCIBLE_MICRO_BATCH;
     }
     return options;
 }

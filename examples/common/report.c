@@ -1,13 +1,13 @@
 #include "common/report.h"
 
 #include "common/job.h"
-#include "common/tensors.h"
 
 #include <inttypes.h>
 #include <jansson.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <time.h>
 #include <xxhash.h>
 
 typedef struct placement {
@@ -67,15 +67,34 @@ void report_optimizer(instep_optimizer *optimizer)
     }
 }
 
-// Of the masters, each parameter's hash seeding the next.
-static uint64_t hash_weights(instep_optimizer *optimizer, int32_t parameters)
+expense expense_so_far(instep_optimizer *optimizer)
 {
+    instep_step_statistics statistics = {.size = sizeof statistics};
+    check(instep_optimizer_get_statistics(optimizer, &statistics)); // It blocks.
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (expense){(double)now.tv_sec + 1e-9 * (double)now.tv_nsec,
+                     (double)own_placement().world.bytes_sent};
+}
+
+expense expense_per_step(instep_optimizer *optimizer, expense start, int64_t steps)
+{
+    if (steps < 1) {
+        return (expense){NAN, NAN};
+    }
+    const expense now = expense_so_far(optimizer);
+    double most[] = {now.seconds - start.seconds, now.bytes_sent - start.bytes_sent};
+    check(instep_all_reduce_host(job.world, INSTEP_MAX, COUNT_OF(most), most));
+    return (expense){most[0] / (double)steps, most[1] / (double)steps};
+}
+
+// Of the masters, each parameter's hash seeding the next.
+static uint64_t hash_weights(instep_optimizer *optimizer, const training_result *result)
+{
+    const instep_dtype dtype = result->dtype == INSTEP_FP64 ? INSTEP_FP64 : INSTEP_FP32;
     uint64_t hash = 0;
-    for (int32_t parameter = 0; parameter < parameters; parameter++) {
-        instep_tensor view;
-        check(instep_optimizer_view_weights(optimizer, parameter, &view));
-        const int64_t count = element_count(&view);
-        const instep_dtype dtype = view.dtype == INSTEP_FP64 ? INSTEP_FP64 : INSTEP_FP32;
+    for (int32_t parameter = 0; parameter < result->parameters; parameter++) {
+        const int64_t count = result->sizes[parameter];
         void *values = allocate(count, instep_dtype_size(dtype));
         check(instep_optimizer_read_state(optimizer, parameter, "master", dtype, count, values));
         hash = XXH3_64bits_withSeed(values, count * instep_dtype_size(dtype), hash);
@@ -89,15 +108,20 @@ static json_t *number_or_null(double number)
     return isfinite(number) ? json_real(number) : json_null();
 }
 
+static json_t *whole_or_null(double number)
+{
+    return isfinite(number) ? json_integer(llround(number)) : json_null();
+}
+
 void report_json(instep_optimizer *optimizer, const training_result *result)
 {
     // As text, because many readers of JSON would round a 64-bit integer.
     char hash[17];
-    snprintf(hash, sizeof hash, "%016" PRIx64, hash_weights(optimizer, result->parameters));
+    snprintf(hash, sizeof hash, "%016" PRIx64, hash_weights(optimizer, result));
     const instep_world_info world = own_placement().world;
 
     // clang-format off
-    json_t *object = json_pack("{sI si so so ss si ss ss sI}",
+    json_t *object = json_pack("{sI si so so ss si ss ss sI so so}",
         "step", (json_int_t)result->step,
         "resumed_from", 0,
         "loss", number_or_null(result->loss),
@@ -106,9 +130,11 @@ void report_json(instep_optimizer *optimizer, const training_result *result)
         "ranks", job.ranks,
         "backend", instep_backend_name(world.backend),
         "transport", instep_transport_name(world.transport),
-        "state_bytes_per_rank", (json_int_t)largest_footprint(optimizer).state);
+        "state_bytes_per_rank", (json_int_t)largest_footprint(optimizer).state,
+        "seconds_per_step", number_or_null(result->per_step.seconds),
+        "bytes_sent_per_step", whole_or_null(result->per_step.bytes_sent));
     // clang-format on
-    char *text = json_dumps(object, JSON_REAL_PRECISION(9));
+    char *text = json_dumps(object, JSON_REAL_PRECISION(15));
     if (!text) {
         job_fail(INSTEP_ERROR_MEMORY, "the host has no room for the results");
     }

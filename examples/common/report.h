@@ -9,12 +9,29 @@ void report_placement(void);
 // The state on the fullest rank beside the unsharded figure, and any steps that were skipped.
 void report_optimizer(instep_optimizer *optimizer);
 
+// What this rank has spent so far, or in a step.
+typedef struct expense {
+    double seconds;
+    double bytes_sent;
+} expense;
+
+// It waits for the optimizer's work, but is not collective.
+expense expense_so_far(instep_optimizer *optimizer);
+
+// Of one of the `steps` since `start`, on the rank that spent the most. NaN if there was none.
+expense expense_per_step(instep_optimizer *optimizer, expense start, int64_t steps);
+
 typedef struct training_result {
     int64_t step;
     double loss;
     const char *score_name; // The example's own measure, such as "test_accuracy".
     double score;
-    int32_t parameters; // How many the optimizer has.
+    expense per_step;
+
+    // The optimizer's parameters.
+    instep_dtype dtype;
+    int32_t parameters;
+    const int64_t *sizes;
 } training_result;
 
 // One line of JSON. A number that is not finite is null.

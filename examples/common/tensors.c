@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-static int64_t byte_count(const instep_tensor *tensor)
+int64_t byte_count(const instep_tensor *tensor)
 {
     return element_count(tensor) * instep_dtype_size(tensor->dtype);
 }

@@ -13,3 +13,4 @@ instep_tensor new_tensor(instep_dtype dtype, int32_t dims, const int64_t *shape)
 instep_tensor first_rows(instep_tensor tensor, int64_t rows);
 
 int64_t element_count(const instep_tensor *tensor);
+int64_t byte_count(const instep_tensor *tensor);

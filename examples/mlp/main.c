@@ -11,7 +11,6 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
-#include <time.h>
 
 enum {
     REPORT_EVERY = 100,
@@ -91,75 +90,82 @@ static void forward(trainer *run, const image_set *set, sample_order *order, spa
     mlp_forward(&run->model, places.count, run->pixels);
 }
 
-static double sum_over_ranks(double value)
+// Fills in the losses of this rank's micro-batches. Reading them waits for the device, so `losses`
+// may be null.
+static void take_step(trainer *run, int64_t step, double *losses)
 {
-    check(instep_all_reduce_host(job.world, INSTEP_SUM, 1, &value));
-    return value;
-}
-
-// Adds this rank's losses to `*loss`. Reading them waits for the device, so it may be null.
-static void take_step(trainer *run, int64_t step, double *loss)
-{
-    for (int64_t turn = 0; turn < micro_batches_per_step(&run->options); turn++) {
+    const int64_t count = micro_batch_count(&run->options);
+    // A turn beyond the last micro-batch has no samples, but helps the others to gather the layers.
+    for (int64_t turn = 0; turn < turns_for(count); turn++) {
         if (turn > 0) {
             check(instep_optimizer_accumulate(run->optimizer));
         }
-        forward(run, &run->data.train, &run->order, micro_batch_places(&run->options, step, turn));
+        const int64_t index = dealt_in(turn);
+        check(instep_optimizer_set_micro_batch(run->optimizer, index, count));
+        forward(run, &run->data.train, &run->order, micro_batch_places(&run->options, step, index));
         mlp_backward(&run->model, run->labels);
-        if (loss) {
-            *loss += mlp_loss(&run->model);
+        if (losses && index < count) {
+            losses[index] = mlp_loss(&run->model);
         }
     }
     optimizer_step(run->optimizer, &run->options, step);
-    mlp_refresh(&run->model);
 }
 
-static double seconds_now(void)
+// Returns the batch's mean loss. The ranks only add zeros to each other's losses, which is exact,
+// so the order of the sum does not depend on them.
+static double take_step_with_loss(trainer *run, int64_t step)
 {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-}
-
-// Returns the mean loss of the last batch; NaN if there was none.
-static double train(trainer *run)
-{
-    const double start = seconds_now();
-    double mean_loss = NAN;
-    for (int64_t done = 1; done <= run->options.steps; done++) {
-        const bool reports = done == 1 || done % REPORT_EVERY == 0 || done == run->options.steps;
-        double loss = 0;
-        take_step(run, done - 1, reports ? &loss : NULL);
-        if (reports) {
-            mean_loss = sum_over_ranks(loss) / (double)run->options.batch;
-            job_say("step %5" PRId64 " of %" PRId64 "  loss %.4f  %5.1f s", done,
-                    run->options.steps, mean_loss, seconds_now() - start);
-            check(instep_optimizer_report_metric(run->optimizer, mean_loss)); // For plateau().
-        }
+    const int64_t count = micro_batch_count(&run->options);
+    double *losses = allocate(count, sizeof *losses);
+    take_step(run, step, losses);
+    check(instep_all_reduce_host(job.world, INSTEP_SUM, count, losses));
+    double sum = 0;
+    for (int64_t index = 0; index < count; index++) {
+        sum += losses[index];
     }
-    return mean_loss;
+    free(losses);
+    return sum / (double)run->options.batch;
 }
 
+static void train(trainer *run, training_result *result)
+{
+    const int64_t steps = run->options.steps;
+    const expense start = expense_so_far(run->optimizer);
+    expense warm = start; // After the first step, which also loads libraries and builds kernels.
+    for (int64_t done = 1; done <= steps; done++) {
+        if (done > 1 && done % REPORT_EVERY != 0 && done < steps) {
+            take_step(run, done - 1, NULL);
+            continue;
+        }
+        result->loss = take_step_with_loss(run, done - 1);
+        check(instep_optimizer_report_metric(run->optimizer, result->loss)); // For plateau().
+        const expense now = expense_so_far(run->optimizer);
+        job_say("step %5" PRId64 " of %" PRId64 "  loss %.4f  %5.1f s", done, steps, result->loss,
+                now.seconds - start.seconds);
+        warm = done == 1 ? now : warm;
+    }
+    result->step = steps;
+    result->per_step = expense_per_step(run->optimizer, warm, steps - 1);
+}
+
+// Every rank makes as many passes as the others, with or without images, as stage 3 requires.
 static double measure_accuracy(trainer *run)
 {
     const image_set *test = &run->data.test;
-    int64_t right = 0;
-    for (span left = share_of(test->count, job.rank, job.ranks); left.count > 0;) {
-        const int64_t rows = left.count < run->capacity ? left.count : run->capacity;
-        forward(run, test, NULL, (span){left.first, rows});
-        right += mlp_count_right(&run->model, run->labels);
-        left = (span){left.first + rows, left.count - rows};
+    double right = 0;
+    for (int64_t turn = 0; turn < turns_for(piece_count(test->count, TEST_ROWS)); turn++) {
+        forward(run, test, NULL, piece_places(test->count, TEST_ROWS, dealt_in(turn)));
+        right += (double)mlp_count_right(&run->model, run->labels);
     }
-    return sum_over_ranks((double)right) / (double)test->count;
+    check(instep_all_reduce_host(job.world, INSTEP_SUM, 1, &right));
+    return right / (double)test->count;
 }
 
 static double measure_average_accuracy(trainer *run)
 {
     check(instep_optimizer_swap_in_average(run->optimizer));
-    mlp_refresh(&run->model);
     const double accuracy = measure_accuracy(run);
     check(instep_optimizer_swap_out_average(run->optimizer));
-    mlp_refresh(&run->model);
     return accuracy;
 }
 
@@ -173,19 +179,19 @@ int main(int argc, char **argv)
             run.data.train.count, run.options.batch, run.options.optimizer,
             stage_number(run.options.stage), instep_dtype_name(run.options.dtype));
 
-    const double loss = train(&run);
-    const double accuracy = optimizer_keeps_average(&run.options) ? measure_average_accuracy(&run)
-                                                                  : measure_accuracy(&run);
-    job_say("test accuracy: %.2f%% of %" PRId64 " images", 100 * accuracy, run.data.test.count);
+    training_result result = {
+        .loss = NAN,
+        .score_name = "test_accuracy",
+        .dtype = run.options.dtype,
+        .parameters = PARAMETERS,
+        .sizes = run.model.sizes,
+    };
+    train(&run, &result);
+    result.score = optimizer_keeps_average(&run.options) ? measure_average_accuracy(&run)
+                                                         : measure_accuracy(&run);
+    job_say("test accuracy: %.2f%% of %" PRId64 " images", 100 * result.score, run.data.test.count);
     report_optimizer(run.optimizer);
     if (run.options.json) {
-        const training_result result = {
-            .step = run.options.steps,
-            .loss = loss,
-            .score_name = "test_accuracy",
-            .score = accuracy,
-            .parameters = PARAMETERS,
-        };
         report_json(run.optimizer, &result);
     }
     clear_up(&run);

@@ -9,10 +9,57 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum { NO_LAYER = -1 };
+
+// ---- The optimizer's tensors, in fp32
+
+// `held` itself if that is fp32. Otherwise a stand-in for it, which lasts until the next.
+static instep_tensor in_fp32(const mlp *model, instep_tensor held)
+{
+    if (held.dtype != INSTEP_FP32) {
+        held.dtype = INSTEP_FP32;
+        held.memory = instep_memory_slice(model->cast_room, 0, byte_count(&held));
+    }
+    return held;
+}
+
+// Of a gathered layer. A cast onto itself does nothing, so fp32 weights cost nothing here.
+static instep_tensor weights_of(const mlp *model, int32_t parameter)
+{
+    instep_tensor held;
+    check(instep_optimizer_view_weights(model->optimizer, parameter, &held));
+    const instep_tensor weights = in_fp32(model, held);
+    check(instep_cast(job.device, &held, &weights));
+    return weights;
+}
+
+static instep_tensor gradient_space(const mlp *model, int32_t parameter)
+{
+    instep_tensor held;
+    check(instep_optimizer_view_gradient(model->optimizer, parameter, &held));
+    return in_fp32(model, held);
+}
+
+// This cast is where an fp16 gradient overflows, or loses its smallest values.
+static void report_gradient(const mlp *model, int32_t parameter, const instep_tensor *gradient)
+{
+    instep_tensor held;
+    check(instep_optimizer_view_gradient(model->optimizer, parameter, &held));
+    check(instep_cast(job.device, gradient, &held));
+    check(instep_optimizer_gradient_ready(model->optimizer, parameter, NULL));
+}
+
+// The next layer travels while this one is in use.
+static void gather_layer(const mlp *model, int layer, int next)
+{
+    check(instep_optimizer_gather(model->optimizer, layer));
+    check(instep_optimizer_prefetch(model->optimizer, next));
+}
+
 // ---- Set-up
 
-static int32_t add_parameter(const mlp *model, int layer, const char *role,
-                             const mlp_settings *settings, int32_t dims, const int64_t *shape)
+static int32_t add_parameter(mlp *model, int layer, const char *role, const mlp_settings *settings,
+                             int32_t dims, const int64_t *shape)
 {
     char name[32];
     snprintf(name, sizeof name, "layers.%d.%s", layer, role);
@@ -22,36 +69,39 @@ static int32_t add_parameter(const mlp *model, int layer, const char *role,
         .group = dims == 2 && layer < LAYERS - 1 ? 0 : settings->other_group,
         .dims = dims,
         .dtype = settings->dtype,
+        .unit = layer,
     };
     memcpy(parameter.shape, shape, dims * sizeof *shape);
     int32_t number = 0;
     check(instep_optimizer_add_parameter(model->optimizer, &parameter, &number));
+    model->sizes[number] = dims == 2 ? shape[0] * shape[1] : shape[0];
     return number;
 }
 
-static void find_weights(const mlp *model, mlp_parameter *parameter)
-{
-    instep_tensor *held = &parameter->held;
-    check(instep_optimizer_view_weights(model->optimizer, parameter->number, held));
-    parameter->value = *held;
-    if (held->dtype != INSTEP_FP32) {
-        parameter->value = new_tensor(INSTEP_FP32, held->dims, held->shape);
-        parameter->wide_gradient = new_tensor(INSTEP_FP32, held->dims, held->shape);
-    }
-}
-
 // Uniform within 1 / sqrt(inputs), as in PyTorch.
-static void draw_weights(const mlp_parameter *weight, uint64_t seed)
+static void draw_weights(const mlp *model, int32_t parameter, uint64_t seed)
 {
-    const int64_t count = element_count(&weight->value);
-    const float bound = 1 / sqrtf((float)weight->value.shape[1]);
+    instep_tensor held;
+    check(instep_optimizer_view_weights(model->optimizer, parameter, &held));
+    const int64_t count = element_count(&held);
+    const float bound = 1 / sqrtf((float)held.shape[1]);
     float *values = allocate(count, sizeof *values);
     for (int64_t i = 0; i < count; i++) {
         values[i] = bound * uniform_at(seed, i);
     }
-    check(instep_device_write(job.device, values, weight->value.memory));
-    check(instep_cast(job.device, &weight->value, &weight->held));
+    const instep_tensor weights = in_fp32(model, held);
+    check(instep_device_write(job.device, values, weights.memory));
+    check(instep_cast(job.device, &weights, &held));
     free(values);
+}
+
+static void allocate_cast_room(mlp *model)
+{
+    int64_t largest = 0;
+    for (int i = 0; i < PARAMETERS; i++) {
+        largest = model->sizes[i] > largest ? model->sizes[i] : largest;
+    }
+    model->cast_room = new_tensor(INSTEP_FP32, SHAPE(largest)).memory;
 }
 
 static void allocate_passes(mlp *model, const mlp_settings *settings)
@@ -73,31 +123,24 @@ mlp mlp_create(instep_optimizer *optimizer, const mlp_settings *settings)
     for (int i = 0; i < LAYERS; i++) {
         const int64_t inputs = settings->widths[i];
         const int64_t outputs = settings->widths[i + 1];
-        model.layers[i].weight.number =
+        model.layers[i].weight =
             add_parameter(&model, i, "weight", settings, SHAPE(outputs, inputs));
-        model.layers[i].bias.number = add_parameter(&model, i, "bias", settings, SHAPE(outputs));
+        model.layers[i].bias = add_parameter(&model, i, "bias", settings, SHAPE(outputs));
     }
     check(instep_optimizer_commit(optimizer));
-
-    // The commit left zeros, which suit the biases.
-    for (int i = 0; i < LAYERS; i++) {
-        find_weights(&model, &model.layers[i].weight);
-        find_weights(&model, &model.layers[i].bias);
-        draw_weights(&model.layers[i].weight, random_at(settings->seed, i));
-    }
-    check(instep_optimizer_weights_changed(optimizer));
-    mlp_refresh(&model);
     allocate_passes(&model, settings);
-    return model;
-}
-
-// A cast onto itself does nothing, so fp32 weights cost nothing here.
-void mlp_refresh(const mlp *model)
-{
-    for (const mlp_layer *layer = model->layers; layer < model->layers + LAYERS; layer++) {
-        check(instep_cast(job.device, &layer->weight.held, &layer->weight.value));
-        check(instep_cast(job.device, &layer->bias.held, &layer->bias.value));
+    if (settings->dtype != INSTEP_FP32) {
+        allocate_cast_room(&model);
     }
+
+    // A layer at a time, so the model is never whole. The commit left zeros, which suit the biases.
+    for (int i = 0; i < LAYERS; i++) {
+        gather_layer(&model, i, NO_LAYER);
+        draw_weights(&model, model.layers[i].weight, random_at(settings->seed, i));
+        check(instep_optimizer_unit_changed(optimizer, i));
+        check(instep_optimizer_release(optimizer, i));
+    }
+    return model;
 }
 
 // ---- Passes
@@ -113,56 +156,48 @@ void mlp_forward(mlp *model, int64_t rows, const float *inputs)
     model->rows = rows;
     check(instep_device_write(job.device, inputs, in_pass(model, model->activations[0]).memory));
     for (int i = 0; i < LAYERS; i++) {
-        const mlp_layer *layer = &model->layers[i];
         const instep_tensor x = in_pass(model, model->activations[i]);
         const instep_tensor y = in_pass(model, model->activations[i + 1]);
-        check(instep_gemm(job.device, INSTEP_TRANSPOSE_B, 1, &x, &layer->weight.value, 0, &y));
-        check(instep_bias_add(job.device, &y, &layer->bias.value, &y));
+        gather_layer(model, i, i + 1);
+        const instep_tensor w = weights_of(model, model->layers[i].weight);
+        check(instep_gemm(job.device, INSTEP_TRANSPOSE_B, 1, &x, &w, 0, &y));
+        const instep_tensor b = weights_of(model, model->layers[i].bias);
+        check(instep_bias_add(job.device, &y, &b, &y));
+        check(instep_optimizer_release(model->optimizer, i));
         if (i < LAYERS - 1) {
             check(instep_relu(job.device, &y, &y));
         }
     }
 }
 
-// An fp32 gradient is written straight into the optimizer's memory.
-static instep_tensor gradient_space(const mlp *model, const mlp_parameter *parameter)
-{
-    instep_tensor held;
-    check(instep_optimizer_view_gradient(model->optimizer, parameter->number, &held));
-    return held.dtype == INSTEP_FP32 ? held : parameter->wide_gradient;
-}
-
-// This cast is where an fp16 gradient overflows, or loses its smallest values.
-static void report_gradient(const mlp *model, const mlp_parameter *parameter,
-                            const instep_tensor *gradient)
-{
-    instep_tensor held;
-    check(instep_optimizer_view_gradient(model->optimizer, parameter->number, &held));
-    check(instep_cast(job.device, gradient, &held));
-    check(instep_optimizer_gradient_ready(model->optimizer, parameter->number, NULL));
-}
-
-// Each gradient is reported at once, in the reverse of the order of adding. At stage 2 that lets
-// its bucket be reduced and reused.
-static void backward_layer(const mlp *model, int i)
+// Each gradient is reported at once, in the reverse of the order of adding. That lets its bucket be
+// reduced during the rest of the pass, and from stage 2 on be reused.
+static void backward_parameters(const mlp *model, int i)
 {
     const mlp_layer *layer = &model->layers[i];
     const instep_tensor x = in_pass(model, model->activations[i]);
     const instep_tensor dy = in_pass(model, model->output_gradients[i]);
 
-    const instep_tensor db = gradient_space(model, &layer->bias);
+    const instep_tensor db = gradient_space(model, layer->bias);
     check(instep_bias_backward(job.device, &dy, &db));
-    report_gradient(model, &layer->bias, &db);
+    report_gradient(model, layer->bias, &db);
 
-    const instep_tensor dw = gradient_space(model, &layer->weight);
+    const instep_tensor dw = gradient_space(model, layer->weight);
     check(instep_gemm(job.device, INSTEP_TRANSPOSE_A, 1, &dy, &x, 0, &dw));
-    report_gradient(model, &layer->weight, &dw);
+    report_gradient(model, layer->weight, &dw);
+}
 
-    if (i > 0) {
-        const instep_tensor dx = in_pass(model, model->output_gradients[i - 1]);
-        check(instep_gemm(job.device, INSTEP_TRANSPOSE_NONE, 1, &dy, &layer->weight.value, 0, &dx));
-        check(instep_relu_backward(job.device, &x, &dx, &dx));
-    }
+// Only this needs the weights, and the first layer does without it.
+static void backward_input(const mlp *model, int i)
+{
+    const instep_tensor x = in_pass(model, model->activations[i]);
+    const instep_tensor dy = in_pass(model, model->output_gradients[i]);
+    const instep_tensor dx = in_pass(model, model->output_gradients[i - 1]);
+    gather_layer(model, i, i > 1 ? i - 1 : NO_LAYER);
+    const instep_tensor w = weights_of(model, model->layers[i].weight);
+    check(instep_gemm(job.device, INSTEP_TRANSPOSE_NONE, 1, &dy, &w, 0, &dx));
+    check(instep_optimizer_release(model->optimizer, i));
+    check(instep_relu_backward(job.device, &x, &dx, &dx));
 }
 
 void mlp_backward(const mlp *model, const int64_t *labels)
@@ -178,7 +213,10 @@ void mlp_backward(const mlp *model, const int64_t *labels)
     check(instep_optimizer_view_loss_scale(model->optimizer, &loss_scale));
     check(instep_scale(job.device, &gradient, &loss_scale, &gradient));
     for (int i = LAYERS - 1; i >= 0; i--) {
-        backward_layer(model, i);
+        backward_parameters(model, i);
+        if (i > 0) {
+            backward_input(model, i);
+        }
     }
 }
 

@@ -1,20 +1,15 @@
-// A multilayer perceptron with ReLU, whose weights and gradients live in the optimizer.
+// A multilayer perceptron with ReLU, whose weights and gradients live in the optimizer. Each layer
+// is a unit, so at stage 3 only two are whole at a time. That makes the passes collective.
 #pragma once
 
 #include <instep/instep.h>
 
 enum { LAYERS = 3, PARAMETERS = 2 * LAYERS };
 
-typedef struct mlp_parameter {
-    int32_t number;              // The optimizer's.
-    instep_tensor held;          // The optimizer's weights.
-    instep_tensor value;         // The same in fp32: those very weights, or a cast of them.
-    instep_tensor wide_gradient; // Unless the optimizer's is fp32: the gradient before its cast.
-} mlp_parameter;
-
+// The optimizer's numbers for its parameters.
 typedef struct mlp_layer {
-    mlp_parameter weight; // [outputs, inputs]
-    mlp_parameter bias;
+    int32_t weight; // [outputs, inputs]
+    int32_t bias;
 } mlp_layer;
 
 typedef struct mlp_settings {
@@ -28,6 +23,8 @@ typedef struct mlp_settings {
 typedef struct mlp {
     instep_optimizer *optimizer;
     mlp_layer layers[LAYERS];
+    int64_t sizes[PARAMETERS];
+    instep_memory cast_room; // Unless the optimizer's type is fp32: for one tensor in fp32.
 
     int64_t rows; // The samples in the last forward pass. What follows has room for the most.
     instep_tensor activations[LAYERS + 1]; // Layer i reads i, and writes i + 1.
@@ -39,9 +36,6 @@ typedef struct mlp {
 
 // Adds the parameters to the optimizer, commits, and gives them their first values.
 mlp mlp_create(instep_optimizer *optimizer, const mlp_settings *settings);
-
-// Call it whenever the optimizer has changed the weights.
-void mlp_refresh(const mlp *model);
 
 // `inputs` is on the host. There may be no rows.
 void mlp_forward(mlp *model, int64_t rows, const float *inputs);
