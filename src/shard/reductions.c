@@ -131,6 +131,9 @@ instep_status reduction_start(instep_optimizer *optimizer, bucket *owner, instep
         .adds = optimizer->route == ROUTE_AT_ONCE && optimizer->micro_batch > 0,
     };
     TRY(clear_absent(optimizer, owner, type, job.memory));
+    if (optimizer->route != ROUTE_AT_ONCE) {
+        return optimizer_send(optimizer, job, NULL); // The step waits for it, and nothing before.
+    }
     TRY(optimizer_send(optimizer, job, &owner->reduced));
     optimizer->last_reduced = owner->reduced;
     return INSTEP_OK;

@@ -251,7 +251,9 @@ static void a_matrix_takes_memory_for_its_lines_alone(void **state)
 
 static int64_t launches_in_a_step(void **state, int matrices)
 {
-    instep_optimizer *optimizer = optimizer_with(options_of(state), "adafactor", NULL);
+    instep_optimizer_options options = options_of(state);
+    options.overlap = INSTEP_OVERLAP_OFF; // Else some launches come before the step, by chance.
+    instep_optimizer *optimizer = optimizer_with(options, "adafactor", NULL);
     for (int i = 0; i < matrices; i++) {
         add(optimizer, matrix((char[]){(char)('a' + i), 0}, 40 + i, 100));
     }

@@ -100,8 +100,9 @@ static int64_t launches_of(instep_status (*call)(instep_optimizer *), instep_opt
 static int64_t launches_in_a_step(void **state, int tensors, bool caller_holds, bool is_plain)
 {
     const int64_t count = 84 * BLOCK / tensors;
-    instep_optimizer *optimizer =
-        (is_plain ? adam_optimizer : optimizer_with_everything)(options_of(state));
+    instep_optimizer_options options = options_of(state);
+    options.overlap = INSTEP_OVERLAP_OFF; // Else some launches come before the step, by chance.
+    instep_optimizer *optimizer = (is_plain ? adam_optimizer : optimizer_with_everything)(options);
     instep_memory(*held)[2] = host_array(tensors, sizeof *held);
     for (int t = 0; t < tensors; t++) {
         for (int i = 0; caller_holds && i < 2; i++) {

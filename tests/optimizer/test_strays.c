@@ -7,20 +7,21 @@
 
 enum { COUNT = 4096, EXIT_NOTICED = 42 };
 
-static instep_optimizer *at_stage_2(void)
+static instep_optimizer *at_stage_2(instep_overlap overlap)
 {
     const instep_optimizer_options options = {
-        .size = sizeof options, .stage = INSTEP_STAGE_2, .micro_batches = 2};
+        .size = sizeof options, .stage = INSTEP_STAGE_2, .micro_batches = 2, .overlap = overlap};
     instep_optimizer *optimizer = sgd_optimizer(options);
     add_and_commit(optimizer, zeros("weight", COUNT, INSTEP_FP32));
     return optimizer;
 }
 
-// Rank 1 has no gradient for the first, so it reduces the second's bucket first. Both are as large.
+// Rank 1 has no gradient for the first, so it reduces the second's bucket first. Both are as large,
+// and without overlap they share a connection.
 static void two_optimizers_cross(void)
 {
-    instep_optimizer *first = at_stage_2();
-    instep_optimizer *second = at_stage_2();
+    instep_optimizer *first = at_stage_2(INSTEP_OVERLAP_OFF);
+    instep_optimizer *second = at_stage_2(INSTEP_OVERLAP_OFF);
     float *values = repeated(1, COUNT);
     const instep_memory gradient = memory_with(values, COUNT * sizeof *values);
     instep_status status =
@@ -39,7 +40,7 @@ static void one_rank_reads_state_alone(void)
 {
     static float weights[COUNT];
     double loss = 2.3;
-    instep_optimizer *optimizer = at_stage_2();
+    instep_optimizer *optimizer = at_stage_2(INSTEP_OVERLAP_ON);
     assert_fails(test_rank == 0 ? instep_optimizer_read_state(optimizer, 0, "master", INSTEP_FP32,
                                                               COUNT, weights)
                                 : instep_all_reduce_host(test_world, INSTEP_MIN, 1, &loss),
@@ -48,12 +49,12 @@ static void one_rank_reads_state_alone(void)
 
 static void one_rank_has_another_micro_batch(void)
 {
-    instep_optimizer *optimizer = at_stage_2();
+    instep_optimizer *optimizer = at_stage_2(INSTEP_OVERLAP_ON);
     if (test_rank == 0) {
         assert_ok(instep_optimizer_accumulate(optimizer));
     }
     assert_fails(instep_optimizer_step(optimizer), INSTEP_ERROR_MISMATCH, "step 1",
-                 test_rank == 0 ? "reduce-scatter" : "all-reduce");
+                 "different collective call");
 }
 
 static void sizes_differ(void)
