@@ -15,7 +15,7 @@ instep_status control_broadcast(instep_world *world, const char *operation, int 
 instep_status control_broadcast_among(instep_world *world, const char *operation, MPI_Comm ranks,
                                       int root, int64_t bytes, void *data)
 {
-    if (world->info.ranks == 1) {
+    if (!world_has_company(world)) {
         return INSTEP_OK;
     }
     TRY(mpi_meet(world, ranks, operation, fingerprint_add(bytes, root)));
@@ -37,8 +37,11 @@ instep_status control_broadcast_among(instep_world *world, const char *operation
 instep_status control_all_gather(instep_world *world, const char *operation, MPI_Comm ranks,
                                  int64_t bytes, const void *source, void *target)
 {
-    if (world->info.ranks == 1) {
-        memmove(target, source, (size_t)bytes);
+    if (!world_has_company(world)) {
+        const int count = ranks == world->control ? world->info.ranks : world->info.local_ranks;
+        for (int rank = 0; rank < count; rank++) {
+            memmove((char *)target + rank * bytes, source, (size_t)bytes);
+        }
         return INSTEP_OK;
     }
     TRY(mpi_meet(world, ranks, operation, bytes));
@@ -64,7 +67,7 @@ instep_status control_all_gather(instep_world *world, const char *operation, MPI
 instep_status control_all_reduce(instep_world *world, const char *operation,
                                  instep_reduction reduction, int64_t count, double *values)
 {
-    if (world->info.ranks == 1) {
+    if (!world_has_company(world)) {
         return INSTEP_OK;
     }
     TRY(mpi_meet(world, world->control, operation, fingerprint_add(count, reduction)));
@@ -84,7 +87,7 @@ instep_status control_all_reduce(instep_world *world, const char *operation,
 instep_status control_agree_on_first(instep_world *world, instep_status status, int32_t order)
 {
     // A rank that has lost the others cannot tell them. They find out at their own deadline.
-    if (world->info.ranks == 1 || (world->lost && status != INSTEP_OK)) {
+    if (!world_has_company(world) || (world->lost && status != INSTEP_OK)) {
         return status;
     }
     const char *operation = "an agreement on errors";

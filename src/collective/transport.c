@@ -117,6 +117,25 @@ void transport_close(instep_world *world)
 
 // ---- Exchanges
 
+int64_t exchange_ring_bytes(const team *among, const exchange *job)
+{
+    const int64_t others = among->ranks - 1;
+    int64_t bytes = 0;
+    switch (job->kind) {
+    case ALL_REDUCE:
+        return 2 * (job->part_bytes * others / among->ranks);
+    case BROADCAST:
+        return (among->rank + 1) % among->ranks == job->root ? 0 : job->part_bytes;
+    case SWAP:
+        for (int64_t i = 0; i < job->sent.starts[among->ranks]; i++) {
+            bytes += job->sent.pieces[i].bytes;
+        }
+        return bytes;
+    default:
+        return job->part_bytes * others;
+    }
+}
+
 // The ranks are out of step after any failure here, whatever its cause.
 static instep_status run(const team *among, exchange job)
 {

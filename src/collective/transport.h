@@ -45,6 +45,9 @@ static inline int64_t exchange_source_offset(const exchange *job, int rank)
     return (job->source_places ? job->source_places[rank] : rank) * job->source_stride;
 }
 
+// What this rank sends, if the exchange goes round a ring.
+int64_t exchange_ring_bytes(const team *among, const exchange *job);
+
 typedef struct exchange_shape {
     const char *name;
     bool source_has_all_parts;

@@ -186,30 +186,11 @@ static ncclResult_t queue(const team *among, const exchange *job)
     }
 }
 
-// NCCL does not say, so this is what a ring sends.
-static int64_t bytes_to_send(const team *among, const exchange *job)
-{
-    const int64_t others = among->ranks - 1;
-    int64_t bytes = 0;
-    switch (job->kind) {
-    case ALL_REDUCE:
-        return 2 * (job->part_bytes * others / among->ranks);
-    case BROADCAST:
-        return (among->rank + 1) % among->ranks == job->root ? 0 : job->part_bytes;
-    case SWAP:
-        for (int64_t i = 0; i < job->sent.starts[among->ranks]; i++) {
-            bytes += job->sent.pieces[i].bytes;
-        }
-        return bytes;
-    default:
-        return job->part_bytes * others;
-    }
-}
-
 static instep_status nccl_run(const team *among, const exchange *job)
 {
     TRY(device_count_launch(among->device));
-    among->world->bytes_sent += bytes_to_send(among, job);
+    // NCCL does not say what it sends.
+    among->world->bytes_sent += exchange_ring_bytes(among, job);
     device_enter(among->device);
     return device_leave_with(among->device, finish_call(among->world, among->joined->link,
                                                         job->name, queue(among, job)));

@@ -18,6 +18,9 @@ struct instep_world {
     atomic_bool is_connecting; // Waits then have the start-up's deadline, if that is longer.
     char *scratch;             // What control messages pass through. It outlives a time-out.
 
+    // For plans: there is no MPI, and the other ranks are taken to do just as this one does.
+    bool is_on_paper;
+
     instep_device *device;
     bool shares_gpu; // Some ranks of this host have the same one.
 
@@ -32,6 +35,12 @@ struct instep_world {
     int references;     // The caller's, and one for each optimizer.
     int32_t optimizers; // Committed so far. It numbers them alike on all ranks.
 };
+
+// Whether there is another rank to hear from.
+static inline bool world_has_company(const instep_world *world)
+{
+    return world->info.ranks > 1 && !world->is_on_paper;
+}
 
 // Drops a reference, and ends the world with its last.
 void world_release(instep_world *world);

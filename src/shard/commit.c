@@ -159,6 +159,23 @@ static void machinery_free(machinery *unused)
     fused_step_destroy(unused->update);
 }
 
+void commits_undo(instep_optimizer *optimizer)
+{
+    device_remove_guard(optimizer->device, &optimizer->pool_guard);
+    stash_free(&optimizer->average_stash);
+    machinery_free(
+        &(machinery){optimizer->update, optimizer->methods, optimizer->sam_stash, optimizer->pool});
+    buckets_trim(optimizer, 0);
+    holdings_trim(&optimizer->memory, 0);
+    optimizer->pool_guard = (device_guard){0};
+    optimizer->update = NULL;
+    optimizer->methods = (method_set){0};
+    optimizer->sam_stash = (weight_stash){0};
+    optimizer->pool = (unit_pool){0};
+    optimizer->committed_count = 0;
+    optimizer->is_mid_step = false;
+}
+
 // So that no step has to.
 static instep_status build_sum_kernels(instep_optimizer *optimizer)
 {

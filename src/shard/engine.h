@@ -325,6 +325,9 @@ instep_status signature_compare(instep_optimizer *optimizer);
 
 // ---- commit.c
 
+// Frees all that the commits have made, but the channel and the schedules' tables.
+void commits_undo(instep_optimizer *optimizer);
+
 // Frees the buckets from `first` on.
 void buckets_trim(instep_optimizer *optimizer, int32_t first);
 

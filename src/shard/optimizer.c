@@ -45,16 +45,9 @@ void instep_optimizer_destroy(instep_optimizer *optimizer)
                  "different hyperparameters, or had made different collective calls",
                  INSTEP_STEPS_IN_FLIGHT);
     }
-    device_remove_guard(optimizer->device, &optimizer->pool_guard);
-    unit_pool_free(&optimizer->pool);
-    stash_free(&optimizer->sam_stash);
-    stash_free(&optimizer->average_stash);
-    methods_destroy(&optimizer->methods);
     schedules_free(optimizer);
-    fused_step_destroy(optimizer->update);
+    commits_undo(optimizer);
     rule_book_free(&optimizer->rules);
-    buckets_trim(optimizer, 0);
-    holdings_trim(&optimizer->memory, 0);
     parameters_free(optimizer);
     free(optimizer->buckets);
     free(optimizer->has_gradient);

@@ -141,7 +141,7 @@ static instep_status exchange_and_compare(instep_optimizer *optimizer, signature
 
 instep_status signature_compare(instep_optimizer *optimizer)
 {
-    if (optimizer->layout.ranks == 1) {
+    if (!world_has_company(optimizer->world)) {
         return INSTEP_OK;
     }
     signature mine = {0};

@@ -45,6 +45,10 @@ struct method {
     int64_t (*bytes)(const void *self, purpose use);
     int64_t (*unsharded_state)(const void *self);
 
+    // For a plan to find the rank that holds the most: adds to each shard's `bytes`, or where
+    // nothing is sharded each rank's, what does not go by the size of its segments.
+    void (*weigh)(const instep_optimizer *optimizer, const void *self, int64_t *bytes);
+
     // A state of its own that every rank has whole, in the type of the parameter's arithmetic; or
     // no memory, after adding the names that it does have to the list `known`.
     instep_memory (*find_state)(const void *self, const parameter *owner, const char *name,

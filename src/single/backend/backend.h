@@ -64,6 +64,9 @@ typedef struct backend_table {
     instep_backend id;
     // Whether handles are addresses, so that one launch can reach any number of allocations.
     bool flat_addresses;
+    // For plans: there is no memory behind its handles, and nothing runs. The host then leaves out
+    // its own work on anything that grows with the model, pinned memory included.
+    bool only_counts;
 
     // `stream` is the caller's, or null. `open` finds device->info filled in from the list, and
     // cleans up after itself if it fails.

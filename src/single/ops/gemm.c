@@ -30,6 +30,9 @@ static const struct {
 instep_status blas_load(const instep_device *device, const char *user)
 {
     const instep_backend id = device->info.backend;
+    if (device->backend->only_counts) {
+        return INSTEP_OK;
+    }
     if (!vendors[id].library) {
         return FAIL(INSTEP_ERROR_UNAVAILABLE,
                     "%s on the %s backend needs %s, which was left out when instep was built; "

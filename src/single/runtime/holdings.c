@@ -20,6 +20,22 @@ instep_status holdings_allocate_table(holdings *held, int64_t bytes, const void 
     return device_write(held->device, data, *memory);
 }
 
+instep_status holdings_allocate_indexes(holdings *held, int64_t count,
+                                        void (*write)(const void *context, uint32_t *indexes),
+                                        const void *context, instep_memory *memory)
+{
+    uint32_t *indexes = NULL;
+    TRY(holdings_allocate(held, FOR_TABLES, count * (int64_t)sizeof *indexes, memory));
+    if (held->device->backend->only_counts) {
+        return INSTEP_OK;
+    }
+    TRY(NEW_ARRAY(indexes, count));
+    write(context, indexes);
+    const instep_status status = device_write(held->device, indexes, *memory);
+    free(indexes);
+    return status;
+}
+
 int64_t holdings_bytes(const holdings *held, purpose use)
 {
     int64_t bytes = 0;

@@ -31,6 +31,11 @@ instep_status holdings_allocate(holdings *held, purpose use, int64_t bytes, inst
 instep_status holdings_allocate_table(holdings *held, int64_t bytes, const void *data,
                                       instep_memory *memory);
 
+// A table of `count` indexes, which `write` fills in on the host.
+instep_status holdings_allocate_indexes(holdings *held, int64_t count,
+                                        void (*write)(const void *context, uint32_t *indexes),
+                                        const void *context, instep_memory *memory);
+
 int64_t holdings_bytes(const holdings *held, purpose use);
 
 // Frees all but the first `kept`.

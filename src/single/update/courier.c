@@ -13,9 +13,9 @@ instep_status courier_make(instep_device *device, const step_tables *tables,
     const int64_t segments_at = census_at + round_up(census_in(tables->tally).bytes, ALIGNMENT);
     const int64_t each = segments_at + round_up(tables->segments.bytes, ALIGNMENT);
     TRY(device_pin(device, each * INSTEP_STEPS_IN_FLIGHT, &made->staging));
-    memset(made->staging.data, 0, (size_t)each * INSTEP_STEPS_IN_FLIGHT);
     for (int i = 0; i < INSTEP_STEPS_IN_FLIGHT; i++) {
         char *start = (char *)made->staging.data + i * each;
+        memset(start, 0, (size_t)segments_at);
         made->flights[i] = (flight){
             .decided = (void *)start,
             .settings = (void *)(start + settings_at),

@@ -65,6 +65,16 @@ static int64_t blocks_in(const update_tensor *tensor)
     return divide_up(tensor->facts.count, BLOCK_ELEMENTS);
 }
 
+static void write_owners(const void *context, u32 *owners)
+{
+    const work_list *list = context;
+    for (int32_t i = 0; i < list->order_count; i++) {
+        for (int64_t left = blocks_in(&list->tensors[list->order[i]]); left > 0; left--) {
+            *owners++ = (u32)list->order[i];
+        }
+    }
+}
+
 static instep_status number_blocks(holdings *held, work_list *list)
 {
     int64_t blocks = 0;
@@ -80,18 +90,7 @@ static instep_status number_blocks(holdings *held, work_list *list)
     if (blocks > INT32_MAX) {
         return FAIL(INSTEP_ERROR_UNSUPPORTED, "one rank can update at most 2^41 elements");
     }
-    u32 *owners = NULL;
-    TRY(NEW_ARRAY(owners, blocks));
-    u32 *next = owners;
-    for (int32_t i = 0; i < list->order_count; i++) {
-        for (int64_t left = blocks_in(&list->tensors[list->order[i]]); left > 0; left--) {
-            *next++ = (u32)list->order[i];
-        }
-    }
-    const instep_status status =
-        holdings_allocate_table(held, blocks * (int64_t)sizeof *owners, owners, &list->owners);
-    free(owners);
-    return status;
+    return holdings_allocate_indexes(held, blocks, write_owners, list, &list->owners);
 }
 
 instep_status work_list_make(holdings *held, update_tensor *tensors, int32_t count, work_list *list)

@@ -87,23 +87,24 @@ static instep_status number_groups(stack_layout *layout, const update_tensor *te
     return INSTEP_OK;
 }
 
-static instep_status upload_owners(holdings *held, const stack_layout *layout, bool of_tiles,
-                                   instep_memory *table)
+static void write_tile_owners(const void *context, u32 *owners)
 {
-    const int64_t count = of_tiles ? layout->tiles : layout->line_groups;
-    u32 *owners = NULL;
-    TRY(NEW_ARRAY(owners, count));
+    const stack_layout *layout = context;
     for (int32_t i = 0; i < layout->count; i++) {
-        const matrix_stack *stack = &layout->stacks[i];
-        u32 *own = owners + (of_tiles ? stack->first_tile : stack->first_line_group);
-        for (int64_t left = of_tiles ? stack->tiles : line_groups_in(stack); left > 0; left--) {
-            *own++ = (u32)i;
+        for (u32 tile = 0; tile < layout->stacks[i].tiles; tile++) {
+            owners[layout->stacks[i].first_tile + tile] = (u32)i;
         }
     }
-    const instep_status status =
-        holdings_allocate_table(held, count * (int64_t)sizeof *owners, owners, table);
-    free(owners);
-    return status;
+}
+
+static void write_line_owners(const void *context, u32 *owners)
+{
+    const stack_layout *layout = context;
+    for (int32_t i = 0; i < layout->count; i++) {
+        for (int64_t left = line_groups_in(&layout->stacks[i]); left > 0; left--) {
+            *owners++ = (u32)i;
+        }
+    }
 }
 
 instep_status stack_layout_make(holdings *held, const update_tensor *tensors, int32_t count,
@@ -119,8 +120,9 @@ instep_status stack_layout_make(holdings *held, const update_tensor *tensors, in
         }
     }
     TRY(number_groups(made, tensors));
-    TRY(upload_owners(held, made, true, &made->tile_owners));
-    TRY(upload_owners(held, made, false, &made->line_owners));
+    TRY(holdings_allocate_indexes(held, made->tiles, write_tile_owners, made, &made->tile_owners));
+    TRY(holdings_allocate_indexes(held, made->line_groups, write_line_owners, made,
+                                  &made->line_owners));
     return holdings_allocate_table(held, made->count * (int64_t)sizeof *made->stacks, made->stacks,
                                    &made->table);
 }

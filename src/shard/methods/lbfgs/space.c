@@ -34,20 +34,15 @@ static instep_status lay_out(vector_space *space)
     return INSTEP_OK;
 }
 
-static instep_status make_block_table(vector_space *space)
+static void write_block_table(const void *context, u32 *table)
 {
-    u32 *table = NULL;
-    TRY(NEW_ARRAY(table, space->blocks));
+    const vector_space *space = context;
     for (int32_t i = 0; i < space->piece_count; i++) {
         const piece *part = &space->pieces[i];
         for (int64_t block = 0; block < divide_up(part->count, BLOCK_ELEMENTS); block++) {
             table[part->first_block + block] = (u32)i;
         }
     }
-    const instep_status status = holdings_allocate_table(
-        &space->memory, space->blocks * (int64_t)sizeof *table, table, &space->block_table);
-    free(table);
-    return status;
 }
 
 static int64_t total_words(const vector_space *space, int64_t vectors)
@@ -79,7 +74,8 @@ instep_status space_make(instep_optimizer *optimizer, int32_t vector_count, vect
                             .vector_count = vector_count};
     TRY(lay_out(space));
     TRY(allocate_pool(space));
-    TRY(make_block_table(space));
+    TRY(holdings_allocate_indexes(&space->memory, space->blocks, write_block_table, space,
+                                  &space->block_table));
     const int64_t words = total_words(space, vector_count);
     TRY(NEW_ARRAY(space->totals, words));
     holdings *held = &space->memory;

@@ -48,15 +48,15 @@ static bool are_alike(const muon *self, const dealt_matrix *a, const dealt_matri
            one.turns == other.turns;
 }
 
-// How many of this rank's matrices, from `first` on, could be in one batch.
-static int32_t count_alike(const muon *self, int32_t first)
+// How many matrices, from `first` on, could be in one batch on its rank.
+static int32_t count_alike(const muon *self, const dealt_matrix *first)
 {
-    const dealt_matrix *own = self->where.own;
-    int32_t end = first + 1;
-    while (end < self->where.own_count && are_alike(self, &own[first], &own[end])) {
+    const dealt_matrix *end = first + 1;
+    while (end < self->where.matrices + self->where.count && end->rank == first->rank &&
+           are_alike(self, first, end)) {
         end++;
     }
-    return end - first;
+    return (int32_t)(end - first);
 }
 
 static int64_t workspace_bytes(const muon *self, const dealt_matrix *matrix)
@@ -76,6 +76,9 @@ static int64_t batch_size(const muon *self, const dealt_matrix *matrix, int64_t 
 static instep_status orthogonalise(const muon *self, const dealt_matrix *matrix, int64_t count,
                                    instep_memory directions)
 {
+    if (self->tools.device->backend->only_counts) {
+        return INSTEP_OK;
+    }
     const int64_t size = batch_size(self, matrix, count, self->workspace.bytes);
     const int64_t spacing = spacing_for(matrix->rows * matrix->columns);
     for (int64_t done = 0; done < count; done += size) {
@@ -97,7 +100,7 @@ static instep_status orthogonalise_share(const muon *self, instep_memory share)
     int64_t start = 0;
     for (int32_t first = 0; first < self->where.own_count;) {
         const dealt_matrix *matrix = &self->where.own[first];
-        const int32_t count = count_alike(self, first);
+        const int32_t count = count_alike(self, matrix);
         const int64_t elements = count * spacing_for(matrix->rows * matrix->columns);
         TRY(orthogonalise(self, matrix, count,
                           elements_of(share, self->tools.type, start, elements)));
@@ -109,19 +112,20 @@ static instep_status orthogonalise_share(const muon *self, instep_memory share)
 
 // ---- The method
 
-static instep_status allocate_workspace(muon *self)
+// For all `count` matrices of one rank.
+static int64_t workspace_for(const muon *self, const dealt_matrix *matrices, int32_t count)
 {
     // Only CUDA multiplies a batch at once. An H100 loses 5% with half as much room as this.
     const bool batches = self->tools.device->info.backend == INSTEP_BACKEND_CUDA;
     const int64_t limit = batches ? 2 * GIB : 0;
     int64_t bytes = 0;
-    for (int32_t first = 0, count = 0; first < self->where.own_count; first += count) {
-        const dealt_matrix *matrix = &self->where.own[first];
-        count = count_alike(self, first);
+    for (int32_t first = 0, alike = 0; first < count; first += alike) {
+        const dealt_matrix *matrix = &matrices[first];
+        alike = count_alike(self, matrix);
         bytes =
-            larger(bytes, batch_size(self, matrix, count, limit) * workspace_bytes(self, matrix));
+            larger(bytes, batch_size(self, matrix, alike, limit) * workspace_bytes(self, matrix));
     }
-    return holdings_allocate(&self->memory, FOR_SCRATCH, bytes, &self->workspace);
+    return bytes;
 }
 
 // Libraries load and compile their code for each shape as they meet it, which no step may wait for.
@@ -150,7 +154,9 @@ static instep_status muon_create(instep_optimizer *optimizer, update_tensor *ten
     }
     TRY(multiplier_make(&self->memory, &self->tools));
     TRY(places_make(optimizer, RULE, &self->memory, tensors, &self->where));
-    TRY(allocate_workspace(self));
+    TRY(holdings_allocate(&self->memory, FOR_SCRATCH,
+                          workspace_for(self, self->where.own, self->where.own_count),
+                          &self->workspace));
     self->tools.may_tune = true;
     TRY(rehearse(self, self->where.shares[dealt_among(optimizer)->rank]));
     self->tools.may_tune = false;
@@ -202,6 +208,21 @@ static int64_t muon_bytes(const void *created, purpose use)
     return holdings_bytes(&((const muon *)created)->memory, use);
 }
 
+static void muon_weigh(const instep_optimizer *optimizer, const void *created, int64_t *bytes)
+{
+    const muon *self = created;
+    const dealt_matrix *matrices = self->where.matrices;
+    for (int32_t first = 0, end = 0; first < self->where.count; first = end) {
+        const int rank = matrices[first].rank;
+        for (; end < self->where.count && matrices[end].rank == rank; end++) {
+            const parameter *owner = optimizer->parameters[matrices[end].tensor];
+            const int64_t borrowed = owner->count - parameter_owned(optimizer, owner, rank).count;
+            bytes[rank] += borrowed * instep_dtype_size(self->tools.type);
+        }
+        bytes[rank] += workspace_for(self, matrices + first, end - first);
+    }
+}
+
 const method muon_method = {
     .rule = RULE,
     .check = muon_check,
@@ -209,4 +230,5 @@ const method muon_method = {
     .destroy = muon_destroy,
     .after_pass = muon_after_pass,
     .bytes = muon_bytes,
+    .weigh = muon_weigh,
 };
