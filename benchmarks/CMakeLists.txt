@@ -3,5 +3,7 @@ if(NOT JANSSON_FOUND)
     return()
 endif()
 
-add_executable(instep-bench footprint.c main.c recipes.c timing.c workload.c)
-target_link_libraries(instep-bench PRIVATE instep::instep PkgConfig::JANSSON m)
+add_executable(instep-bench
+    main.c models.c ranks.c recipes.c request.c stand_in.c subject.c trials.c
+    footprint.c overlap.c scaling.c timing.c)
+target_link_libraries(instep-bench PRIVATE instep::instep MPI::MPI_C PkgConfig::JANSSON m)

@@ -1,4 +1,4 @@
-// The memory that a rank holds after whole steps, by instep's own count and by the system's.
+// --footprint: the memory that a rank holds after a whole step, by instep's count and the system's.
 #include "bench.h"
 
 #include <stdio.h>
@@ -18,41 +18,66 @@ static int64_t resident_bytes(void)
     return strtoll(after_size, NULL, 10) * sysconf(_SC_PAGESIZE);
 }
 
-static json_t *most_of_any_rank(int64_t bytes)
+static json_t *fullest(int64_t bytes)
 {
-    double most = (double)bytes;
-    check(instep_all_reduce_host(world, INSTEP_MAX, 1, &most));
-    return json_integer((json_int_t)most);
+    return json_integer((json_int_t)over_ranks(world, INSTEP_MAX, (double)bytes));
 }
 
-json_t *measure_footprint(const workload *work)
+static json_t *measure(const request *asked, const workload *work, const json_t *report)
 {
+    (void)asked;
+    (void)report;
     const int64_t resident_before = resident_bytes();
     subject tested = subject_create(work);
-    subject_step(&tested, true);
+    subject_step(&tested, GRADIENTS_RANDOM, NULL);
     instep_footprint held = {.size = sizeof held};
     instep_world_info info = {.size = sizeof info};
     check(instep_optimizer_get_footprint(tested.optimizer, &held));
     check(instep_world_get_info(world, &info));
     const int64_t growth = resident_bytes() - resident_before;
-    subject_destroy(&tested, 1);
+    subject_destroy(&tested);
 
     const struct {
         const char *name;
         int64_t bytes;
     } figures[] = {
-        {"state", held.state},         {"unsharded_state", held.unsharded_state},
-        {"gradients", held.gradients}, {"bucket_space", held.bucket_space},
-        {"weights", held.weights},     {"tables", held.tables},
-        {"scratch", held.scratch},     {"total", held.total},
+        {"state", held.state},
+        {"unsharded_state", held.unsharded_state},
+        {"gradients", held.gradients},
+        {"bucket_space", held.bucket_space},
+        {"weights", held.weights},
+        {"tables", held.tables},
+        {"scratch", held.scratch},
+        {"total", held.total},
+        {"offloaded_state", held.offloaded_state},
     };
-    json_t *result = json_object();
+    json_t *result = json_pack("{s:i}", "shard_ranks", tested.layout.shard_ranks);
     for (int i = 0; i < COUNT_OF(figures); i++) {
-        json_object_set_new(result, figures[i].name, most_of_any_rank(figures[i].bytes));
+        json_object_set_new(result, figures[i].name, fullest(figures[i].bytes));
     }
     // Only on the CPU is the device's memory the process's.
     json_object_set_new(result, "resident_growth",
-                        info.backend == INSTEP_BACKEND_CPU ? most_of_any_rank(growth)
-                                                           : json_null());
+                        info.backend == INSTEP_BACKEND_CPU ? fullest(growth) : json_null());
     return result;
 }
+
+static void print(const json_t *result)
+{
+    const double share = number(result, "unsharded_state") / number(result, "shard_ranks");
+    printf("%-9s %-18s %-7s stage %.0f: state %.1f MB (%.4f of its share), weights %.1f, gradients "
+           "%.1f, buckets %.1f, total %.1f",
+           text(result, "model"), text(result, "recipe"), text(result, "memory"),
+           number(result, "stage"), number(result, "state") / 1e6,
+           share > 0 ? number(result, "state") / share : 1, number(result, "weights") / 1e6,
+           number(result, "gradients") / 1e6, number(result, "bucket_space") / 1e6,
+           number(result, "total") / 1e6);
+    if (number(result, "offloaded_state") > 0) {
+        printf(", offloaded %.1f", number(result, "offloaded_state") / 1e6);
+    }
+    if (has(result, "resident_growth")) {
+        printf(", resident %.1f", number(result, "resident_growth") / 1e6);
+    }
+    putchar('\n');
+}
+
+const mode footprint_mode = {.flag = "footprint", .measure = measure, .print = print};

@@ -1,38 +1,9 @@
-// instep-bench: the command line, and the report.
+// instep-bench: goes through what is asked for, and makes the report. The modes do the measuring.
 #include "bench.h"
 
-#include <getopt.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
-#include <strings.h>
-
-static const char usage[] =
-    "usage: instep-bench [--model NAME]... [--family NAME]... [--recipe NAME]...\n"
-    "                    [--memory library|caller] [--steps N] [--footprint [--stage 0|1|2]]\n"
-    "                    [--json]\n"
-    "Times one optimizer step on one device (INSTEP_BACKEND chooses it), against a plain copy.\n"
-    "  --model      124m, 1.5b (the shapes of GPT-2) or 2000x4096. Default: all that fit\n"
-    "  --family     one of those below, or all. Default: adamw, unless there is a --recipe\n"
-    "  --recipe     one of those below\n"
-    "  --memory     who holds weights and gradients. Default: the caller for 2000x4096 alone\n"
-    "  --steps      how many to time. Default: 30\n"
-    "  --footprint  report the fullest rank's memory instead; run it under mpirun\n"
-    "The families, and their recipes:\n";
-
-typedef enum holder { HOLDER_BY_MODEL, HOLDER_LIBRARY, HOLDER_CALLER } holder;
-
-typedef struct request {
-    unsigned models; // A bit for each.
-    unsigned recipes[COUNT_OF(families)];
-    bool names_recipes;
-    holder memory;
-    int steps;
-    int stage;
-    bool footprint;
-    bool json;
-} request;
 
 instep_world *world;
 instep_device *device;
@@ -55,158 +26,39 @@ void check(instep_status status)
     }
 }
 
-// ---- The command line
-
-#define FIND_NAMED(flag, table)                                                                    \
-    find_named(flag, &(table)[0].name, sizeof(table)[0], COUNT_OF(table))
-
-static void print_help(void)
+void *allocate(int64_t count, size_t size)
 {
-    fputs(usage, stdout);
-    for (const family *each = families; each < families + COUNT_OF(families); each++) {
-        printf("  %-12s", each->name);
-        for (int i = 0; i < each->count; i++) {
-            printf("%s %s", i > 0 && i % 7 == 0 ? "\n              " : "", each->recipes[i].name);
-        }
-        putchar('\n');
+    void *memory = calloc((size_t)count, size);
+    if (!memory) {
+        die("the host is out of memory");
     }
+    return memory;
 }
 
-static int find_named(const char *flag, const char *const *name, size_t stride, int count)
+// ---- Results
+
+bool has(const json_t *result, const char *key)
 {
-    for (int i = 0; i < count; i++, name = (const void *)((const char *)name + stride)) {
-        if (strcasecmp(optarg, *name) == 0) {
-            return i;
-        }
-    }
-    die("there is no %s \"%s\"; see --help", flag, optarg);
+    return json_is_number(json_object_get(result, key));
 }
 
-static void ask_for_family(request *asked)
-{
-    if (strcasecmp(optarg, "all") == 0) {
-        memset(asked->recipes, 0xff, sizeof asked->recipes);
-    } else {
-        asked->recipes[FIND_NAMED("--family", families)] = ~0U;
-    }
-}
-
-static void ask_for_recipe(request *asked)
-{
-    for (int f = 0; f < COUNT_OF(families); f++) {
-        for (int r = 0; r < families[f].count; r++) {
-            if (strcasecmp(optarg, families[f].recipes[r].name) == 0) {
-                asked->recipes[f] |= 1U << r;
-                return;
-            }
-        }
-    }
-    die("there is no --recipe \"%s\"; see --help", optarg);
-}
-
-static int whole_number(const char *flag, int least, int most)
-{
-    char *end = NULL;
-    const long value = strtol(optarg, &end, 10);
-    if (end == optarg || *end || value < least || value > most) {
-        die("%s is \"%s\"; it takes a whole number from %d to %d", flag, optarg, least, most);
-    }
-    return (int)value;
-}
-
-static void read_flag(int flag, request *asked)
-{
-    static const struct {
-        const char *name;
-    } holders[] = {{"library"}, {"caller"}};
-    switch (flag) {
-    case 'm':
-        asked->models |= 1U << FIND_NAMED("--model", models);
-        break;
-    case 'r':
-        ask_for_recipe(asked);
-        asked->names_recipes = true;
-        break;
-    case 'a':
-        ask_for_family(asked);
-        asked->names_recipes = true;
-        break;
-    case 'o':
-        asked->memory = HOLDER_LIBRARY + FIND_NAMED("--memory", holders);
-        break;
-    case 'n':
-        asked->steps = whole_number("--steps", 1, 1000000);
-        break;
-    case 's':
-        asked->stage = whole_number("--stage", 0, 2);
-        break;
-    case 'f':
-        asked->footprint = true;
-        break;
-    case 'j':
-        asked->json = true;
-        break;
-    case 'h':
-        print_help();
-        exit(EXIT_SUCCESS);
-    default:
-        die("see --help");
-    }
-}
-
-static request parse(int argc, char **argv)
-{
-    static const struct option flags[] = {
-        {"model", required_argument, NULL, 'm'},  {"family", required_argument, NULL, 'a'},
-        {"recipe", required_argument, NULL, 'r'}, {"memory", required_argument, NULL, 'o'},
-        {"steps", required_argument, NULL, 'n'},  {"stage", required_argument, NULL, 's'},
-        {"footprint", no_argument, NULL, 'f'},    {"json", no_argument, NULL, 'j'},
-        {"help", no_argument, NULL, 'h'},         {0},
-    };
-    request asked = {.stage = -1};
-    for (int flag = 0; (flag = getopt_long(argc, argv, "", flags, NULL)) != -1;) {
-        read_flag(flag, &asked);
-    }
-    if (optind < argc) {
-        die("\"%s\" is not a flag; see --help", argv[optind]);
-    }
-    if (asked.footprint ? asked.steps > 0 : asked.stage >= 0) {
-        die("--stage goes with --footprint, and --steps without it");
-    }
-    if (!asked.names_recipes) {
-        asked.recipes[0] = ~0U;
-    }
-    asked.steps = asked.steps > 0 ? asked.steps : 30;
-    asked.stage = asked.stage >= 0 ? asked.stage : 1;
-    return asked;
-}
-
-// ---- The report
-
-static double number(const json_t *result, const char *key)
+double number(const json_t *result, const char *key)
 {
     return json_number_value(json_object_get(result, key));
 }
 
-static void print_result(const request *asked, const workload *work, const json_t *result)
+const char *text(const json_t *result, const char *key)
 {
-    printf("%-9s %-18s %-7s", work->model.name, work->recipe->name,
-           work->caller_memory ? "caller" : "library");
-    if (asked->footprint) {
-        const double share =
-            number(result, "unsharded_state") / (asked->stage == 0 ? 1 : instep_world_ranks(world));
-        printf("  state %.1f MB (%.4f of its share), gradients %.1f, buckets %.1f, total %.1f\n",
-               number(result, "state") / 1e6, number(result, "state") / share,
-               number(result, "gradients") / 1e6, number(result, "bucket_space") / 1e6,
-               number(result, "total") / 1e6);
-    } else {
-        printf(" %9.3f ms %7.1f GB/s %6.1f%% of the copy; a parameter moves %5.2f bytes and holds "
-               "%5.2f; %.0f launches\n",
-               number(result, "step_ms"), number(result, "gb_per_s"),
-               100 * number(result, "share_of_copy"), number(result, "moved_per_parameter"),
-               number(result, "held_per_parameter"), number(result, "launches"));
+    return json_string_value(json_object_get(result, key));
+}
+
+table_cell cell(const json_t *result, const char *key, double scale, int decimals)
+{
+    table_cell made = {"-"};
+    if (has(result, key)) {
+        snprintf(made.text, sizeof made.text, "%.*f", decimals, scale * number(result, key));
     }
-    fflush(stdout);
+    return made;
 }
 
 static json_t *shapes_of(const model *chosen)
@@ -221,6 +73,11 @@ static json_t *shapes_of(const model *chosen)
     return shapes;
 }
 
+static int stage_number(const workload *work)
+{
+    return work->options.stage == INSTEP_STAGE_0 ? 0 : (int)work->options.stage;
+}
+
 static void measure(const request *asked, const workload *work, json_t *report)
 {
     // Many results share their shapes, and so refer to them by a key.
@@ -229,17 +86,26 @@ static void measure(const request *asked, const workload *work, json_t *report)
              work->model.hidden_only ? " hidden" : "");
     json_object_set_new(json_object_get(report, "shapes"), shapes, shapes_of(&work->model));
 
-    const double copy_bandwidth = 1e9 * number(report, "copy_gb_per_s");
-    json_t *result = asked->footprint ? measure_footprint(work)
-                                      : measure_time(work, asked->steps, copy_bandwidth);
-    json_object_update_new(result, json_pack("{s:s, s:s, s:s, s:s}", "model", work->model.name,
-                                             "shapes", shapes, "recipe", work->recipe->name,
-                                             "memory", work->caller_memory ? "caller" : "library"));
+    // clang-format off
+    json_t *result = json_pack("{ss ss ss ss si si}",
+        "model", work->model.name,
+        "shapes", shapes,
+        "recipe", work->recipe->name,
+        "memory", work->caller_memory ? "caller" : "library",
+        "ranks", instep_world_ranks(work->world),
+        "stage", stage_number(work));
+    // clang-format on
+    if (json_object_update_new(result, asked->mode->measure(asked, work, report)) != 0) {
+        die("a figure for %s on %s is not finite", work->recipe->name, work->model.name);
+    }
     json_array_append_new(json_object_get(report, "results"), result);
-    if (!asked->json && instep_world_rank(world) == 0) {
-        print_result(asked, work, result);
+    if (asked->prints) {
+        asked->mode->print(result);
+        fflush(stdout);
     }
 }
+
+// ---- Workloads
 
 // Collective. With room to spare.
 static bool fits(const workload *work)
@@ -247,74 +113,119 @@ static bool fits(const workload *work)
     instep_device_info info = {.size = sizeof info};
     instep_world_info place = {.size = sizeof place};
     check(instep_device_get_info(device, &info));
-    check(instep_world_get_info(world, &place));
-    double room = (double)info.memory_bytes / (info.is_gpu ? 1 : place.local_ranks);
-    check(instep_all_reduce_host(world, INSTEP_MIN, 1, &room));
-    return 1.25 * recipe_bytes_held(work->recipe) * (double)model_parameters(&work->model) <= room;
+    check(instep_world_get_info(work->world, &place));
+    const int wanted = work->options.shard_ranks;
+    const int most = wanted == INSTEP_SHARD_BY_NODE ? place.local_ranks : place.ranks;
+    const int shards = wanted > 0 && wanted < most ? wanted : most;
+    const double needed = 1.25 * recipe_bytes_held(work->recipe, work->options.stage, shards) *
+                          (double)model_parameters(&work->model) * ranks_on_a_device(work->world);
+    return over_ranks(work->world, INSTEP_MIN, (double)info.memory_bytes - needed) >= 0;
 }
 
-static void measure_if_possible(const request *asked, const model *shapes, const recipe *chosen,
-                                json_t *report)
+static void measure_if_possible(const request *asked, const workload *work, json_t *report)
 {
-    workload work = {
-        .model = *shapes,
-        .recipe = chosen,
-        .caller_memory = asked->memory ? asked->memory == HOLDER_CALLER : shapes->width == 0,
-        .stage = asked->stage == 0 ? INSTEP_STAGE_0 : (instep_stage)asked->stage,
-    };
-    work.model.hidden_only = chosen->hidden_only;
-    const char *obstacle = model_tensors(&work.model) == 0  ? "there are no matrices"
-                           : !asked->models && !fits(&work) ? "it needs more memory"
+    // Whoever names a model gets to try it, unless it is on fewer ranks than the job was given.
+    const bool must_try = asked->names_models && work->world == world;
+    const char *obstacle = model_tensors(&work->model) == 0 ? "there are no matrices"
+                           : !must_try && !fits(work)       ? "it needs more memory"
                                                             : NULL;
     if (!obstacle) {
-        measure(asked, &work, report);
+        measure(asked, work, report);
     } else if (instep_world_rank(world) == 0) {
-        fprintf(stderr, "%s on %s is left out: %s\n", chosen->name, shapes->name, obstacle);
+        fprintf(stderr, "%s on %s is left out at stage %d on %d rank(s): %s\n", work->recipe->name,
+                work->model.name, stage_number(work), instep_world_ranks(work->world), obstacle);
     }
 }
 
-static void measure_model(const request *asked, const model *shapes, json_t *report)
+static void measure_stages(const request *asked, workload work, json_t *report)
+{
+    work.model.hidden_only = work.recipe->hidden_only;
+    for (int stage = 0; stage <= 3; stage++) {
+        if (asked->stages >> stage & 1) {
+            work.options.stage = stage == 0 ? INSTEP_STAGE_0 : (instep_stage)stage;
+            work.caller_memory =
+                asked->memory ? asked->memory == HOLDER_CALLER : work.model.width == 0 && stage < 3;
+            measure_if_possible(asked, &work, report);
+        }
+    }
+}
+
+static void measure_recipes(const request *asked, workload work, json_t *report)
 {
     for (int f = 0; f < COUNT_OF(families); f++) {
         for (int r = 0; r < families[f].count; r++) {
             if (asked->recipes[f] >> r & 1) {
-                measure_if_possible(asked, shapes, &families[f].recipes[r], report);
+                work.recipe = &families[f].recipes[r];
+                measure_stages(asked, work, report);
             }
         }
     }
 }
 
+void measure_each(const request *asked, instep_world *among, json_t *report)
+{
+    for (int m = 0; m < COUNT_OF(models); m++) {
+        if (asked->models >> m & 1) {
+            measure_recipes(asked, (workload){among, models[m], .options = asked->options}, report);
+        }
+    }
+}
+
+// ---- The job
+
+static json_t *describe_job(const request *asked)
+{
+    instep_device_info info = {.size = sizeof info};
+    instep_world_info place = {.size = sizeof place};
+    check(instep_device_get_info(device, &info));
+    check(instep_world_get_info(world, &place));
+    const int sharers = ranks_on_a_device(world);
+    const bool shares_gpu = info.is_gpu && sharers > 1;
+    const int hosts = (int)over_ranks(world, INSTEP_SUM, place.local_rank == 0);
+    if (asked->prints) {
+        printf("%s (%d compute units), through %s; %d rank(s) on %d host(s), transport %s.\n",
+               info.name, info.compute_units, instep_backend_name(info.backend), place.ranks, hosts,
+               instep_transport_name(place.transport));
+    }
+    if (asked->prints && shares_gpu) {
+        printf("%d ranks SHARE ONE GPU and take turns on it. Times say nothing of separate GPUs.\n",
+               sharers);
+    }
+    // clang-format off
+    return json_pack("{ss ss si ss si si sb sI sb sf s{} s[]}",
+        "backend", instep_backend_name(info.backend),
+        "device", info.name,
+        "compute_units", info.compute_units,
+        "transport", instep_transport_name(place.transport),
+        "ranks", place.ranks,
+        "hosts", hosts,
+        "ranks_share_a_gpu", shares_gpu,
+        "micro_batches", (json_int_t)asked->options.micro_batches,
+        "reproducible", asked->options.reproducible,
+        "offload", asked->options.offload,
+        "shapes", "results");
+    // clang-format on
+}
+
 int main(int argc, char **argv)
 {
-    const request asked = parse(argc, argv);
+    request asked = read_request(argc, argv);
     check(instep_world_create(NULL, &world));
-    if (!asked.footprint && instep_world_ranks(world) > 1) {
-        die("times are for one device, so start it without a launcher, or add --footprint");
-    }
     device = instep_world_device(world);
-    instep_device_info info = {.size = sizeof info};
-    check(instep_device_get_info(device, &info));
     const bool leads = instep_world_rank(world) == 0;
+    asked.prints = leads && !asked.json;
 
-    const double copy_bandwidth = asked.footprint ? 0 : measure_copy_bandwidth();
-    json_t *report =
-        json_pack("{s:s, s:s, s:i, s:i, s:i, s:f, s:{}, s:[]}", "backend",
-                  instep_backend_name(info.backend), "device", info.name, "compute_units",
-                  info.compute_units, "ranks", instep_world_ranks(world), "stage", asked.stage,
-                  "copy_gb_per_s", copy_bandwidth / 1e9, "shapes", "results");
-    if (leads && !asked.json && !asked.footprint) {
-        printf("%s, through %s, copies %.1f GB/s (read and written)\n", info.name,
-               instep_backend_name(info.backend), copy_bandwidth / 1e9);
-    }
-    for (int m = 0; m < COUNT_OF(models); m++) {
-        if (!asked.models || asked.models >> m & 1) {
-            measure_model(&asked, &models[m], report);
-        }
+    json_t *report = describe_job(&asked);
+    if (asked.mode->run) {
+        asked.mode->run(&asked, report);
+    } else {
+        measure_each(&asked, world, report);
     }
     if (leads && asked.json) {
         json_dumpf(report, stdout, JSON_REAL_PRECISION(6));
         putchar('\n');
     }
     json_decref(report);
+    leave_own_world();
     instep_world_destroy(world);
 }

@@ -125,7 +125,10 @@ double recipe_bytes_moved(const recipe *chosen, int lookahead_steps)
            rereads * weight_bytes(chosen);
 }
 
-double recipe_bytes_held(const recipe *chosen)
+double recipe_bytes_held(const recipe *chosen, instep_stage stage, int shards)
 {
-    return updated_bytes(chosen) + one_way_bytes(chosen);
+    const double all = updated_bytes(chosen) + one_way_bytes(chosen);
+    const double unsharded =
+        ((stage < INSTEP_STAGE_2) + (stage < INSTEP_STAGE_3)) * weight_bytes(chosen);
+    return stage == INSTEP_STAGE_0 ? all : unsharded + (all - unsharded) / shards;
 }

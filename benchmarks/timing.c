@@ -1,34 +1,13 @@
-// Wall time, from an idle device to an idle device.
+// The default mode: the time of a step on one device, against a plain copy.
 #include "bench.h"
 
+#include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
 
 enum { WARM_UP = 5 };
 
-static double seconds_when_idle(void)
-{
-    check(instep_device_synchronize(device));
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-}
-
-static int compare_doubles(const void *left, const void *right)
-{
-    const double a = *(const double *)left;
-    const double b = *(const double *)right;
-    return (a > b) - (a < b);
-}
-
-// Sorts the values.
-static double median(double *values, int count)
-{
-    qsort(values, (size_t)count, sizeof *values, compare_doubles);
-    return (values[(count - 1) / 2] + values[count / 2]) / 2;
-}
-
-double measure_copy_bandwidth(void)
+// Bytes read and written a second.
+static double measure_copy_bandwidth(void)
 {
     // Far larger than any cache, and several copies a round, so that no launch is counted.
     enum { COPIES = 8, ROUNDS = 5 };
@@ -40,15 +19,15 @@ double measure_copy_bandwidth(void)
     instep_memory target;
     check(instep_device_allocate(device, bytes, &source));
     check(instep_device_allocate(device, bytes, &target));
-    fill_random(INSTEP_FP32, source);
+    fill_random(device, INSTEP_FP32, source);
     check(instep_device_copy(device, source, target));
     double seconds[ROUNDS];
     for (int round = 0; round < ROUNDS; round++) {
-        const double start = seconds_when_idle();
+        const double start = seconds_when_idle(device);
         for (int copy = 0; copy < COPIES; copy++) {
             check(instep_device_copy(device, source, target));
         }
-        seconds[round] = seconds_when_idle() - start;
+        seconds[round] = seconds_when_idle(device) - start;
     }
     check(instep_device_free(device, source));
     check(instep_device_free(device, target));
@@ -63,34 +42,31 @@ static int64_t launches_so_far(void)
 }
 
 // The mean of `steps`, numbered from `first`.
-static double time_steps(const subject *tested, int first, int steps)
+static double time_steps(subject *tested, int first, int steps)
 {
     double seconds = 0;
     for (int step = first; step < first + steps; step++) {
-        const double start = seconds_when_idle();
+        const double start = seconds_when_idle(device);
         // As under a schedule, so that sending the new rate is counted.
         check(instep_optimizer_set(tested->optimizer, 0, "lr", 1e-3 / (step + 2)));
-        subject_step(tested, false);
-        seconds += seconds_when_idle() - start;
+        subject_step(tested, GRADIENTS_KEPT, NULL);
+        seconds += seconds_when_idle(device) - start;
     }
     return seconds / steps;
 }
 
-json_t *measure_time(const workload *work, int least_steps, double copy_bandwidth)
+static json_t *measure(const request *asked, const workload *work, const json_t *report)
 {
     subject tested = subject_create(work);
     // A median of single steps would leave out those in which Lookahead acts. A round has one.
     double lookahead_steps = 0;
     check(instep_optimizer_get(tested.optimizer, 0, "lookahead_steps", &lookahead_steps));
     const int round_steps = lookahead_steps > 0 ? (int)lookahead_steps : 1;
-    const int rounds = (least_steps + round_steps - 1) / round_steps;
+    const int rounds = (asked->steps + round_steps - 1) / round_steps;
     const int steps = rounds * round_steps;
-    double *seconds = calloc((size_t)rounds, sizeof *seconds);
-    if (!seconds) {
-        die("the host is out of memory");
-    }
+    double *seconds = allocate(rounds, sizeof *seconds);
     for (int step = 0; step < WARM_UP; step++) {
-        subject_step(&tested, step == 0);
+        subject_step(&tested, step == 0 ? GRADIENTS_RANDOM : GRADIENTS_KEPT, NULL);
     }
     const int64_t launches_before = launches_so_far();
     for (int round = 0; round < rounds; round++) {
@@ -98,7 +74,7 @@ json_t *measure_time(const workload *work, int least_steps, double copy_bandwidt
     }
     const int64_t launches = (launches_so_far() - launches_before) / steps;
     const int64_t held = subject_bytes_held(&tested);
-    subject_destroy(&tested, WARM_UP + steps);
+    subject_destroy(&tested);
 
     const double typical = median(seconds, rounds);
     const double parameters = (double)model_parameters(&work->model);
@@ -113,9 +89,36 @@ json_t *measure_time(const workload *work, int least_steps, double copy_bandwidt
         "moved_per_parameter", moved,
         "held_per_parameter", (double)held / parameters,
         "gb_per_s", bandwidth / 1e9,
-        "share_of_copy", bandwidth / copy_bandwidth,
+        "share_of_copy", bandwidth / 1e9 / number(report, "copy_gb_per_s"),
         "launches", (json_int_t)launches);
     // clang-format on
     free(seconds);
     return result;
 }
+
+static void print(const json_t *result)
+{
+    printf("%-9s %-18s %-7s %9.3f ms %7.1f GB/s %6.1f%% of the copy; a parameter moves %5.2f bytes "
+           "and holds %5.2f; %.0f launches; stage %.0f\n",
+           text(result, "model"), text(result, "recipe"), text(result, "memory"),
+           number(result, "step_ms"), number(result, "gb_per_s"),
+           100 * number(result, "share_of_copy"), number(result, "moved_per_parameter"),
+           number(result, "held_per_parameter"), number(result, "launches"),
+           number(result, "stage"));
+}
+
+static void run(const request *asked, json_t *report)
+{
+    if (instep_world_ranks(world) > 1) {
+        die("times are for one device, so start it without a launcher, or add --scaling, "
+            "--compare-overlap or --footprint");
+    }
+    const double copy_gb_per_s = measure_copy_bandwidth() / 1e9;
+    json_object_set_new(report, "copy_gb_per_s", json_real(copy_gb_per_s));
+    if (asked->prints) {
+        printf("A copy moves %.1f GB/s (read and written).\n", copy_gb_per_s);
+    }
+    measure_each(asked, world, report);
+}
+
+const mode timing_mode = {.steps = 30, .run = run, .measure = measure, .print = print};
