@@ -224,7 +224,7 @@ static instep_status gather(instep_optimizer *optimizer, int32_t number)
         TRY(TOGETHER(optimizer, fetch(optimizer, number, find_berth(pool, UNIT_RELEASED))));
     }
     unit->state = has_pool(optimizer) ? UNIT_GATHERED : UNIT_RELEASED;
-    return runner_await(optimizer->channel->runner, unit->arrived);
+    return TOGETHER(optimizer, runner_await(optimizer->channel->runner, unit->arrived));
 }
 
 static instep_status gather_all(instep_optimizer *optimizer)
