@@ -32,7 +32,7 @@ typedef struct instep_world_options {
     instep_switch bind;       // INSTEP_BIND: bind the process to its GPU's cores and NUMA node.
     int32_t threads;          // INSTEP_THREADS: for the CPU backend. Default: this rank's cores.
     double timeout_seconds;   // INSTEP_TIMEOUT: the longest wait for another rank. Default: 600.
-    int64_t message_bytes;    // INSTEP_MESSAGE_SIZE: the most in one MPI call. Default: 4 MiB.
+    int64_t message_bytes;    // INSTEP_MESSAGE_SIZE: the most in one MPI call. Default: 1 MiB.
     void *opencl_queue;       // Set it with instep_opencl_use_queue().
 } instep_world_options;
 

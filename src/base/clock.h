@@ -1,6 +1,7 @@
 // Time, for deadlines.
 #pragma once
 
+#include <math.h>
 #include <sched.h>
 #include <time.h>
 
@@ -11,13 +12,22 @@ static inline double clock_seconds(void)
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
-// Between two polls. It yields, as the rank waited for may share this core, and once a wait has
-// grown long it stops spinning.
-static inline void clock_pause(double seconds_waited)
+// Between two polls. At first it only yields, as the rank waited for may share this core. Then it
+// sleeps, each time for a small share of the wait so far.
+static inline void clock_spin_then_sleep(double seconds_waited, double seconds_to_spin)
 {
-    if (seconds_waited < 1) {
+    const double share = 1.0 / 32;
+    const double longest_nap = 250e-6;
+    if (seconds_waited < seconds_to_spin) {
         sched_yield();
     } else {
-        nanosleep(&(struct timespec){.tv_nsec = 20000}, NULL);
+        const double nap = fmin(seconds_waited * share, longest_nap);
+        nanosleep(&(struct timespec){.tv_nsec = (long)(nap * 1e9)}, NULL);
     }
+}
+
+// For a wait on the device, which idles if the host oversleeps.
+static inline void clock_pause(double seconds_waited)
+{
+    clock_spin_then_sleep(seconds_waited, 1);
 }

@@ -56,7 +56,7 @@ instep_status mpi_check(instep_world *world, const char *function, int result)
                                   world->info.rank, world->info.host, reason));
 }
 
-static instep_status check_not_lost(const instep_world *world, const char *operation)
+instep_status world_check_not_lost(const instep_world *world, const char *operation)
 {
     if (!world->lost) {
         return INSTEP_OK;
@@ -66,30 +66,60 @@ static instep_status check_not_lost(const instep_world *world, const char *opera
                 "%s is not possible: an earlier exchange between the ranks failed", operation);
 }
 
-instep_status mpi_wait(instep_world *world, const char *operation, MPI_Request *request)
+instep_status mpi_pause(instep_world *world, const char *operation, double start, int64_t bytes)
+{
+    // A message moves only while it is polled, so this spins for as long as a slow link would take.
+    // After that it is waiting for a late rank, and the caller's threads may need the core.
+    const double latency_seconds = 200e-6;
+    const double bytes_a_second = 100e6;
+    // Another thread may have failed meanwhile.
+    TRY(world_check_not_lost(world, operation));
+    const double waited = clock_seconds() - start;
+    TRY(world_check_deadline(world, operation, waited));
+    clock_spin_then_sleep(waited, latency_seconds + (double)bytes / bytes_a_second);
+    return INSTEP_OK;
+}
+
+instep_status mpi_wait_for_all(instep_world *world, const char *operation, int count,
+                               MPI_Request *requests, int64_t bytes)
 {
     const double start = clock_seconds();
     for (;;) {
         int done = 0;
-        TRY(MPI_CALL(world, MPI_Test, request, &done, MPI_STATUS_IGNORE));
+        TRY(MPI_CALL(world, MPI_Testall, count, requests, &done, MPI_STATUSES_IGNORE));
         if (done) {
             return INSTEP_OK;
         }
-        // Another thread may have failed meanwhile.
-        TRY(check_not_lost(world, operation));
-        const double waited = clock_seconds() - start;
-        TRY(world_check_deadline(world, operation, waited));
-        clock_pause(waited);
+        TRY(mpi_pause(world, operation, start, bytes));
     }
+}
+
+instep_status mpi_wait(instep_world *world, const char *operation, MPI_Request *request)
+{
+    return mpi_wait_for_all(world, operation, 1, request, 0);
+}
+
+uint64_t call_fingerprint(const char *operation, uint64_t details)
+{
+    uint64_t made = fingerprint_add(0, details);
+    for (const char *letter = operation; *letter; letter++) {
+        made = fingerprint_add(made, (uint64_t)*letter);
+    }
+    return made;
+}
+
+instep_status world_lose_to_unlike_calls(instep_world *world, const char *operation)
+{
+    return world_lose(world, FAIL(INSTEP_ERROR_MISMATCH,
+                                  "rank %d on %s is in %s, but another rank is in a different "
+                                  "collective call, or gave it other sizes",
+                                  world->info.rank, world->info.host, operation));
 }
 
 instep_status mpi_meet(instep_world *world, MPI_Comm ranks, const char *operation, uint64_t details)
 {
-    TRY(check_not_lost(world, operation));
-    uint64_t mine = fingerprint_add(0, details);
-    for (const char *letter = operation; *letter; letter++) {
-        mine = fingerprint_add(mine, (uint64_t)*letter);
-    }
+    TRY(world_check_not_lost(world, operation));
+    const uint64_t mine = call_fingerprint(operation, details);
     // Every bit is set in one of the two results only if it is the same on all ranks.
     uint64_t *common = NULL;
     TRY(world_lose(world, NEW_ARRAY(common, 2)));
@@ -101,13 +131,7 @@ instep_status mpi_meet(instep_world *world, MPI_Comm ranks, const char *operatio
     TRY(mpi_wait(world, operation, &request));
     const bool are_alike = (common[0] | common[1]) == UINT64_MAX;
     free(common);
-    if (are_alike) {
-        return INSTEP_OK;
-    }
-    return world_lose(world, FAIL(INSTEP_ERROR_MISMATCH,
-                                  "rank %d on %s is in %s, but another rank is in a different "
-                                  "collective call, or gave it other sizes",
-                                  world->info.rank, world->info.host, operation));
+    return are_alike ? INSTEP_OK : world_lose_to_unlike_calls(world, operation);
 }
 
 instep_status mpi_duplicate(instep_world *world, MPI_Comm original, MPI_Comm *copy)

@@ -16,13 +16,26 @@ instep_status mpi_check(instep_world *world, const char *function, int result);
 // A collective cannot be cancelled. So if this fails, the request's buffers must never be freed.
 instep_status mpi_wait(instep_world *world, const char *operation, MPI_Request *request);
 
+// The same for messages that have `bytes` in all.
+instep_status mpi_wait_for_all(instep_world *world, const char *operation, int count,
+                               MPI_Request *requests, int64_t bytes);
+
+// Between two polls of a wait that began at `start`, for `bytes` to move. It fails at the deadline.
+instep_status mpi_pause(instep_world *world, const char *operation, double start, int64_t bytes);
+
 // Waits for the other ranks, and loses the world unless all bring the same `operation` and
 // `details`. MPI would pair different collectives, and then crash or mix their data.
 instep_status mpi_meet(instep_world *world, MPI_Comm ranks, const char *operation,
                        uint64_t details);
 
+// What a meeting compares, and how it fails.
+uint64_t call_fingerprint(const char *operation, uint64_t details);
+instep_status world_lose_to_unlike_calls(instep_world *world, const char *operation);
+
 // Under the deadline. The copy returns its errors, whatever the original does with them.
 instep_status mpi_duplicate(instep_world *world, MPI_Comm original, MPI_Comm *copy);
+
+instep_status world_check_not_lost(const instep_world *world, const char *operation);
 
 // Loses the world if the wait has passed the deadline.
 instep_status world_check_deadline(instep_world *world, const char *operation,

@@ -77,7 +77,7 @@ static instep_status complete_numbers(instep_world_options *options)
     }
 
     if (options->message_bytes == 0) {
-        options->message_bytes = 4 * MIB;
+        options->message_bytes = MIB;
         TRY(environment_bytes("INSTEP_MESSAGE_SIZE", &options->message_bytes));
     }
     if (options->message_bytes < 0 || options->message_bytes > GIB) {
