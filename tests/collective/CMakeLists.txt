@@ -14,6 +14,16 @@ test_run(single_gpu COMMAND $<TARGET_FILE:test_single_gpu> LABELS cpu)
 test_program(swap INTERNAL test_swap.c)
 test_on_backends(swap RANKS 2 4)
 
+# On one host the CPU backend exchanges through shared memory. This runs a program on messages.
+function(test_on_messages name)
+    foreach(ranks IN LISTS ARGN)
+        test_run(${name}.messages.${ranks} COMMAND $<TARGET_FILE:test_${name}> RANKS ${ranks}
+            LABELS cpu ENVIRONMENT INSTEP_BACKEND=cpu INSTEP_SHARED_MEMORY=off)
+    endforeach()
+endfunction()
+
+test_on_messages(collective 3)
+
 function(test_start_of test backend ranks)
     test_run(start.${test}.${backend}.${ranks} COMMAND $<TARGET_FILE:test_start> ${test}
         RANKS ${ranks} LABELS ${backend} ENVIRONMENT INSTEP_BACKEND=${backend})

@@ -3,7 +3,9 @@
 #include "collective/suites.h"
 #include "support/checks.h"
 
+#include <mpi.h>
 #include <stdlib.h>
+#include <string.h>
 
 // Every collective, apart and in place.
 static void check_all(instep_world *world, instep_dtype dtype, int64_t count, int skew)
@@ -62,7 +64,7 @@ static void every_rank_can_be_the_root(void **state)
     }
 }
 
-// Over MPI the largest buffer is three default messages and a bit.
+// Over MPI the largest buffer is twelve default messages and a bit.
 static void several_megabytes(void **state)
 {
     (void)state;
@@ -90,6 +92,61 @@ static void messages_of_seven_elements(void **state)
         check_all(world, INSTEP_UINT8, 101, 1);
     }
     instep_world_destroy(world);
+}
+
+// Too large for the tree, and cut so that only some ranks' parts reach into a last message.
+static void an_all_reduce_of_unequal_parts(void **state)
+{
+    (void)state;
+    enum { MESSAGE_ELEMENTS = 2048 };
+    const instep_world_options options = {.size = sizeof options,
+                                          .message_bytes = MESSAGE_ELEMENTS * sizeof(float)};
+    instep_world *world = NULL;
+    assert_ok(instep_world_create(&options, &world));
+    for (int in_place = 0; in_place < 2; in_place++) {
+        check_exchange(world, (exchange){.kind = ALL_REDUCE,
+                                         .dtype = INSTEP_FP32,
+                                         .count = 2 * MESSAGE_ELEMENTS * test_ranks + 1,
+                                         .in_place = in_place});
+    }
+    instep_world_destroy(world);
+}
+
+// These sums round, so their order shows.
+static void an_all_reduce_gives_every_rank_the_same_bits(void **state)
+{
+    (void)state;
+    static const int64_t counts[] = {100, 20001};
+    for (int c = 0; c < COUNT_OF(counts); c++) {
+        const int64_t bytes = counts[c] * (int64_t)sizeof(float);
+        float *mine = host_array(2, bytes);
+        uint64_t seed = test_rank;
+        for (int64_t i = 0; i < counts[c]; i++) {
+            mine[i] = random_float(&seed) / 3;
+        }
+        const instep_memory memory = memory_with(mine, bytes);
+        assert_ok(instep_all_reduce(test_world, INSTEP_FP32, INSTEP_SUM, memory, memory));
+        assert_ok(instep_device_read(test_device, memory, mine));
+        float *first = memcpy(mine + counts[c], mine, bytes);
+        MPI_Bcast(first, (int)bytes, MPI_BYTE, 0, MPI_COMM_WORLD);
+        assert_memory_equal(mine, first, bytes);
+        assert_ok(instep_device_free(test_device, memory));
+        free(mine);
+    }
+}
+
+static void each_rank_sends_all_parts_but_one(void **state)
+{
+    (void)state;
+    enum { PART_ELEMENTS = 5000 };
+    const int64_t others = (test_ranks - 1) * (int64_t)sizeof(float) * PART_ELEMENTS;
+    for (collective kind = 0; kind < BROADCAST; kind++) {
+        const int64_t count = (int64_t)PART_ELEMENTS * (kind == ALL_REDUCE ? test_ranks : 1);
+        const int64_t before = test_world_info().bytes_sent;
+        check_exchange(test_world, (exchange){.kind = kind, .dtype = INSTEP_FP32, .count = count});
+        assert_int_equal(test_world_info().bytes_sent - before,
+                         kind == ALL_REDUCE ? 2 * others : others);
+    }
 }
 
 static void numbers_on_the_host(void **state)
@@ -138,10 +195,15 @@ int run_exchange_tests(void)
         cmocka_unit_test(nothing_one_element_and_odd_bytes),
         cmocka_unit_test(every_rank_can_be_the_root),
         cmocka_unit_test(several_megabytes),
+        cmocka_unit_test(an_all_reduce_gives_every_rank_the_same_bits),
+        cmocka_unit_test(each_rank_sends_all_parts_but_one),
         cmocka_unit_test(numbers_on_the_host),
         cmocka_unit_test(bytes_on_the_host),
     };
-    const struct CMUnitTest over_mpi[] = {cmocka_unit_test(messages_of_seven_elements)};
+    const struct CMUnitTest over_mpi[] = {
+        cmocka_unit_test(messages_of_seven_elements),
+        cmocka_unit_test(an_all_reduce_of_unequal_parts),
+    };
     int failures = cmocka_run_group_tests(exchanges, NULL, NULL);
     if (test_world_info().transport == INSTEP_TRANSPORT_MPI) {
         failures += cmocka_run_group_tests(over_mpi, NULL, NULL);

@@ -1,7 +1,6 @@
 // What a step costs, by counters: it follows the rows that are reported, and not the table.
 #include "sparse/rows.h"
 #include "sparse/suites.h"
-#include "sparse/traffic.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,6 +14,14 @@ typedef struct cost {
     int64_t traffic;
     instep_footprint footprint;
 } cost;
+
+// By all ranks together.
+static int64_t bytes_sent(void)
+{
+    double sent = (double)test_world_info().bytes_sent;
+    assert_ok(instep_all_reduce_host(test_world, INSTEP_SUM, 1, &sent));
+    return (int64_t)sent;
+}
 
 // Of a step after the first, in which each table gets `count` rows from all over it.
 static cost cost_of(void **state, int32_t tables, int64_t rows, int64_t count)
@@ -69,10 +76,9 @@ static void traffic_follows_the_rows_reported_and_not_their_limit(void **state)
     enum { FEW = MOST_INDEXES / 8, ROW_BYTES = WIDTH * sizeof(float), ENTRY_BYTES = 32 };
     const int64_t more = cost_of(state, 1, SMALL, MOST_INDEXES).traffic;
     const int64_t less = cost_of(state, 1, SMALL, FEW).traffic;
-    // A rank sends its rows, and then takes part in adding up the new weights of all ranks' rows.
-    const int64_t each = ENTRY_BYTES + ROW_BYTES + test_ranks * ROW_BYTES;
-    const bool goes_by_mpi = test_ranks > 1 && test_world_info().transport == INSTEP_TRANSPORT_MPI;
-    assert_int_equal(more - less, goes_by_mpi ? (MOST_INDEXES - FEW) * each : 0);
+    // A rank sends each other one its rows, and all then add up the new weights of all ranks' rows.
+    const int64_t each = (int64_t)test_ranks * (test_ranks - 1) * (ENTRY_BYTES + 3 * ROW_BYTES);
+    assert_int_equal(more - less, (MOST_INDEXES - FEW) * each);
 }
 
 static void more_tables_take_no_more_launches(void **state)
