@@ -4,7 +4,8 @@
 // - Tensors are fp32, and may be empty. Any other type is INSTEP_ERROR_UNSUPPORTED.
 // - A row is a tensor's last dimension. All the dimensions before it count the rows.
 // - An output is either the very memory of an input of its shape and type, or overlaps none.
-// - The same call on the same device gives the same bits.
+// - The same call on the same kind of device gives the same bits, whatever the number of threads
+//   and wherever the tensors lie.
 // - The first call builds its kernel or loads its library, which takes a moment.
 #ifndef INSTEP_OPS_H
 #define INSTEP_OPS_H

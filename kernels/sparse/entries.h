@@ -1,7 +1,8 @@
 // Listing the reported rows, and bringing those together that are the same.
 //
 // The sort is a merge sort, whose cost does not depend on how large the indexes are or how often
-// they repeat. It is stable: a row's entries stay in the order of rank, micro-batch and position.
+// they repeat. It is stable: a row's entries of one turn stay in the order of rank, micro-batch and
+// position.
 #ifndef SPARSE_ENTRIES_H
 #define SPARSE_ENTRIES_H
 
@@ -16,7 +17,7 @@ FUNCTION void note_entry(GLOBAL const void *indexes, entry_launch launch, i64 po
         launch.values + position * launch.row_bytes,
         launch.table,
         launch.rank,
-        0,
+        launch.turn,
         0,
     };
     entries[position] = entry;
@@ -25,7 +26,9 @@ FUNCTION void note_entry(GLOBAL const void *indexes, entry_launch launch, i64 po
 // Without their sign, so that all rows out of range come at their table's end.
 FUNCTION bool precedes(GLOBAL const row_entry *a, GLOBAL const row_entry *b)
 {
-    return (a->table < b->table) | ((a->table == b->table) & ((u64)a->row < (u64)b->row));
+    const bool in_table =
+        ((u64)a->row < (u64)b->row) | ((a->row == b->row) & (a->before < b->before));
+    return (a->table < b->table) | ((a->table == b->table) & in_table);
 }
 
 FUNCTION i64 at_most(i64 value, i64 limit)

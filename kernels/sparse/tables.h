@@ -12,6 +12,7 @@ typedef struct __attribute__((aligned(16))) row_entry {
     u32 table;  // All ones for padding, which so sorts last.
     u32 rank;
     // Once they are sorted: how many entries for the same row come before it, and after it.
+    // Until then `before` holds its turn: see entry_launch.
     u32 before;
     u32 after;
 } row_entry;
@@ -49,6 +50,9 @@ typedef struct entry_launch {
     i64 row_bytes;
     u32 table;
     u32 rank;
+    // Sorts a row's entries ahead of the rank. In reproducible mode it is the micro-batch's turn,
+    // which gives the order of their indexes; and else 0.
+    u32 turn;
     u32 index_type;
 } entry_launch;
 

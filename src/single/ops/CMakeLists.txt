@@ -1,5 +1,5 @@
 target_sources(instep_objects PRIVATE
-    elementwise.c gemm.c index_fault.c operand.c ops_kernels.c reductions.c)
+    blas_aligned.c elementwise.c gemm.c index_fault.c operand.c ops_kernels.c reductions.c)
 
 foreach(part CUBLAS CLBLAST OPENBLAS)
     if(INSTEP_HAS_${part})

@@ -94,7 +94,8 @@ static void free_state(void *value)
     free(ended);
 }
 
-// A new handle uses neither TF32 nor atomics, and nobody else can change ours.
+// A new handle uses neither TF32 nor atomics, and nobody else can change ours. It serves one
+// stream at a time, which is what cuBLAS needs to give the same bits in every run.
 static instep_status get_state(instep_device *device, cublas_state **found)
 {
     *found = device_attached(device, &cublas_library);
@@ -259,8 +260,8 @@ instep_status cublas_multiply(instep_device *device, const blas_product *product
 {
     cublas_state *state = NULL;
     TRY(get_state(device, &state));
-    if (suits_tuning(product)) {
-        if (product->may_tune && !find_tuned(state, product)) {
+    if (product->freedom >= BLAS_TUNED && suits_tuning(product)) {
+        if (product->freedom == BLAS_TUNING && !find_tuned(state, product)) {
             TRY(tune(device, state, product));
         }
         const tuned_product *tuned = find_tuned(state, product);

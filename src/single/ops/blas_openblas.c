@@ -1,12 +1,17 @@
+// OpenBLAS cuts a product by its number of threads, and the cuts change the last bits. So here the
+// shape alone decides the tiles, and OpenBLAS multiplies each on one thread.
 #include "single/ops/blas.h"
 
 #include "base/arithmetic.h"
 #include "base/environment.h"
 
 #include <cblas.h>
+#include <omp.h>
+#include <pthread.h>
 
 // Where several BLAS are installed, cblas.h may be another's, which lacks these.
 #ifndef OPENBLAS_THREAD
+#define OPENBLAS_SEQUENTIAL 0
 #define OPENBLAS_THREAD 1
 char *openblas_get_config(void);
 int openblas_get_parallel(void);
@@ -28,9 +33,14 @@ static struct {
 static const library_symbol symbols[] = {FUNCTIONS(SYMBOL){0}};
 
 enum {
-    PART_SIDE = 16,      // Parts are cut on the edges of OpenBLAS's tiles.
-    PART_WORK = 1 << 20, // With fewer multiplications, waking a thread takes longer than they do.
-    MAX_PARTS = 64,      // OpenBLAS has buffers for only so many callers at once.
+    TILE_EDGE = 16,      // Tiles are cut on the edges of OpenBLAS's own.
+    TILE_WORK = 1 << 20, // With fewer multiplications, waking a thread takes longer than they do.
+    MAX_TILES = 64,      // OpenBLAS has buffers for only so many callers at once.
+    // Each tile packs its operands anew, so short sides are slow. They are allowed only to give a
+    // few threads work.
+    FEW_TILES = 4,
+    SHORTEST_OF_FEW = 128,
+    SHORTEST_OF_MANY = 192,
 };
 
 // The count that the user gave OpenBLAS, or 0.
@@ -77,44 +87,85 @@ static void multiply_block(const blas_product *product, int64_t row, int64_t col
                          product->beta, elements_in(c) + row * c.stride + column, c.stride);
 }
 
-// Cuts the longer side of c into a part for each thread.
-static void multiply_in_parts(const blas_product *product, int threads)
+typedef struct tile_shape {
+    int64_t rows;
+    int64_t columns;
+} tile_shape;
+
+// Halves the longer side for as long as that is worthwhile.
+static tile_shape choose_tiles(const blas_product *product)
 {
-    const int64_t m = product->m;
-    const int64_t n = product->n;
-    const int64_t side = larger(m, n);
-    const int64_t worthwhile = larger(m * n / divide_up(PART_WORK, product->k), 1);
-    const int64_t parts = smaller(smaller(threads, MAX_PARTS), worthwhile);
-    const int64_t each = round_up(divide_up(side, parts), PART_SIDE);
-#pragma omp parallel for num_threads(threads) schedule(static, 1) if (each < side)
-    for (int64_t first = 0; first < side; first += each) {
-        if (m > n) {
-            multiply_block(product, first, 0, smaller(each, m - first), n);
-        } else {
-            multiply_block(product, 0, first, m, smaller(each, n - first));
+    tile_shape tile = {product->m, product->n};
+    for (int tiles = 2; tiles <= MAX_TILES; tiles *= 2) {
+        int64_t *side = tile.rows > tile.columns ? &tile.rows : &tile.columns;
+        if (*side / 2 < (tiles <= FEW_TILES ? SHORTEST_OF_FEW : SHORTEST_OF_MANY) ||
+            tile.rows * tile.columns / 2 < divide_up(TILE_WORK, product->k)) {
+            break;
         }
+        *side = round_up(divide_up(*side, 2), TILE_EDGE);
     }
+    return tile;
+}
+
+static void multiply_in_tiles(const blas_product *product, int threads)
+{
+    const tile_shape tile = choose_tiles(product);
+    const int64_t across = divide_up(product->n, tile.columns);
+    const int64_t tiles = across * divide_up(product->m, tile.rows);
+#pragma omp parallel for num_threads(threads) schedule(static, 1) if (tiles > 1)
+    for (int64_t i = 0; i < tiles; i++) {
+        omp_set_num_threads(1); // Within this loop only. A build for OpenMP goes by it.
+        const int64_t row = i / across * tile.rows;
+        const int64_t column = i % across * tile.columns;
+        multiply_block(product, row, column, smaller(tile.rows, product->m - row),
+                       smaller(tile.columns, product->n - column));
+    }
+}
+
+// Most builds have a pool of threads, whose size belongs to the whole process. It is 1 for as long
+// as any device is multiplying.
+static struct {
+    pthread_mutex_t lock;
+    int users;
+    int threads; // To give it back.
+} pool = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+// Left to itself, OpenBLAS would give every rank on a host all of its cores.
+static int threads_for(const instep_device *device)
+{
+    if (openblas_library.was_in_process) {
+        return pool.users > 0 ? pool.threads : openblas.openblas_get_num_threads();
+    }
+    return user_threads ? user_threads : device->info.compute_units;
+}
+
+static void multiply_without_pool(const instep_device *device, const blas_product *product)
+{
+    pthread_mutex_lock(&pool.lock);
+    const int threads = threads_for(device);
+    if (pool.users++ == 0) {
+        pool.threads = threads;
+        openblas.openblas_set_num_threads(1);
+    }
+    pthread_mutex_unlock(&pool.lock);
+
+    multiply_in_tiles(product, threads);
+
+    pthread_mutex_lock(&pool.lock);
+    if (--pool.users == 0) {
+        openblas.openblas_set_num_threads(pool.threads);
+    }
+    pthread_mutex_unlock(&pool.lock);
 }
 
 instep_status openblas_multiply(instep_device *device, const blas_product *product)
 {
-    // The thread count belongs to the whole process, and so to the program if it uses OpenBLAS.
-    if (openblas_library.was_in_process) {
-        multiply_block(product, 0, 0, product->m, product->n);
-        return INSTEP_OK;
-    }
-    // Left to itself, OpenBLAS would give every rank on a host all of its cores.
-    const int threads = user_threads ? user_threads : device->info.compute_units;
-
-    // Most builds have a pool of threads of their own. Idle threads spin, so that pool and
-    // OpenMP's would take the cores from each other. The work goes to OpenMP's instead.
-    if (openblas.openblas_get_parallel() == OPENBLAS_THREAD) {
-        openblas.openblas_set_num_threads(1);
-        multiply_in_parts(product, threads);
-        openblas.openblas_set_num_threads(threads);
+    const int build = openblas.openblas_get_parallel();
+    if (build == OPENBLAS_THREAD) {
+        multiply_without_pool(device, product);
     } else {
-        openblas.openblas_set_num_threads(threads);
-        multiply_block(product, 0, 0, product->m, product->n);
+        // A sequential build may have no locks.
+        multiply_in_tiles(product, build == OPENBLAS_SEQUENTIAL ? 1 : threads_for(device));
     }
     return INSTEP_OK;
 }

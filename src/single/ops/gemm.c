@@ -52,7 +52,7 @@ instep_status blas_multiply(instep_device *device, const blas_product *product)
 {
     const instep_backend id = device->info.backend;
     blas_product part = *product;
-    part.count = id == INSTEP_BACKEND_CUDA ? product->count : 1;
+    part.count = id == INSTEP_BACKEND_CUDA && product->freedom != BLAS_FIXED ? product->count : 1;
     for (int done = 0; done < product->count; done += part.count) {
         TRY(device_count_launch(device));
         device_enter(device);
@@ -122,5 +122,6 @@ instep_status instep_gemm(instep_device *device, instep_transpose transpose, dou
                                  : elementwise_scale(device, &result, product.beta);
     }
     TRY(blas_load(device, __func__));
-    return blas_multiply(device, &product);
+    return device->info.backend == INSTEP_BACKEND_CUDA ? blas_multiply_aligned(device, &product)
+                                                       : blas_multiply(device, &product);
 }

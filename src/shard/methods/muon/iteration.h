@@ -14,10 +14,10 @@ typedef struct iteration {
     int turns;
 } iteration;
 
-// The elements from one matrix of a batch to the next. In fp16 each then starts a cache line.
+// The elements from one matrix of a batch to the next. Each is then aligned alike, in fp16 too.
 static inline int64_t spacing_for(int64_t elements)
 {
-    return round_up(elements, 64);
+    return round_up(elements, BLAS_ALIGNMENT / sizeof(uint16_t));
 }
 
 // The elements of workspace that each matrix takes.

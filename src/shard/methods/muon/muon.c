@@ -139,6 +139,16 @@ static instep_status rehearse(const muon *self, instep_memory share)
     return orthogonalise(self, cheapest, 1, share);
 }
 
+// Each group orthogonalises every matrix for itself, and the replicas would drift apart if a timing
+// chose their kernels. They do have the same batches, which another layout would not.
+static blas_freedom freedom_under(const plan_options *layout)
+{
+    if (layout->reproducible) {
+        return BLAS_FIXED;
+    }
+    return plan_is_sharded(layout) && layout->shards < layout->ranks ? BLAS_BATCHED : BLAS_TUNED;
+}
+
 static instep_status muon_create(instep_optimizer *optimizer, update_tensor *tensors,
                                  const void *previous, void **created)
 {
@@ -157,9 +167,10 @@ static instep_status muon_create(instep_optimizer *optimizer, update_tensor *ten
     TRY(holdings_allocate(&self->memory, FOR_SCRATCH,
                           workspace_for(self, self->where.own, self->where.own_count),
                           &self->workspace));
-    self->tools.may_tune = true;
+    const blas_freedom freedom = freedom_under(&optimizer->layout);
+    self->tools.freedom = freedom == BLAS_TUNED ? BLAS_TUNING : freedom;
     TRY(rehearse(self, self->where.shares[dealt_among(optimizer)->rank]));
-    self->tools.may_tune = false;
+    self->tools.freedom = freedom;
     return INSTEP_OK;
 }
 

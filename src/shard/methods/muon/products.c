@@ -1,7 +1,6 @@
 #include "shard/methods/muon/products.h"
 
 #include "base/arithmetic.h"
-#include "single/ops/blas.h"
 #include "single/runtime/host_kernel.h"
 
 #include "muon/linear.h"
@@ -82,7 +81,7 @@ static blas_product product_of(const multiplier *tools, matrix_batch result, mat
         .a = for_blas(left, flips_left),
         .b = for_blas(right, flips_right),
         .c = for_blas(result, false),
-        .may_tune = tools->may_tune,
+        .freedom = tools->freedom,
     };
 }
 

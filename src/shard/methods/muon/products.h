@@ -1,6 +1,7 @@
 // The two kinds of matrix product that Muon needs, on batches.
 #pragma once
 
+#include "single/ops/blas.h"
 #include "single/runtime/holdings.h"
 #include "single/runtime/kernel.h"
 
@@ -10,7 +11,7 @@ typedef struct multiplier {
     instep_device *device;
     instep_dtype type;     // Of every matrix.
     instep_memory counter; // For muon/triangle.cl.
-    bool may_tune;         // As in a blas_product.
+    blas_freedom freedom;
 } multiplier;
 
 // result = alpha left right' + beta left + diagonal I, which the caller knows to be symmetric.

@@ -66,6 +66,7 @@ instep_status rows_take(instep_optimizer *optimizer, const parameter *owner,
         .row_bytes = table->width * format_size(type),
         .table = (u32)place,
         .rank = (u32)optimizer->world->info.rank,
+        .turn = optimizer->layout.reproducible ? (u32)optimizer->micro_batch : 0,
         .index_type = indexes->dtype,
     };
     const instep_memory memories[] = {
