@@ -10,7 +10,8 @@
 // and gets this rank's: the sum over its micro-batches, without the loss scale.
 //
 // It fails by returning any status but INSTEP_OK, and may do so on one rank alone, at any point.
-// But if it makes collective calls of its own, every rank must make them all.
+// But if it makes collective calls of its own, as gathers are at stage 3, every rank must make them
+// all, and report the same gradients before each gather.
 typedef instep_status instep_closure(instep_optimizer *optimizer, void *context, double *loss);
 
 // Takes one step. It calls the closure once; twice for SAM, which it perturbs in between; and as

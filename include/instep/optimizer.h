@@ -268,7 +268,9 @@ INSTEP_API instep_status instep_optimizer_gradient_absent(instep_optimizer *opti
 //
 // They are dealt round-robin: in its turn t, rank r takes index t * ranks + r. If the ranks do not
 // divide `count`, the last turn's index may be beyond it. Such a turn counts for nothing, whatever
-// is reported in it. It can be left out, unless the other ranks gather units in it.
+// is reported in it. It can be left out, unless the other ranks gather units in it; a rank's first
+// turn, only in reproducible mode. A step whose micro-batches do not add up to `count` is left out,
+// as one with differing settings is.
 INSTEP_API instep_status instep_optimizer_set_micro_batch(instep_optimizer *optimizer,
                                                           int64_t index, int64_t count);
 

@@ -5,7 +5,7 @@ KERNEL decide(MEMORY(tally), MEMORY(settings), MEMORY(scaler), MEMORY(decided), 
 {
     SHARED u64 bins[TALLY_BINS];
     // All is fetched before anything is stored, so that the trips to memory overlap.
-    const u64 census[] = {VIEW(u64, tally)[TALLY_MICRO_BATCHES],
+    const u64 census[] = {VIEW(u64, tally)[TALLY_MICRO_BATCHES], VIEW(u64, tally)[TALLY_ANNOUNCED],
                           VIEW(u64, tally)[TALLY_FINGERPRINTS]};
     const step_settings set = *VIEW(const step_settings, settings);
     loss_scaler scale = *VIEW(loss_scaler, scaler);

@@ -77,7 +77,9 @@ FUNCTION void decide_step(SHARED_POINTER const u64 *bins, const u64 *census,
 
     const bool is_finite = bins[BIN_NAN] + bins[BIN_INFINITE] == 0;
     result->alarm = ALARM_NONE;
-    if (census[TALLY_FINGERPRINTS - TALLY_MICRO_BATCHES] != settings->fingerprints) {
+    const u64 announced = census[TALLY_ANNOUNCED - TALLY_MICRO_BATCHES];
+    if (census[TALLY_FINGERPRINTS - TALLY_MICRO_BATCHES] != settings->fingerprints ||
+        (announced != 0 && announced != census[0] + 1)) {
         result->applies = false;
         result->mismatched_steps++;
         result->alarm = ALARM_MISMATCH;

@@ -140,6 +140,7 @@ enum {
     TALLY_BINS = 64,   // Together they hold the sum of squares: see norm.h.
     TALLY_COPIES = 32, // Of the bins, so that atomic additions seldom meet.
     TALLY_MICRO_BATCHES = TALLY_COPIES * TALLY_BINS,
+    TALLY_ANNOUNCED, // One more than that should come to; 0 if it is not known.
     TALLY_FINGERPRINTS,
     TALLY_GRADIENTS, // From here on, for each tensor, how many ranks have a gradient.
 };

@@ -401,6 +401,9 @@ int64_t micro_batch_turns(const instep_optimizer *optimizer);
 // How many of this rank's micro-batches count, once the last has ended.
 int64_t micro_batches_counted(const instep_optimizer *optimizer);
 
+// What those must add up to over the ranks. Only rank 0 says; -1 if it does not.
+int64_t micro_batches_announced(const instep_optimizer *optimizer);
+
 // Refuses to end the step's last micro-batch if the caller has announced more for this rank.
 instep_status micro_batches_check_complete(const instep_optimizer *optimizer);
 

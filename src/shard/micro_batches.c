@@ -23,6 +23,13 @@ int64_t micro_batches_counted(const instep_optimizer *optimizer)
     return optimizer->micro_batch + !optimizer->is_padding;
 }
 
+// Index 0 is rank 0's, so it is the one rank that must have heard the count.
+int64_t micro_batches_announced(const instep_optimizer *optimizer)
+{
+    const bool is_known = optimizer->micro_batch_count > 0 || optimizer->layout.reproducible;
+    return is_known && optimizer->world->info.rank == 0 ? optimizer->micro_batch_count : -1;
+}
+
 // In reproducible mode, a rank that gives no index has no micro-batch.
 static void find_padding(instep_optimizer *optimizer)
 {

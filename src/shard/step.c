@@ -67,6 +67,7 @@ instep_status step_queue_verdict(instep_optimizer *optimizer, bool is_probe, ste
         .has_gradient = optimizer->has_gradient,
         .number = optimizer->step_number,
         .micro_batches = micro_batches_counted(optimizer),
+        .all_micro_batches = micro_batches_announced(optimizer),
         .ranks = optimizer->layout.ranks,
         .is_probe = is_probe,
         .history = fingerprint_of_past(optimizer),
@@ -184,8 +185,9 @@ instep_status step_raise_alarm(const instep_optimizer *optimizer, const step_rec
     case ALARM_MISMATCH:
         return FAIL(INSTEP_ERROR_MISMATCH,
                     "step %" PRId64 " was left out, because the ranks had set different "
-                    "hyperparameters (instep_optimizer_commit names the first), or "
-                    "had made their collective calls in different orders",
+                    "hyperparameters (instep_optimizer_commit names the first), had "
+                    "made their collective calls in different orders, or had not given the "
+                    "micro-batches that rank 0 announced",
                     earlier->number);
     default:
         return methods_late_error(optimizer);

@@ -75,6 +75,7 @@ static void write_inputs(const step_inputs *inputs, int64_t settings_bytes, int3
 
     now->number = inputs->number;
     now->census[0] = (u64)inputs->micro_batches;
+    now->census[TALLY_ANNOUNCED - TALLY_MICRO_BATCHES] = (u64)(inputs->all_micro_batches + 1);
     now->census[TALLY_FINGERPRINTS - TALLY_MICRO_BATCHES] = mine;
     u64 *gradients = &now->census[TALLY_GRADIENTS - TALLY_MICRO_BATCHES];
     for (int32_t t = 0; t < tensors; t++) {

@@ -18,6 +18,7 @@ typedef struct step_inputs {
     const bool *has_gradient;      // For each tensor, on this rank.
     int64_t number;                // Of the step, for messages.
     int64_t micro_batches;
+    int64_t all_micro_batches; // What those must add up to, on one rank at most; else -1.
     int ranks;
     bool is_probe;    // See `verdict`.
     uint64_t history; // A fingerprint of whatever else must be the same on all ranks.
