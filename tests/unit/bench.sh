@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# bench.sh INSTEP_BENCH MPIRUN: the benchmark counts the right bytes, and state is really sharded.
+# bench.sh INSTEP_BENCH MPIRUN: each mode runs and counts the right bytes; state is really sharded.
 set -euo pipefail
 bench=$1 mpirun=$2
 
@@ -38,5 +38,56 @@ expect "$held" "\"unsharded_state\": $((124439808 * 8))"
 [[ $held =~ \"state\":\ ([0-9]+) ]]
 ((BASH_REMATCH[1] * 100 < 124439808 * 4 * 101))
 
-refusal=$("$bench" --model 7b 2>&1) && exit 1
-expect "$refusal" 'there is no --model "7b"'
+# values KEY JSON: every number under that key, one a line.
+values() {
+    grep -o -E "\"$1\": [-+.e0-9]+" <<<"$2" | cut -d ' ' -f 2
+}
+
+# near KEY JSON NUMBER...: the key has just these values, each within 1%.
+near() {
+    local key=$1 found i=0
+    mapfile -t found < <(values "$key" "$2")
+    shift 2
+    ((${#found[@]} == $#)) || { echo "$key is ${found[*]}, not $*"; exit 1; }
+    for wanted; do
+        ((found[i] * 100 >= wanted * 99 && found[i] * 100 <= wanted * 101)) ||
+            { echo "$key is ${found[*]}, not $*"; exit 1; }
+        i=$((i + 1))
+    done
+}
+
+small=(--model 10m --recipe fp32 --bucket-size ' 2 mib')
+bytes=$((10001920 * 4))
+
+# Groups of two: each rank has half of the state, and of the gradients' sum.
+held=$("$mpirun" -n 4 "$bench" --footprint "${small[@]}" --stage 3 --shard-ranks 2 --json)
+near state "$held" "$bytes"
+near gradients "$held" $((bytes / 2))
+
+# At stage 3 the weights are gathered for both passes, and the gradients are reduced once.
+scaled=$("$mpirun" -n 3 "$bench" --scaling "${small[@]}" --stage 3 --steps 1 --json)
+near bytes_sent "$scaled" 0 $((3 * bytes / 2)) $((3 * bytes * 2 / 3))
+expect "$scaled" '"ranks_share_a_gpu": false'
+expect "$scaled" '"plan_flags": "--ranks 3 --bandwidth '
+
+# At stage 2 each micro-batch is reduced, and the weights are gathered once.
+hidden=$("$mpirun" -n 2 "$bench" --compare-overlap "${small[@]}" --stage 2 --micro-batches 2 \
+    --reproducible --passes 20ms --steps 1 --json)
+near bytes_sent "$hidden" $((3 * bytes / 2))
+expect "$hidden" '"hidden_by_full": '
+# Whatever the times, the ideal schedule hides neither everything nor less than nothing.
+values hideable "$hidden" | awk '$1 < 0 || $1 >= 1 { print "hideable is " $1; exit 1 }'
+
+refuses() {
+    local message=$1 refusal
+    shift
+    refusal=$("$bench" "$@" 2>&1) && { echo "it took $*"; exit 1; }
+    expect "$refusal" "$message"
+}
+
+refuses 'there is no --model "7b"' --model 7b
+refuses '--bucket-size is "4 parsecs"' --bucket-size '4 parsecs'
+refuses '--passes is "200"' --scaling --passes 200
+refuses '--passes goes with' --passes 1s
+refuses 'are different modes' --scaling --footprint
+refuses 'one rank exchanges nothing' --compare-overlap
