@@ -79,7 +79,7 @@ static void large_products_are_right(void **state)
     check_product((product){1031, 1021, 1033, 1, 0}, INSTEP_TRANSPOSE_A, true);
     check_product((product){1024, 1024, 1024, -1, 0.5}, INSTEP_TRANSPOSE_B, false);
 
-    // Tall and wide, since the CPU divides the longer side among its threads.
+    // Tall and wide, since the CPU cuts the longer side into tiles.
     const product products[] = {{301, 97, 113, 2, -1}, {97, 301, 113, 1, 0}};
     check_every_way(products, COUNT_OF(products));
 }
@@ -92,6 +92,49 @@ static void empty_products_only_scale(void **state)
         {3, 4, 0, 1, -2}, {3, 4, 5, 0, 0}, {3, 4, 5, 0, 3},
     };
     check_every_way(products, COUNT_OF(products));
+}
+
+static test_tensor copy_of(const test_tensor *matrix)
+{
+    return tensor_with(INSTEP_FP32, SHAPE(matrix->tensor.shape[0], matrix->tensor.shape[1]),
+                       matrix->fp32);
+}
+
+// The originals are skewed, and the copies move to allocations of their own.
+static void check_wherever_it_lies(product sizes, instep_transpose transpose)
+{
+    case_begin(2 * ((sizes.m + sizes.n) * sizes.k + sizes.m * sizes.n), true);
+    const test_tensor a = random_matrix(sizes.m, sizes.k, transpose & INSTEP_TRANSPOSE_A);
+    const test_tensor b = random_matrix(sizes.k, sizes.n, transpose & INSTEP_TRANSPOSE_B);
+    const test_tensor c = random_matrix(sizes.m, sizes.n, false);
+    test_tensor copies[] = {copy_of(&a), copy_of(&b), copy_of(&c)};
+    for (int i = 0; i < COUNT_OF(copies); i++) {
+        assert_ok(instep_device_allocate(test_device, copies[i].tensor.memory.bytes,
+                                         &copies[i].tensor.memory));
+        push(&copies[i]);
+    }
+    assert_ok(instep_gemm(test_device, transpose, sizes.alpha, &a.tensor, &b.tensor, sizes.beta,
+                          &c.tensor));
+    assert_ok(instep_gemm(test_device, transpose, sizes.alpha, &copies[0].tensor, &copies[1].tensor,
+                          sizes.beta, &copies[2].tensor));
+    pull(&c);
+    pull(&copies[2]);
+    assert_memory_equal(c.fp32, copies[2].fp32, c.tensor.memory.bytes);
+    for (int i = 0; i < COUNT_OF(copies); i++) {
+        assert_ok(instep_device_free(test_device, copies[i].tensor.memory));
+    }
+    case_end();
+}
+
+static void alignment_changes_no_bit(void **state)
+{
+    (void)state;
+    const product products[] = {{1, 256, 512, 1, 0}, {32, 16, 2048, 1, 1}, {128, 256, 192, 1, 0}};
+    for (int i = 0; i < COUNT_OF(products); i++) {
+        for (int way = INSTEP_TRANSPOSE_NONE; way <= INSTEP_TRANSPOSE_BOTH; way++) {
+            check_wherever_it_lies(products[i], (instep_transpose)way);
+        }
+    }
 }
 
 enum { INPUT, WEIGHT, OUTPUT, OUTPUT_GRADIENT };
@@ -163,6 +206,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(products_are_right),
         cmocka_unit_test(large_products_are_right),
+        cmocka_unit_test(alignment_changes_no_bit),
         cmocka_unit_test(empty_products_only_scale),
         cmocka_unit_test(a_linear_layer_matches_finite_differences),
         cmocka_unit_test(wrong_matrices_are_refused),

@@ -27,6 +27,14 @@ test_script(mlp_accuracy.nccl.2 mlp_accuracy train_mlp cuda ARGUMENTS 2 nccl
 test_script(mlp_backend.opencl mlp_backend train_mlp opencl ARGUMENTS 2)
 test_script(mlp_backend.cuda mlp_backend train_mlp cuda ARGUMENTS 1)
 
+test_script(mlp_reproducible.cpu mlp_reproducible train_mlp cpu ARGUMENTS sample)
+foreach(part sample matrix)
+    test_script(mlp_reproducible.${part}.cuda mlp_reproducible train_mlp cuda ARGUMENTS ${part}
+        ENVIRONMENT INSTEP_TRANSPORT=mpi)
+    test_script(mlp_reproducible.${part}.nccl mlp_reproducible train_mlp cuda ARGUMENTS ${part}
+        ENVIRONMENT INSTEP_TRANSPORT=nccl)
+endforeach()
+
 foreach(script mlp_layouts mlp_single_gpu mlp_files mlp_flags mlp_precisions mlp_rules
         compare_precisions)
     test_script(${script}.cpu ${script} train_mlp cpu)

@@ -21,14 +21,10 @@ agrees() {
     expect_near loss "$loss" 1e-4
     expect_near test_accuracy "$accuracy" 0.02
 }
-agrees 1 --micro-batch 5
-agrees 2 --stage 0
+agrees 1 --micro-batch 5 --reproducible
 agrees 3 --stage 1 --micro-batch 4
-agrees 2 --stage 2
-agrees 4 --stage 2 --micro-batch 1 # The last rank's last micro-batch is empty.
+agrees 4 --stage 3 --shard-ranks 2 --micro-batch 3
 
-run 1 "${sgd[@]}"
-expect_field weights_hash "$hash"
 run 1 "${sgd[@]}" --seed 2
 [[ $(field weights_hash) != "$hash" ]] || fail "another seed gave the same weights"
 
@@ -40,15 +36,19 @@ expect_number loss "x != $loss"
 run 1 "${sgd[@]}" --batch 2 --lr 0.05
 loss=$(field loss)
 accuracy=$(field test_accuracy)
-agrees 3 --batch 2 --lr 0.05 --stage 2
+agrees 3 --batch 2 --lr 0.05 --stage 3
 
-# AdamW's state is whole at stage 0, and halved at stages 1 and 2.
+# AdamW's state is whole at stage 0, and else halved. A rank sends half of the gradient, and half of
+# the new weights or, at stage 0, of the sum.
 adamw=(--data "$small" --json --steps 10 --batch 23)
-unsharded=$((8 * (17 * 512 + 513 * 256 + 257 * 10)))
+weights=$((4 * (17 * 512 + 513 * 256 + 257 * 10)))
 run 1 "${adamw[@]}"
 loss=$(field loss)
-for stage in 0 1 2; do
+expect_field bytes_sent_per_step 0
+for stage in 0 2; do
     run 2 "${adamw[@]}" --stage $stage
     expect_near loss "$loss" 1e-3
-    expect_near state_bytes_per_rank $((stage ? unsharded / 2 : unsharded)) $((unsharded / 50))
+    expect_near state_bytes_per_rank $((stage ? weights : 2 * weights)) $((weights / 25))
+    expect_near bytes_sent_per_step $weights $((weights / 25))
+    expect_number seconds_per_step 'x > 0'
 done

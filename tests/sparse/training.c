@@ -75,7 +75,8 @@ static void free_gradient(row_list gradient)
 
 // ---- The library
 
-static void add_tables(instep_device *device, instep_optimizer *optimizer, arena *guarded)
+static void add_tables(instep_device *device, instep_optimizer *optimizer, instep_stage stage,
+                       arena *guarded)
 {
     void *initial[TRAINING_TABLES] = {0};
     for (int t = 0; t < TRAINING_TABLES; t++) {
@@ -86,7 +87,7 @@ static void add_tables(instep_device *device, instep_optimizer *optimizer, arena
         table.master = kind->master;
         table.state_format = kind->state_format;
         double *weights = initial_weights(t);
-        if (kind->is_callers) {
+        if (kind->is_callers && stage != INSTEP_STAGE_3) {
             table.weights = arena_take(guarded, kind->dtype, kind->rows * kind->width, 1);
             write_doubles(device, weights, kind->dtype, table.weights);
         } else {
@@ -121,20 +122,27 @@ static void report_part(instep_device *device, instep_optimizer *optimizer, int 
     free_gradient(whole);
 }
 
-static void take_step(instep_world *world, instep_optimizer *optimizer, int64_t micro_batches,
+static void take_step(instep_world *world, instep_optimizer *optimizer, const training_plan *plan,
                       int step)
 {
-    instep_world_info info = {.size = sizeof info};
-    assert_ok(instep_world_get_info(world, &info));
-    for (int64_t batch = 0; batch < micro_batches; batch++) {
-        // Each rank goes through the tables in an order of its own.
+    const int64_t rank = instep_world_rank(world);
+    const int64_t ranks = instep_world_ranks(world);
+    const int64_t dealt = plan->dealt_parts;
+    const int64_t turns = dealt ? (dealt + ranks - 1) / ranks : plan->options.micro_batches;
+    const int64_t parts = dealt ? dealt : ranks * turns;
+    assert_ok(instep_optimizer_gather(optimizer, INSTEP_ALL)); // For the tables' shapes.
+    for (int64_t turn = 0; turn < turns; turn++) {
+        const int64_t part = dealt ? turn * ranks + rank : rank * turns + turn;
+        assert_ok(dealt ? instep_optimizer_set_micro_batch(optimizer, part, dealt) : INSTEP_OK);
+        // Each rank goes through the tables in an order of its own. A padding turn repeats the last
+        // part, which must count for nothing.
         for (int t = 0; t < TRAINING_TABLES; t++) {
             report_part(instep_world_device(world), optimizer,
-                        (t + 4 * info.rank) % TRAINING_TABLES, step,
-                        info.rank * micro_batches + batch, info.ranks * micro_batches);
+                        (int)(t + 4 * rank) % TRAINING_TABLES, step,
+                        part < parts ? part : parts - 1, parts);
         }
-        assert_ok(batch + 1 < micro_batches ? instep_optimizer_accumulate(optimizer)
-                                            : instep_optimizer_step(optimizer));
+        assert_ok(turn + 1 < turns ? instep_optimizer_accumulate(optimizer)
+                                   : instep_optimizer_step(optimizer));
     }
 }
 
@@ -163,12 +171,13 @@ training_result train_library(instep_world *world, const training_plan *plan)
     instep_device *device = instep_world_device(world);
     instep_optimizer *optimizer = optimizer_for(world, plan);
     arena guarded = arena_create(device, 1 << 17);
-    add_tables(device, optimizer, &guarded);
+    add_tables(device, optimizer, plan->options.stage, &guarded);
     training_result result = {0};
     for (int step = 0; step < TRAINING_STEPS; step++) {
-        take_step(world, optimizer, plan->options.micro_batches, step);
+        take_step(world, optimizer, plan, step);
         result.norms[step] = statistics_of(optimizer).gradient_norm;
     }
+    assert_ok(instep_optimizer_gather(optimizer, INSTEP_ALL));
     for (int t = 0; t < TRAINING_TABLES; t++) {
         result.tables[t] = (table_result){
             .visible =

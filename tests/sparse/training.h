@@ -25,6 +25,8 @@ typedef struct training_plan {
     model_options rule;
     double max_grad_norm;
     double max_grad_value;
+    // If not 0, the list is cut into so many micro-batches, which are dealt round-robin.
+    int64_t dealt_parts;
 } training_plan;
 
 typedef struct table_result {

@@ -7,7 +7,7 @@
 // eps is large enough that no rounding of a sum near 0 is blown up.
 static training_plan plan_for(void **state, int64_t micro_batches, instep_reduction reduction)
 {
-    training_plan plan = {options_of(state), {0.05, 0.8, 0.9, 0.01, false}, INFINITY, INFINITY};
+    training_plan plan = {options_of(state), {0.05, 0.8, 0.9, 0.01, false}, INFINITY, INFINITY, 0};
     plan.options.micro_batches = micro_batches;
     plan.options.reduction = reduction;
     return plan;
@@ -72,9 +72,9 @@ static void accumulated_and_clipped_gradients_follow_the_model(void **state)
     assert_follows_model(&plan, 3 * (int64_t)test_ranks, 1e-6);
 }
 
-static void the_bits_are_those_of_one_cpu_rank(void **state)
+// Which takes each step's list in one piece.
+static void assert_bits_of_one_cpu_rank(training_plan plan)
 {
-    training_plan plan = plan_for(state, 2, INSTEP_SUM);
     plan.max_grad_norm = 100;
     plan.options.bucket_bytes = 1;
     training_result got = train_library(test_world, &plan);
@@ -83,8 +83,9 @@ static void the_bits_are_those_of_one_cpu_rank(void **state)
     const instep_world_options options = {
         .size = sizeof options, .backend = INSTEP_BACKEND_CPU, .single_gpu = INSTEP_ON};
     assert_ok(instep_world_create(&options, &alone));
-    plan.options.micro_batches = 1;
-    plan.options.bucket_bytes = 0;
+    plan.options = (instep_optimizer_options){
+        .size = sizeof plan.options, .reduction = INSTEP_SUM, .micro_batches = 1};
+    plan.dealt_parts = 0;
     training_result expected = train_library(alone, &plan);
     instep_world_destroy(alone);
 
@@ -100,12 +101,40 @@ static void the_bits_are_those_of_one_cpu_rank(void **state)
     training_result_free(&expected);
 }
 
+static void the_bits_are_those_of_one_cpu_rank(void **state)
+{
+    assert_bits_of_one_cpu_rank(plan_for(state, 2, INSTEP_SUM));
+}
+
+// Five micro-batches leave some ranks a padding turn, and two leave some nothing else.
+static void reproducible_sums_go_by_the_micro_batches_indexes(void **state)
+{
+    training_plan plan = plan_for(state, 5, INSTEP_SUM);
+    plan.options.reproducible = true;
+    plan.dealt_parts = 5;
+    assert_bits_of_one_cpu_rank(plan);
+    plan.options.shard_ranks = test_ranks % 2 == 0 ? 2 : 1;
+    plan.dealt_parts = plan.options.stage == INSTEP_STAGE_3 ? 2 : 5;
+    assert_bits_of_one_cpu_rank(plan);
+}
+
+static void groups_of_ranks_have_the_same_bits(void **state)
+{
+    training_plan plan = plan_for(state, 2, INSTEP_SUM);
+    plan.options.shard_ranks = test_ranks % 2 == 0 ? 2 : 1;
+    assert_bits_of_one_cpu_rank(plan);
+}
+
 int run_training_tests(void)
 {
     const struct CMUnitTest tests[] = {
         AT_EVERY_STAGE(every_format_follows_the_model),
         AT_EVERY_STAGE(accumulated_and_clipped_gradients_follow_the_model),
         AT_EVERY_STAGE(the_bits_are_those_of_one_cpu_rank),
+        AT_STAGE(reproducible_sums_go_by_the_micro_batches_indexes, 1),
+        AT_STAGE(reproducible_sums_go_by_the_micro_batches_indexes, 3),
+        AT_STAGE(groups_of_ranks_have_the_same_bits, 2),
+        AT_STAGE(groups_of_ranks_have_the_same_bits, 3),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
