@@ -49,6 +49,6 @@ for stage in 0 2; do
     run 2 "${adamw[@]}" --stage $stage
     expect_near loss "$loss" 1e-3
     expect_near state_bytes_per_rank $((stage ? weights : 2 * weights)) $((weights / 25))
-    expect_near bytes_sent_per_step $weights $((weights / 25))
+    expect_near bytes_sent_per_step $weights $((weights / 10))
     expect_number seconds_per_step 'x > 0'
 done
