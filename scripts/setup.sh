@@ -84,6 +84,7 @@ need_for_testing() {
     need_for_building
     need_data
     need libcmocka-dev has_library cmocka
+    need iproute2 has_program ip
     need pocl-opencl-icd grep -rqi pocl /etc/OpenCL/vendors
 }
 

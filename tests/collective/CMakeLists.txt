@@ -24,6 +24,15 @@ endfunction()
 
 test_on_messages(collective 3)
 
+add_library(test_passes OBJECT passes.c)
+target_link_libraries(test_passes PUBLIC test_harness)
+
+test_program(traffic test_traffic.c)
+target_link_libraries(test_traffic PRIVATE test_passes)
+test_on_backends(traffic RANKS 2 3 4 7 BACKENDS cpu)
+test_on_backends(traffic RANKS 3 BACKENDS cuda)
+test_on_messages(traffic 3)
+
 function(test_start_of test backend ranks)
     test_run(start.${test}.${backend}.${ranks} COMMAND $<TARGET_FILE:test_start> ${test}
         RANKS ${ranks} LABELS ${backend} ENVIRONMENT INSTEP_BACKEND=${backend})
