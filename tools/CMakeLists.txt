@@ -3,6 +3,8 @@ if(NOT JANSSON_FOUND)
     return()
 endif()
 
-add_executable(instep_command arguments.c info.c main.c report.c topology.c)
-target_link_libraries(instep_command PRIVATE instep::instep PkgConfig::JANSSON)
+add_executable(instep_command arguments.c info.c main.c report.c topology.c values.c
+    plan/model.c plan/plan.c plan/presets.c plan/safetensors.c plan/shapes.c plan/show.c)
+target_include_directories(instep_command PRIVATE .)
+target_link_libraries(instep_command PRIVATE instep::instep PkgConfig::JANSSON m)
 set_target_properties(instep_command PROPERTIES OUTPUT_NAME instep)

@@ -57,15 +57,39 @@ static int read_option(char *const *words, arguments *given)
         return 0;
     }
     const bool is_joined = words[0][length] == '=';
+    const option *wanted = &chosen->options[position];
+    if (!wanted->placeholder[0]) {
+        if (is_joined) {
+            complain(chosen, "%s takes no value", wanted->name);
+            return 0;
+        }
+        given->values[position] = "";
+        return 1;
+    }
+    if (given->values[position] && strstr(wanted->placeholder, "...")) {
+        complain(chosen, "%s is given twice; give it once, with commas: %s %s", wanted->name,
+                 wanted->name, wanted->placeholder);
+        return 0;
+    }
     const char *value = is_joined ? words[0] + length + 1 : words[1];
     if (!value || !value[0] || (!is_joined && strncmp(value, "--", 2) == 0)) {
-        const option *wanted = &chosen->options[position];
         complain(chosen, "%s needs a value: %s %s", wanted->name, wanted->name,
                  wanted->placeholder);
         return 0;
     }
     given->values[position] = value;
     return is_joined ? 1 : 2;
+}
+
+static int read_operand(const char *word, arguments *given)
+{
+    if (given->operand_count == MAX_OPERANDS) {
+        complain(given->command, "there are more than %d arguments; put them in a file",
+                 MAX_OPERANDS);
+        return 0;
+    }
+    given->operands[given->operand_count++] = word;
+    return 1;
 }
 
 bool read_arguments(const command *chosen, char *const *words, arguments *given)
@@ -79,6 +103,8 @@ bool read_arguments(const command *chosen, char *const *words, arguments *given)
             given->help = true;
         } else if (strcmp(*words, "--version") == 0) {
             given->version = true;
+        } else if (chosen->operands && (**words != '-' || strcmp(*words, "-") == 0)) {
+            taken = read_operand(*words, given);
         } else {
             taken = read_option(words, given);
         }
@@ -111,20 +137,27 @@ bool read_integer(const arguments *given, int position, int least, int most, int
     return true;
 }
 
-static void print_option(option shown)
+static void print_option(option shown, int width)
 {
-    char usage[64];
-    snprintf(usage, sizeof usage, "%s %s", shown.name, shown.placeholder);
-    printf("  %-12s %s\n", usage, shown.help);
+    printf("  %s %-*s %s\n", shown.name, width - (int)strlen(shown.name), shown.placeholder,
+           shown.help);
 }
 
 void print_help(const command *chosen)
 {
-    printf("Usage: instep %s [options]\n\n%s\n\nOptions:\n", chosen->name, chosen->description);
+    printf("Usage: instep %s%s%s [options]\n\n%s\n\nOptions:\n", chosen->name,
+           chosen->operands ? " " : "", chosen->operands ? chosen->operands : "",
+           chosen->description);
+    int width = (int)strlen("--version");
     for (int i = 0; i < count_options(chosen); i++) {
-        print_option(chosen->options[i]);
+        const option *each = &chosen->options[i];
+        const int length = (int)(strlen(each->name) + strlen(each->placeholder));
+        width = length > width ? length : width;
     }
-    print_option((option){"--json", "", "Print one JSON object, on one line."});
-    print_option((option){"--help", "", "Print this help."});
-    print_option((option){"--version", "", "Print instep's version."});
+    for (int i = 0; i < count_options(chosen); i++) {
+        print_option(chosen->options[i], width + 1);
+    }
+    print_option((option){"--json", "", "Print one JSON object, on one line."}, width + 1);
+    print_option((option){"--help", "", "Print this help."}, width + 1);
+    print_option((option){"--version", "", "Print instep's version."}, width + 1);
 }

@@ -1,11 +1,12 @@
-// A subcommand of `instep`. Each is one file, and one row in main.c.
+// A subcommand of `instep`. Each is one file or folder, and one row in main.c.
 #pragma once
 
 #include <stdbool.h>
 
-enum { MAX_OPTIONS = 16, EXIT_USAGE = 2 };
+enum { MAX_OPTIONS = 32, MAX_OPERANDS = 1024, EXIT_USAGE = 2 };
 
-// An option that takes a value, as `--name VALUE` or `--name=VALUE`.
+// Given as `--name VALUE` or `--name=VALUE`; or alone, if its placeholder is empty. A placeholder
+// that ends in "..." is a list.
 typedef struct option {
     const char *name;
     const char *placeholder;
@@ -18,10 +19,13 @@ typedef struct arguments {
     bool help;
     bool version;
     const char *values[MAX_OPTIONS]; // Of the command's options; null where one was not given.
+    const char *operands[MAX_OPERANDS];
+    int operand_count;
 } arguments;
 
 typedef struct command {
     const char *name;
+    const char *operands; // As the usage shows them. Null if it takes none.
     const char *summary;
     const char *description;
     option options[MAX_OPTIONS];        // Besides --json, --help and --version.

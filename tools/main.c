@@ -10,9 +10,10 @@
 #include <string.h>
 
 extern const command info_command;
+extern const command plan_command;
 extern const command topology_command;
 
-static const command *const commands[] = {&info_command, &topology_command, NULL};
+static const command *const commands[] = {&info_command, &plan_command, &topology_command, NULL};
 
 static int print_overview(FILE *stream, int exit_status)
 {

@@ -62,7 +62,7 @@ const char *text_at(const json_t *object, const char *key)
 void print_json(const json_t *report)
 {
     // One write, so that the lines of several processes do not mix.
-    char *line = json_dumps(report, 0);
+    char *line = json_dumps(report, JSON_REAL_PRECISION(6));
     printf("%s\n", line);
     free(line);
 }

@@ -4,6 +4,8 @@
 #include <jansson.h>
 #include <stddef.h>
 
+#define COUNT_OF(array) ((int)(sizeof(array) / sizeof((array)[0])))
+
 // Zeroed. jansson allocates with it too, so building a report cannot fail.
 void *allocate_or_exit(size_t bytes);
 

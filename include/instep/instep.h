@@ -22,6 +22,7 @@
 #include <instep/device.h>
 #include <instep/ops.h>
 #include <instep/optimizer.h>
+#include <instep/plan.h>
 #include <instep/rule.h>
 #include <instep/schedule.h>
 #include <instep/sparse.h>

@@ -1,5 +1,6 @@
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 target_sources(instep_objects PRIVATE ${sources})
 
+add_subdirectory(forecast)
 add_subdirectory(methods)
 add_subdirectory(schedule)

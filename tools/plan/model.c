@@ -1,0 +1,131 @@
+// What tensors' names say of their order, their units and their roles.
+#include "plan/model.h"
+
+#include "report.h"
+
+#include <ctype.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+bool refuse_input(const char *format, ...)
+{
+    char line[1024];
+    va_list values;
+    va_start(values, format);
+    vsnprintf(line, sizeof line, format, values);
+    va_end(values);
+    // Text from a file must not be able to steer the terminal.
+    for (char *each = line; *each; each++) {
+        *each = iscntrl((unsigned char)*each) ? '?' : *each;
+    }
+    fprintf(stderr, "instep: %s\n", line);
+    return false;
+}
+
+// The length of the name up to the end of its first part that is a number, as "model.layers.12" in
+// "model.layers.12.mlp.weight"; or 0.
+static size_t layer_length(const char *name)
+{
+    static const char *const stack_names[] = {"layer_", "layers_", "block_", "blocks_", NULL};
+    for (const char *part = name; *part; part += *part != '\0') {
+        const size_t length = strcspn(part, "./");
+        size_t word = 0; // As in "layer_12", but not in "ln_1".
+        for (const char *const *stack = stack_names; *stack; stack++) {
+            word = strncasecmp(part, *stack, strlen(*stack)) == 0 ? strlen(*stack) : word;
+        }
+        const bool is_number = length > word && word + strspn(part + word, "0123456789") == length;
+        part += length;
+        if (is_number) {
+            return (size_t)(part - name);
+        }
+    }
+    return 0;
+}
+
+static bool mentions(const char *name, const char *const *words)
+{
+    while (*words && !strcasestr(name, *words)) {
+        words++;
+    }
+    return *words != NULL;
+}
+
+static tensor_role role_of(const char *name)
+{
+    static const char *const outputs[] = {"head",      "classifier", "output",
+                                          "embed_out", "unembed",    NULL};
+    static const char *const embeddings[] = {"emb", "wte", "wpe", NULL};
+    if (layer_length(name) > 0) {
+        return ROLE_HIDDEN;
+    }
+    if (mentions(name, outputs)) {
+        return ROLE_OUTPUT;
+    }
+    return mentions(name, embeddings) ? ROLE_EMBEDDING : ROLE_HIDDEN;
+}
+
+bool model_add(model *tensors, const char *name, model_tensor added)
+{
+    if (tensors->count == MAX_TENSORS) {
+        return refuse_input("there are more than %d tensors", MAX_TENSORS);
+    }
+    if (tensors->count == tensors->capacity) {
+        tensors->capacity = 2 * tensors->capacity + 1;
+        model_tensor *moved = allocate_or_exit(tensors->capacity * sizeof *moved);
+        if (tensors->tensors) {
+            memcpy(moved, tensors->tensors, tensors->count * sizeof *moved);
+        }
+        free(tensors->tensors);
+        tensors->tensors = moved;
+    }
+    added.name = memcpy(allocate_or_exit(strlen(name) + 1), name, strlen(name));
+    added.role = role_of(name);
+    tensors->tensors[tensors->count++] = added;
+    return true;
+}
+
+void model_free(model *tensors)
+{
+    for (int64_t i = 0; i < tensors->count; i++) {
+        free(tensors->tensors[i].name);
+    }
+    free(tensors->tensors);
+    *tensors = (model){0};
+}
+
+// The role, with a place of its own for what is outside the layers, such as the last norm.
+static int stretch_of(const model_tensor *tensor)
+{
+    return 2 * (int)tensor->role + (tensor->role == ROLE_HIDDEN && layer_length(tensor->name) == 0);
+}
+
+static int compare_places(const void *left, const void *right)
+{
+    const model_tensor *a = left;
+    const model_tensor *b = right;
+    const int order = stretch_of(a) - stretch_of(b);
+    return order != 0 ? order : strverscmp(a->name, b->name);
+}
+
+void model_sort(model *tensors, int64_t first)
+{
+    if (first < tensors->count) {
+        qsort(tensors->tensors + first, tensors->count - first, sizeof *tensors->tensors,
+              compare_places);
+    }
+}
+
+bool model_starts_unit(const model *tensors, int64_t index)
+{
+    if (index == 0) {
+        return true;
+    }
+    const model_tensor *tensor = &tensors->tensors[index];
+    const size_t length = layer_length(tensor->name);
+    if (length != layer_length(tensor[-1].name)) {
+        return true;
+    }
+    return length > 0 ? strncmp(tensor->name, tensor[-1].name, length) != 0 : tensor->dims >= 2;
+}
