@@ -1,3 +1,6 @@
+add_executable(instep-bench-offload offload.c offload_link.c)
+target_link_libraries(instep-bench-offload PRIVATE instep::instep ${CMAKE_DL_LIBS} m)
+
 if(NOT JANSSON_FOUND)
     summarize(instep-bench "left out, as jansson was not found")
     return()

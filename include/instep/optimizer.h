@@ -80,7 +80,8 @@ typedef struct instep_optimizer_options {
     int32_t reproducible;
     // For stage 3: the most units that are gathered or prefetched at one time. Default: 2.
     int32_t pool_units;
-    // The share of this rank's state, from 0 to 1, that is kept in pinned host memory.
+    // The share of this rank's state, from 0 to 1, that is kept in pinned host memory. It
+    // changes no result, and the CPU backend ignores it. See docs/offload.md.
     double offload;
 } instep_optimizer_options;
 

@@ -138,7 +138,8 @@ static instep_status make_machinery(instep_optimizer *optimizer, machinery *made
     }
     instep_status status = methods_create(optimizer, tensors, &made->methods);
     if (status == INSTEP_OK) {
-        status = state_allocate(&optimizer->memory, tensors, count);
+        const offload_wish offload = {optimizer->offload, optimizer->world->info.numa_node};
+        status = state_allocate(&optimizer->memory, offload, tensors, count);
     }
     if (status != INSTEP_OK) {
         free(tensors);

@@ -30,7 +30,7 @@ instep_status instep_optimizer_get_statistics(instep_optimizer *optimizer,
 static int64_t bytes_for(const instep_optimizer *optimizer, purpose use)
 {
     return holdings_bytes(&optimizer->memory, use) + methods_bytes(optimizer, use) +
-           holdings_bytes(&optimizer->pool.memory, use) +
+           fused_step_bytes(optimizer->update, use) + holdings_bytes(&optimizer->pool.memory, use) +
            holdings_bytes(&optimizer->sam_stash.memory, use) +
            holdings_bytes(&optimizer->average_stash.memory, use);
 }
@@ -44,10 +44,10 @@ instep_status instep_optimizer_get_footprint(const instep_optimizer *optimizer,
         .weights = bytes_for(optimizer, FOR_WEIGHTS),
         .gradients = bytes_for(optimizer, FOR_GRADIENTS),
         .bucket_space = bytes_for(optimizer, FOR_BUCKETS),
-        .tables = bytes_for(optimizer, FOR_TABLES) + fused_step_table_bytes(optimizer->update) +
-                  schedules_table_bytes(optimizer),
+        .tables = bytes_for(optimizer, FOR_TABLES) + schedules_table_bytes(optimizer),
         .scratch = bytes_for(optimizer, FOR_SCRATCH),
         .unsharded_state = methods_unsharded_state(optimizer),
+        .offloaded_state = bytes_for(optimizer, FOR_OFFLOADED_STATE),
     };
     for (int32_t i = 0; i < optimizer->bucket_count; i++) {
         result.bucket_space += optimizer->buckets[i].spill.bytes;

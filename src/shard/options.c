@@ -111,7 +111,9 @@ instep_status options_apply(instep_optimizer *optimizer, const instep_optimizer_
     TRY(choose_groups(optimizer, options->shard_ranks));
     TRY(choose_overlap(optimizer, options->overlap));
     optimizer->route = plan_route(&optimizer->layout);
-    optimizer->offload = options->offload;
+    // The CPU's state is on the host as it is.
+    optimizer->offload =
+        optimizer->device->info.backend == INSTEP_BACKEND_CPU ? 0 : options->offload;
     optimizer->most_micro_batches = larger(options->micro_batches, 1);
     optimizer->master = options->master ? options->master : INSTEP_MASTER_EXACT;
     optimizer->state_format = options->state_format ? options->state_format : INSTEP_STATE_FULL;

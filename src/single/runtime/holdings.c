@@ -1,15 +1,18 @@
 #include "single/runtime/holdings.h"
 
 #include "base/array.h"
+#include "base/log.h"
+#include "base/numa.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 instep_status holdings_allocate(holdings *held, purpose use, int64_t bytes, instep_memory *memory)
 {
     TRY(RESERVE(held->items, held->capacity, held->count + 1));
     const bool padded = use == FOR_GRADIENTS || use == FOR_BUCKETS;
     TRY((padded ? device_allocate_padded : device_allocate)(held->device, bytes, memory));
-    held->items[held->count++] = (holding){*memory, use};
+    held->items[held->count++] = (holding){.memory = *memory, .purpose = use};
     return padded ? INSTEP_OK : device_fill(held->device, 0, *memory);
 }
 
@@ -36,6 +39,36 @@ instep_status holdings_allocate_indexes(holdings *held, int64_t count,
     return status;
 }
 
+instep_status holdings_pin(holdings *held, int64_t bytes, int numa_node, char **data)
+{
+    if (bytes == 0) {
+        return INSTEP_OK;
+    }
+    TRY(RESERVE(held->items, held->capacity, held->count + 1));
+    pinned_memory pinned;
+    const bool is_real = !held->device->backend->only_counts;
+    const bool is_steered = numa_prefer(numa_node);
+    const instep_status status = device_pin(held->device, bytes, &pinned);
+    if (status == INSTEP_OK && is_real) {
+        // Some drivers leave it to the first write to place a page.
+        memset(pinned.data, 0, (size_t)bytes);
+    }
+    if (is_steered) {
+        numa_prefer_none();
+    }
+    TRY(status);
+    held->items[held->count++] = (holding){{.bytes = bytes}, FOR_OFFLOADED_STATE, pinned};
+    *data = pinned.data;
+    const int percent = is_real ? numa_percent_elsewhere(pinned.data, bytes, numa_node) : 0;
+    if (percent > 0) {
+        log_line(LOG_WARN,
+                 "about %d%% of an array of offloaded state is not on NUMA node %d, which is "
+                 "nearest to %s; steps may be slower",
+                 percent, numa_node, held->device->info.name);
+    }
+    return INSTEP_OK;
+}
+
 int64_t holdings_bytes(const holdings *held, purpose use)
 {
     int64_t bytes = 0;
@@ -48,7 +81,9 @@ int64_t holdings_bytes(const holdings *held, purpose use)
 void holdings_trim(holdings *held, int64_t kept)
 {
     while (held->count > kept) {
-        device_release(held->device, held->items[--held->count].memory);
+        const holding *last = &held->items[--held->count];
+        device_release(held->device, last->memory);
+        device_unpin(held->device, last->pinned);
     }
     if (kept == 0) {
         free(held->items);

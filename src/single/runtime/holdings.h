@@ -10,11 +10,13 @@ typedef enum purpose {
     FOR_BUCKETS,
     FOR_TABLES,
     FOR_SCRATCH,
+    FOR_OFFLOADED_STATE, // On the host.
 } purpose;
 
 typedef struct holding {
     instep_memory memory;
     purpose purpose;
+    pinned_memory pinned; // If it is on the host. `memory` then has only a size.
 } holding;
 
 typedef struct holdings {
@@ -35,6 +37,9 @@ instep_status holdings_allocate_table(holdings *held, int64_t bytes, const void 
 instep_status holdings_allocate_indexes(holdings *held, int64_t count,
                                         void (*write)(const void *context, uint32_t *indexes),
                                         const void *context, instep_memory *memory);
+
+// Zeroed, pinned memory for offloaded state, on `numa_node` unless that is -1.
+instep_status holdings_pin(holdings *held, int64_t bytes, int numa_node, char **data);
 
 int64_t holdings_bytes(const holdings *held, purpose use);
 

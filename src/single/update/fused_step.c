@@ -2,6 +2,7 @@
 
 #include "base/arithmetic.h"
 #include "single/update/courier.h"
+#include "single/update/ferry.h"
 
 #include "update/wrappers.h"
 
@@ -12,6 +13,7 @@ struct fused_step {
     step_tables tables;
     work_list work;
     courier post;
+    ferry *ferry; // Null unless some state is offloaded.
     const kernel *decide;
 
     // The step under way.
@@ -67,6 +69,7 @@ static instep_status set_up(fused_step *step, update_tensor *tensors, int32_t co
     TRY(work_list_make(&step->memory, tensors, count, &step->work));
     const kernel_request decide = decide_request();
     TRY(kernel_get(device, &decide, &step->decide));
+    TRY(ferry_create(&step->memory, &step->work, &step->ferry));
     TRY(allocate_tables(step, groups));
     TRY(courier_make(device, &step->tables, previous ? &previous->post : NULL, &step->post));
     const verdict before_any_step = {.gradient_norm = -1, .clip_factor = 1};
@@ -98,6 +101,7 @@ void fused_step_destroy(fused_step *step)
         return;
     }
     courier_free(&step->post);
+    ferry_destroy(step->ferry);
     holdings_trim(&step->memory, 0);
     work_list_free(&step->work);
     free(step);
@@ -119,9 +123,9 @@ void fused_step_move_gradient(fused_step *step, int32_t tensor, instep_memory gr
     step->post.gradients_moved = true;
 }
 
-int64_t fused_step_table_bytes(const fused_step *step)
+int64_t fused_step_bytes(const fused_step *step, purpose use)
 {
-    return holdings_bytes(&step->memory, FOR_TABLES);
+    return holdings_bytes(&step->memory, use);
 }
 
 // ---- The step
@@ -224,10 +228,12 @@ instep_status fused_step_advance(const fused_step *step, int pass)
     return INSTEP_OK;
 }
 
-static instep_status launch_update(const fused_step *step, const work_run *run, int pass)
+// `load` is null where no state is offloaded.
+static instep_status launch_update(const fused_step *step, const work_run *run, int pass,
+                                   const cargo *load)
 {
     enum { TABLES = 4 };
-    const launch_range range = range_of_run(step, run, pass);
+    launch_range range = range_of_run(step, run, pass);
     instep_memory memories[TABLES + ARRAY_COUNT] = {step->work.owners, step->tables.segments,
                                                     step->tables.constants, step->tables.norms};
     for (int array = 0; array < ARRAY_COUNT; array++) {
@@ -235,8 +241,28 @@ static instep_status launch_update(const fused_step *step, const work_run *run, 
         const bool is_used = (range.plan.reads | range.plan.writes) & ARRAY_BIT(array);
         memories[TABLES + array].handle = is_used ? run->handles[array] : NULL;
     }
-    return kernel_launch(step->memory.device, step->work.batches[run->batch].updates[pass],
-                         range.end - range.first, KERNEL_ARGUMENTS(memories, range));
+    if (load) {
+        range.first = load->first_block;
+        range.end = load->end_block;
+        TRY(ferry_bring(step->ferry, load, memories + TABLES));
+    }
+    TRY(kernel_launch(step->memory.device, step->work.batches[run->batch].updates[pass],
+                      range.end - range.first, KERNEL_ARGUMENTS(memories, range)));
+    return load ? ferry_take_back(step->ferry, load, range.plan.writes) : INSTEP_OK;
+}
+
+static instep_status launch_cargoes(const fused_step *step, const work_run *run, int pass)
+{
+    if (step->memory.device->backend->only_counts) {
+        return INSTEP_OK; // A plan may have terabytes of them.
+    }
+    const pass_plan *plan = &step->work.batches[run->batch].plans[pass];
+    // What is only written comes too: the device alone knows whether the pass will write it.
+    cargo_queue queue = {&step->work, *run, plan->reads | plan->writes, ferry_room(step->ferry)};
+    for (cargo load; cargo_next(&queue, &load);) {
+        TRY(launch_update(step, run, pass, &load));
+    }
+    return INSTEP_OK;
 }
 
 instep_status fused_step_pass_over(const fused_step *step, int pass, int32_t first, int32_t end)
@@ -246,7 +272,8 @@ instep_status fused_step_pass_over(const fused_step *step, int pass, int32_t fir
         const work_run *run = &step->work.runs[i];
         if (step->work.batches[run->batch].updates[pass] && !(needs_gradient && run->is_idle)) {
             const work_run part = work_run_within(&step->work, run, first, end);
-            TRY(launch_update(step, &part, pass));
+            TRY(step->ferry ? launch_cargoes(step, &part, pass)
+                            : launch_update(step, &part, pass, NULL));
         }
     }
     return INSTEP_OK;
@@ -278,13 +305,15 @@ instep_memory fused_step_norms(const fused_step *step, int pass)
 
 instep_status fused_step_end(fused_step *step)
 {
+    TRY(ferry_join(step->ferry));
     return courier_fetch(&step->post);
 }
 
 instep_status fused_step_run_alone(const fused_step *step, int pass)
 {
     TRY(fused_step_advance(step, pass));
-    return fused_step_pass(step, pass);
+    TRY(fused_step_pass(step, pass));
+    return ferry_join(step->ferry);
 }
 
 instep_status fused_step_forget_weights(const fused_step *step, int32_t tensor)
@@ -294,7 +323,7 @@ instep_status fused_step_forget_weights(const fused_step *step, int32_t tensor)
     const instep_memory marks = memory_part(
         step->tables.progresses, tensor * (int64_t)sizeof(progress) + first, end - first);
     TRY(device_fill(step->memory.device, 0, marks));
-    return device_fill(step->memory.device, 0, step->work.tensors[tensor].arrays[ARRAY_REMAINDER]);
+    return state_clear(step->memory.device, &step->work.tensors[tensor], ARRAY_REMAINDER);
 }
 
 // ---- Reading back

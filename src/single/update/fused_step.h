@@ -50,7 +50,7 @@ void fused_step_destroy(fused_step *step);
 const update_tensor *fused_step_tensor(const fused_step *step, int32_t tensor);
 const step_tables *fused_step_tables(const fused_step *step);
 void fused_step_move_gradient(fused_step *step, int32_t tensor, instep_memory gradient);
-int64_t fused_step_table_bytes(const fused_step *step);
+int64_t fused_step_bytes(const fused_step *step, purpose use);
 
 // Sends the inputs. `earlier` gets the outcome of INSTEP_STEPS_IN_FLIGHT begins ago, or zeros.
 instep_status fused_step_begin(fused_step *step, const step_inputs *inputs, step_outcome *earlier);
@@ -82,7 +82,7 @@ instep_status fused_step_end(fused_step *step);
 instep_status fused_step_run_alone(const fused_step *step, int pass);
 
 // After the tensor's weights were changed from outside: clears their remainders, and has
-// PASS_REMEMBER act on them again.
+// PASS_REMEMBER act on them again. It blocks if the remainders are offloaded.
 instep_status fused_step_forget_weights(const fused_step *step, int32_t tensor);
 
 // These block.

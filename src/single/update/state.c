@@ -8,6 +8,7 @@
 #include "update/formats.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 // 0 if the array is not held.
 static int64_t array_bytes(const update_variant *variant, int array, int64_t count)
@@ -26,31 +27,123 @@ int64_t state_bytes(const update_variant *variant, int64_t count)
     return bytes;
 }
 
-static int64_t missing_bytes(const update_tensor *tensor, int array)
+int64_t state_block_bytes(const update_variant *variant, int array)
 {
-    return tensor->arrays[array].handle ? 0
-                                        : array_bytes(&tensor->variant, array, tensor->facts.count);
+    return array_bytes(variant, array, BLOCK_ELEMENTS);
 }
 
-instep_status state_allocate(holdings *held, update_tensor *tensors, int32_t count)
+// ---- Allocation
+
+static int64_t missing_bytes(const update_tensor *tensor, int array)
 {
-    for (int array = ARRAY_REMAINDER; array < ARRAY_COUNT; array++) {
-        int64_t total = 0;
-        for (int32_t t = 0; t < count; t++) {
-            total += missing_bytes(&tensors[t], array);
-        }
-        instep_memory all = {0};
-        TRY(holdings_allocate(held, FOR_STATE, total, &all));
-        int64_t offset = 0;
-        for (int32_t t = 0; t < count; t++) {
-            const int64_t bytes = missing_bytes(&tensors[t], array);
-            if (bytes > 0) {
-                tensors[t].arrays[array] = memory_part(all, offset, bytes);
-                offset += bytes;
-            }
+    const bool is_there = tensor->arrays[array].handle || tensor->hosted[array].data;
+    return is_there ? 0 : array_bytes(&tensor->variant, array, tensor->facts.count);
+}
+
+// A method that updates a tensor by itself needs its state on the device.
+static int64_t movable_bytes(const update_tensor *tensor, int array)
+{
+    return tensor->variant.formats[ARRAY_GRADIENT] != ABSENT ? missing_bytes(tensor, array) : 0;
+}
+
+// Where the tensors' missing state of one array passes from the device to the host.
+typedef struct state_cut {
+    int32_t tensor;
+    int64_t kept;   // Of that tensor's bytes, on the device.
+    int64_t hosted; // Of all.
+} state_cut;
+
+static state_cut find_cut(const update_tensor *tensors, int32_t count, int array, double share)
+{
+    int64_t total = 0;
+    for (int32_t t = 0; t < count; t++) {
+        total += movable_bytes(&tensors[t], array);
+    }
+    const int64_t wanted = (int64_t)(share * (double)total);
+    state_cut cut = {.tensor = count};
+    while (cut.hosted < wanted && cut.tensor > 0) {
+        cut.hosted += movable_bytes(&tensors[--cut.tensor], array);
+    }
+    if (cut.hosted > wanted) {
+        const update_tensor *divided = &tensors[cut.tensor];
+        const int64_t block = state_block_bytes(&divided->variant, array);
+        cut.kept = smaller((cut.hosted - wanted + block / 2) / block * block,
+                           movable_bytes(divided, array));
+        cut.hosted -= cut.kept;
+    }
+    return cut;
+}
+
+static instep_status allocate_on_device(holdings *held, update_tensor *tensors, int32_t count,
+                                        int array)
+{
+    int64_t total = 0;
+    for (int32_t t = 0; t < count; t++) {
+        total += larger(missing_bytes(&tensors[t], array) - tensors[t].hosted[array].bytes, 0);
+    }
+    instep_memory all = {0};
+    TRY(holdings_allocate(held, FOR_STATE, total, &all));
+    int64_t offset = 0;
+    for (int32_t t = 0; t < count; t++) {
+        const int64_t bytes = missing_bytes(&tensors[t], array) - tensors[t].hosted[array].bytes;
+        if (bytes > 0) {
+            tensors[t].arrays[array] = memory_part(all, offset, bytes);
+            offset += bytes;
         }
     }
     return INSTEP_OK;
+}
+
+static bool awaits_place(const hosted_part *part)
+{
+    return part->bytes > 0 && !part->data;
+}
+
+// Tensors of one variant share their launches. They lie together, to share their copies too.
+static void place_on_host(char *all, update_tensor *tensors, int32_t count, int array)
+{
+    int64_t offset = 0;
+    for (const update_tensor *first = tensors; first < tensors + count; first++) {
+        if (!awaits_place(&first->hosted[array])) {
+            continue;
+        }
+        for (update_tensor *tensor = tensors; tensor < tensors + count; tensor++) {
+            hosted_part *part = &tensor->hosted[array];
+            if (awaits_place(part) && variant_equals(&tensor->variant, &first->variant)) {
+                instep_memory *kept = &tensor->arrays[array];
+                kept->offset = kept->handle ? kept->offset : offset;
+                part->data = all + offset;
+                offset += part->bytes;
+            }
+        }
+    }
+}
+
+instep_status state_allocate(holdings *held, offload_wish offload, update_tensor *tensors,
+                             int32_t count)
+{
+    for (int array = ARRAY_REMAINDER; array < ARRAY_COUNT; array++) {
+        const state_cut cut = find_cut(tensors, count, array, offload.share);
+        for (int32_t t = cut.tensor; t < count; t++) {
+            tensors[t].hosted[array].bytes +=
+                movable_bytes(&tensors[t], array) - (t == cut.tensor ? cut.kept : 0);
+        }
+        TRY(allocate_on_device(held, tensors, count, array));
+        char *all = NULL;
+        TRY(holdings_pin(held, cut.hosted, offload.numa_node, &all));
+        place_on_host(all, tensors, count, array);
+    }
+    return INSTEP_OK;
+}
+
+instep_status state_clear(instep_device *device, const update_tensor *tensor, int array)
+{
+    const hosted_part *hosted = &tensor->hosted[array];
+    if (hosted->bytes > 0) {
+        TRY(device_synchronize(device));
+        memset(hosted->data, 0, (size_t)hosted->bytes);
+    }
+    return device_fill(device, 0, tensor->arrays[array]);
 }
 
 // ---- Reading
@@ -65,19 +158,35 @@ static double decode(int format, int remainder, const char *data, const char *re
     return bytes_decode(format, codes[bytes_to_base(run)], codes[index - run]);
 }
 
+// The read blocks even if it is empty, and by then the host's part has come back from any pass.
+static instep_status read_parts(instep_device *device, instep_memory memory, hosted_part hosted,
+                                char *target)
+{
+    TRY(device_read(device, memory, target));
+    if (hosted.bytes > 0) {
+        memcpy(target + memory.bytes, hosted.data, (size_t)hosted.bytes);
+    }
+    return INSTEP_OK;
+}
+
 instep_status stored_read(instep_device *device, const stored_array *stored, instep_dtype dtype,
                           void *values)
 {
     if (stored->format == (int)dtype) {
         const int64_t bytes = stored->count * instep_dtype_size(dtype);
-        return device_read(device, memory_part(stored->memory, 0, bytes), values);
+        const int64_t kept = smaller(bytes, stored->memory.bytes);
+        return read_parts(device, memory_part(stored->memory, 0, kept),
+                          (hosted_part){stored->hosted.data, bytes - kept}, values);
     }
-    const int64_t remainders_at = round_up(stored->memory.bytes, sizeof(double));
+    const int64_t remainders_at =
+        round_up(stored->memory.bytes + stored->hosted.bytes, sizeof(double));
     char *data = NULL;
-    TRY(NEW_ARRAY(data, remainders_at + stored->remainders.bytes));
-    instep_status status = device_read(device, stored->memory, data);
+    TRY(NEW_ARRAY(data,
+                  remainders_at + stored->remainders.bytes + stored->hosted_remainders.bytes));
+    instep_status status = read_parts(device, stored->memory, stored->hosted, data);
     if (status == INSTEP_OK) {
-        status = device_read(device, stored->remainders, data + remainders_at);
+        status =
+            read_parts(device, stored->remainders, stored->hosted_remainders, data + remainders_at);
     }
     for (int64_t i = 0; status == INSTEP_OK && i < stored->count; i++) {
         store_real(dtype, values, i,
@@ -91,9 +200,11 @@ stored_array state_array(const update_tensor *tensor, int array)
 {
     stored_array stored = {.memory = tensor->arrays[array],
                            .format = tensor->variant.formats[array],
-                           .count = tensor->facts.count};
+                           .count = tensor->facts.count,
+                           .hosted = tensor->hosted[array]};
     if (array == ARRAY_WEIGHTS) {
         stored.remainders = tensor->arrays[ARRAY_REMAINDER];
+        stored.hosted_remainders = tensor->hosted[ARRAY_REMAINDER];
         stored.remainder = tensor->variant.formats[ARRAY_REMAINDER];
     }
     return stored;

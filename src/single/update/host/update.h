@@ -19,10 +19,23 @@ typedef struct block_work {
     pass_plan plan;
     const segment *part;
     const coefficients *constants;
+    void *const *bases; // Of the arrays; null but for those that are staged.
     i64 start;
     int count;
     host_block block;
 } block_work;
+
+FUNCTION stored_block find_block(const block_work *work, int array)
+{
+    stored_block found = block_of(work->part, work->plan.formats, array, work->start);
+    if (!((work->plan.reads | work->plan.writes) & ARRAY_BIT(ARRAY_REMAINDER))) {
+        found.remainder = ABSENT; // They may be on the host, with no staging.
+    }
+    found.data = (void *)((uintptr_t)found.data + (uintptr_t)work->bases[array]);
+    found.remainders =
+        (void *)((uintptr_t)found.remainders + (uintptr_t)work->bases[ARRAY_REMAINDER]);
+    return found;
+}
 
 // A row at a time, which vectorises.
 FUNCTION void load_factored(const block_work *work, int array, real *restrict values)
@@ -50,7 +63,7 @@ FUNCTION void load_arrays(block_work *work, block_buffers *buffers)
             *values = buffers->unused;
             continue;
         }
-        const stored_block stored = block_of(work->part, work->plan.formats, array, work->start);
+        const stored_block stored = find_block(work, array);
         if (stored.format == FACTORED) {
             load_factored(work, array, buffer);
             *values = buffer;
@@ -66,7 +79,7 @@ FUNCTION void store_arrays(const block_work *work)
         if (!(work->plan.writes & ARRAY_BIT(array)) || array == ARRAY_REMAINDER) {
             continue;
         }
-        stored_block stored = block_of(work->part, work->plan.formats, array, work->start);
+        stored_block stored = find_block(work, array);
         stored.noise_key = work->constants->noise_key;
         if (stored.format == REAL_TYPE) {
             continue; // It was changed in place.
@@ -170,6 +183,7 @@ FUNCTION void update_groups(const host_launch *launch, int64_t first, int64_t en
             .plan = range->plan,
             .part = (const segment *)launch->memory[1] + owners[block],
             .constants = (const coefficients *)launch->memory[2] + owners[block],
+            .bases = launch->memory + 4,
         };
         work.start = block_start(work.part, block);
         work.count = elements_from(work.part, work.start, BLOCK_ELEMENTS);

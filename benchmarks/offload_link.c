@@ -1,0 +1,108 @@
+#include "offload_link.h"
+
+#include <dlfcn.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+enum { UP = 1, DOWN = 2, COPY_BYTES = 1 << 30, REPEATS = 7, NON_BLOCKING = 1 };
+
+// Calls the driver, which needs no header this way. True if that succeeds.
+#define DRIVER(function, types, ...)                                                               \
+    (((int(*) types)(uintptr_t)dlsym(driver, #function))(__VA_ARGS__) == 0)
+
+static void *driver;
+
+// One for each direction.
+typedef struct lane {
+    void *host;
+    void *device;
+    void *stream;
+} lane;
+
+double seconds_now(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+static int compare(const void *left, const void *right)
+{
+    const double difference = *(const double *)left - *(const double *)right;
+    return (difference > 0) - (difference < 0);
+}
+
+double median_of(double *values, int count)
+{
+    qsort(values, (size_t)count, sizeof *values, compare);
+    return values[count / 2];
+}
+
+static bool open_lane(lane *made)
+{
+    return DRIVER(cuMemHostAlloc, (void **, size_t, unsigned), &made->host, COPY_BYTES, 0) &&
+           memset(made->host, 0x5a, COPY_BYTES) &&
+           DRIVER(cuMemAlloc_v2, (void **, size_t), &made->device, COPY_BYTES) &&
+           DRIVER(cuStreamCreate, (void **, unsigned), &made->stream, NON_BLOCKING);
+}
+
+static void close_lane(const lane *used)
+{
+    (void)(used->host && DRIVER(cuMemFreeHost, (void *), used->host));
+    (void)(used->device && DRIVER(cuMemFree_v2, (void *), used->device));
+    (void)(used->stream && DRIVER(cuStreamDestroy_v2, (void *), used->stream));
+}
+
+static bool copy(const lane *up, const lane *down, int directions)
+{
+    return (!(directions & UP) || DRIVER(cuMemcpyHtoDAsync_v2, (void *, void *, size_t, void *),
+                                         up->device, up->host, COPY_BYTES, up->stream)) &&
+           (!(directions & DOWN) || DRIVER(cuMemcpyDtoHAsync_v2, (void *, void *, size_t, void *),
+                                           down->host, down->device, COPY_BYTES, down->stream)) &&
+           DRIVER(cuStreamSynchronize, (void *), up->stream) &&
+           DRIVER(cuStreamSynchronize, (void *), down->stream);
+}
+
+static bool time_copies(const lane *lanes, int directions, double *rate)
+{
+    double seconds[REPEATS];
+    for (int i = 0; i < REPEATS; i++) {
+        const double start = seconds_now();
+        if (!copy(&lanes[0], &lanes[1], directions)) {
+            return false;
+        }
+        seconds[i] = seconds_now() - start;
+    }
+    *rate = (directions == (UP | DOWN) ? 2.0 : 1.0) * COPY_BYTES / median_of(seconds, REPEATS);
+    return true;
+}
+
+static bool measure_in(void *context, link_rates *rates)
+{
+    if (!DRIVER(cuCtxPushCurrent_v2, (void *), context)) {
+        return false;
+    }
+    lane lanes[2] = {0};
+    const bool measured =
+        open_lane(&lanes[0]) && open_lane(&lanes[1]) && time_copies(lanes, UP, &rates->up) &&
+        time_copies(lanes, DOWN, &rates->down) && time_copies(lanes, UP | DOWN, &rates->both);
+    close_lane(&lanes[0]);
+    close_lane(&lanes[1]);
+    return DRIVER(cuCtxPopCurrent_v2, (void **), &context) && measured;
+}
+
+bool link_measure(const char *pci_address, link_rates *rates)
+{
+    driver = dlopen("libcuda.so.1", RTLD_NOW);
+    int gpu = 0;
+    void *context = NULL;
+    if (!driver || !DRIVER(cuInit, (unsigned), 0) ||
+        !DRIVER(cuDeviceGetByPCIBusId, (int *, const char *), &gpu, pci_address) ||
+        !DRIVER(cuDevicePrimaryCtxRetain, (void **, int), &context, gpu)) {
+        return false;
+    }
+    const bool measured = measure_in(context, rates);
+    return DRIVER(cuDevicePrimaryCtxRelease_v2, (int), gpu) && measured;
+}

@@ -1,0 +1,20 @@
+// What plain copies between a GPU and pinned memory reach. It asks the CUDA driver itself, so that
+// the yardstick owes nothing to instep.
+#pragma once
+
+#include <stdbool.h>
+
+// In bytes a second.
+typedef struct link_rates {
+    double up;
+    double down;
+    double both; // The sum of the two directions, when they run at once.
+} link_rates;
+
+// False if the CUDA driver is missing, does not know the GPU, or fails.
+bool link_measure(const char *pci_address, link_rates *rates);
+
+double seconds_now(void);
+
+// Sorts the values.
+double median_of(double *values, int count);
