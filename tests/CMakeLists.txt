@@ -79,6 +79,6 @@ function(test_on_backends name)
 endfunction()
 
 foreach(folder unit layout placement collective optimizer rules schedule
-        adafactor lbfgs muon sparse methods ops programs hosts)
+        adafactor lbfgs muon sparse methods offload ops programs hosts)
     add_subdirectory(${folder})
 endforeach()
