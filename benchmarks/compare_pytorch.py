@@ -124,8 +124,9 @@ def main() -> None:
     parser.add_argument("--bench", default="build/bin/instep-bench", help="the program to run")
     parser.add_argument("--json", action="store_true", help="print one object instead of a table")
     arguments, bench_flags = parser.parse_known_args()
-    if "--footprint" in bench_flags:
-        parser.error("only times are compared; run instep-bench itself for --footprint")
+    for mode in ("--footprint", "--scaling", "--compare-overlap"):
+        if mode in bench_flags:
+            parser.error(f"only one device's times are compared; run instep-bench for {mode}")
     try:
         output = subprocess.check_output([arguments.bench, "--json", *bench_flags])
     except (OSError, subprocess.CalledProcessError) as error:

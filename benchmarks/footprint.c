@@ -5,8 +5,15 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
+
 static int64_t resident_bytes(void)
 {
+#ifdef __GLIBC__
+    malloc_trim(0); // What an earlier workload freed would be reused, and not be seen as growth.
+#endif
     char line[128] = "";
     FILE *file = fopen("/proc/self/statm", "re");
     if (!file || !fgets(line, sizeof line, file)) {
