@@ -10,6 +10,7 @@
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #define CHECK(call) ((call) == INSTEP_OK ? (void)0 : errx(1, "%s", instep_error_message()))
 
@@ -17,7 +18,7 @@ static const char usage[] =
     "usage: instep-bench-offload [--width N] [--offload SHARE] [--no-cap]\n"
     "Trains four layers of N by N fp32 weights with AdamW, on one GPU, with offloaded state.\n"
     "  --width    from 64 to 65536. Default: 16384, which has 8.6 GB of state\n"
-    "  --offload  the share of the state that is on the host, from 0.01 to 1. Default: 1\n"
+    "  --offload  the share of the state that is on the host, such as 0.5 or 50%. Default: 1\n"
     "  --no-cap   leave the GPU's memory free. By default ballast fills it, but for the weights,\n"
     "             the gradients, and the state less half of what is offloaded\n";
 
@@ -44,9 +45,11 @@ static instep_device *device;
 static double read_number(const char *flag, double least, double most)
 {
     char *end = NULL;
-    const double value = strtod(optarg, &end);
-    while (*end == ' ') {
-        end++;
+    double value = strtod(optarg, &end);
+    end += strspn(end, " \t");
+    if (*end == '%') {
+        value /= 100;
+        end += 1 + strspn(end + 1, " \t");
     }
     if (*end || !(value >= least && value <= most)) {
         errx(2, "%s is \"%s\"; it must be a number from %g to %g", flag, optarg, least, most);

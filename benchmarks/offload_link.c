@@ -1,23 +1,32 @@
 #include "offload_link.h"
 
 #include <dlfcn.h>
+#include <math.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
-enum { UP = 1, DOWN = 2, COPY_BYTES = 1 << 30, REPEATS = 7, NON_BLOCKING = 1 };
+enum {
+    UP = 1,
+    DOWN = 2,
+    COPY_BYTES = 1 << 30,
+    LEAST_PIECE = 4 << 20,
+    REPEATS = 7,
+    NON_BLOCKING = 1
+};
 
 // Calls the driver, which needs no header this way. True if that succeeds.
 #define DRIVER(function, types, ...)                                                               \
     (((int(*) types)(uintptr_t)dlsym(driver, #function))(__VA_ARGS__) == 0)
+#define COPY_TYPES (void *, void *, size_t, void *)
 
 static void *driver;
 
 // One for each direction.
 typedef struct lane {
-    void *host;
-    void *device;
+    char *host;
+    char *device;
     void *stream;
 } lane;
 
@@ -42,9 +51,9 @@ double median_of(double *values, int count)
 
 static bool open_lane(lane *made)
 {
-    return DRIVER(cuMemHostAlloc, (void **, size_t, unsigned), &made->host, COPY_BYTES, 0) &&
+    return DRIVER(cuMemHostAlloc, (char **, size_t, unsigned), &made->host, COPY_BYTES, 0) &&
            memset(made->host, 0x5a, COPY_BYTES) &&
-           DRIVER(cuMemAlloc_v2, (void **, size_t), &made->device, COPY_BYTES) &&
+           DRIVER(cuMemAlloc_v2, (char **, size_t), &made->device, COPY_BYTES) &&
            DRIVER(cuStreamCreate, (void **, unsigned), &made->stream, NON_BLOCKING);
 }
 
@@ -55,27 +64,35 @@ static void close_lane(const lane *used)
     (void)(used->stream && DRIVER(cuStreamDestroy_v2, (void *), used->stream));
 }
 
-static bool copy(const lane *up, const lane *down, int directions)
+static bool copy(const lane *up, const lane *down, int directions, size_t piece)
 {
-    return (!(directions & UP) || DRIVER(cuMemcpyHtoDAsync_v2, (void *, void *, size_t, void *),
-                                         up->device, up->host, COPY_BYTES, up->stream)) &&
-           (!(directions & DOWN) || DRIVER(cuMemcpyDtoHAsync_v2, (void *, void *, size_t, void *),
-                                           down->host, down->device, COPY_BYTES, down->stream)) &&
-           DRIVER(cuStreamSynchronize, (void *), up->stream) &&
+    bool works = true;
+    for (size_t at = 0; works && at < COPY_BYTES; at += piece) {
+        works = (!(directions & UP) || DRIVER(cuMemcpyHtoDAsync_v2, COPY_TYPES, up->device + at,
+                                              up->host + at, piece, up->stream)) &&
+                (!(directions & DOWN) || DRIVER(cuMemcpyDtoHAsync_v2, COPY_TYPES, down->host + at,
+                                                down->device + at, piece, down->stream));
+    }
+    return works && DRIVER(cuStreamSynchronize, (void *), up->stream) &&
            DRIVER(cuStreamSynchronize, (void *), down->stream);
 }
 
+// One large copy is not always the fastest, so this takes the best of several sizes.
 static bool time_copies(const lane *lanes, int directions, double *rate)
 {
-    double seconds[REPEATS];
-    for (int i = 0; i < REPEATS; i++) {
-        const double start = seconds_now();
-        if (!copy(&lanes[0], &lanes[1], directions)) {
-            return false;
+    const double bytes = (directions == (UP | DOWN) ? 2.0 : 1.0) * COPY_BYTES;
+    *rate = 0;
+    for (size_t piece = COPY_BYTES; piece >= LEAST_PIECE; piece /= 4) {
+        double seconds[REPEATS];
+        for (int i = 0; i < REPEATS; i++) {
+            const double start = seconds_now();
+            if (!copy(&lanes[0], &lanes[1], directions, piece)) {
+                return false;
+            }
+            seconds[i] = seconds_now() - start;
         }
-        seconds[i] = seconds_now() - start;
+        *rate = fmax(*rate, bytes / median_of(seconds, REPEATS));
     }
-    *rate = (directions == (UP | DOWN) ? 2.0 : 1.0) * COPY_BYTES / median_of(seconds, REPEATS);
     return true;
 }
 

@@ -218,7 +218,7 @@ static void tell_chapters(telling *run)
     assert_ok(instep_optimizer_weights_changed(run->optimizer));
     end_chapter(run);
 
-    if (run->told.is_wrapped) {
+    if (run->told.is_wrapped || strcmp(run->told.rule, "lbfgs") == 0) {
         assert_ok(instep_optimizer_set(run->optimizer, 0, "ema_decay", 0.9));
     }
     commit_up_to(run, TENSORS);

@@ -73,6 +73,7 @@ static void test_methods(void **state)
     assert_same_story((story){"muon", "adamw", INSTEP_FP32, options_in_turn(1), BARE});
     assert_same_story((story){"adafactor", NULL, INSTEP_BF16, options_in_turn(0), BARE});
     assert_same_story((story){"adamw", "sparse_adam", INSTEP_FP32, options_in_turn(0), BARE});
+    assert_same_story((story){"lbfgs", NULL, INSTEP_FP32, options_in_turn(1), BARE});
 }
 
 // ---- Sizes
