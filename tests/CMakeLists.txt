@@ -52,10 +52,13 @@ function(test_run name)
     endif()
 endfunction()
 
-# test_on_backends(name RANKS n... [BACKENDS ...] [EXIT_STATUS n])
-# Runs test_<name> as <name>.<backend>.<ranks>, over MPI; and as <name>.nccl.<ranks>.
+# test_on_backends(name RANKS n... [BACKENDS ...] [EXIT_STATUS n] [ARGUMENT word])
+# Runs test_<name> as <name>.<backend>.<ranks>, over MPI; and as <name>.nccl.<ranks>. With an
+# argument, those start with <name>_<word>.
 function(test_on_backends name)
-    cmake_parse_arguments(PARSE_ARGV 1 arg "" EXIT_STATUS "RANKS;BACKENDS")
+    cmake_parse_arguments(PARSE_ARGV 1 arg "" "EXIT_STATUS;ARGUMENT" "RANKS;BACKENDS")
+    set(command $<TARGET_FILE:test_${name}> ${arg_ARGUMENT})
+    string(JOIN _ name ${name} ${arg_ARGUMENT})
     if(NOT arg_BACKENDS)
         set(arg_BACKENDS cpu opencl cuda)
     endif()
@@ -64,7 +67,7 @@ function(test_on_backends name)
     endif()
     foreach(backend IN LISTS arg_BACKENDS)
         foreach(ranks IN LISTS arg_RANKS)
-            set(run COMMAND $<TARGET_FILE:test_${name}> RANKS ${ranks} LABELS ${backend}
+            set(run COMMAND ${command} RANKS ${ranks} LABELS ${backend}
                 EXIT_STATUS ${arg_EXIT_STATUS} ENVIRONMENT INSTEP_BACKEND=${backend})
             if(ranks EQUAL 1)
                 test_run(${name}.${backend}.1 ${run})

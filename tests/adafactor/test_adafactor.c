@@ -92,13 +92,18 @@ static instep_world *one_thread;
 static void run_everywhere(trial script)
 {
     const uint64_t bits = trial_run(one_thread, &script);
-    static const struct {
-        instep_stage stage;
-        int64_t bucket_bytes;
-    } layouts[] = {{INSTEP_STAGE_1, 0}, {INSTEP_STAGE_2, 1}, {INSTEP_STAGE_0, 50000}};
-    for (int i = 0; i < (test_ranks > 1 ? COUNT_OF(layouts) : 1); i++) {
-        script.stage = layouts[i].stage;
-        script.bucket_bytes = layouts[i].bucket_bytes;
+    static const instep_optimizer_options layouts[] = {
+        {.stage = INSTEP_STAGE_1},
+        {.stage = INSTEP_STAGE_3, .bucket_bytes = 1, .reproducible = 1},
+        {.stage = INSTEP_STAGE_2, .bucket_bytes = 1, .overlap = INSTEP_OVERLAP_FULL},
+        {.stage = INSTEP_STAGE_0, .bucket_bytes = 50000},
+        {.stage = INSTEP_STAGE_3, .overlap = INSTEP_OVERLAP_OFF},
+    };
+    // With several ranks, each script takes the next two. Four ranks are two groups by turns.
+    static int turn;
+    for (int left = test_ranks > 1 ? 2 : 1; left > 0; left--) {
+        script.layout = layouts[test_ranks > 1 ? turn++ % COUNT_OF(layouts) : 0];
+        script.layout.shard_ranks = test_ranks == 4 && left == 1 ? 2 : 0;
         assert_int_equal(trial_run(test_world, &script), bits);
     }
 }

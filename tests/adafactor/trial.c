@@ -47,6 +47,7 @@ static void add_subject(exercise *run)
     snprintf(name, sizeof name, "t%d", run->count++);
     instep_parameter description =
         zeros(name, 0, script->dtype ? script->dtype : run->script->dtype);
+    description.unit = run->count / 2;
     description.dims = script->dims;
     memcpy(description.shape, script->shape, sizeof script->shape);
     description.binds_gradient = script->home == HOME_REBOUND;
@@ -62,7 +63,7 @@ static void add_subject(exercise *run)
     if (script->home == HOME_UNALIGNED) {
         description.gradient = arena_take(&added->memory, added->dtype, count, 3);
     }
-    if (script->home != HOME_LIBRARY) {
+    if (script->home != HOME_LIBRARY && run->script->layout.stage != INSTEP_STAGE_3) {
         description.weights = arena_take(&added->memory, added->dtype, count, 1);
         write_doubles(run->device, added->plain.weights, added->dtype, description.weights);
     } else {
@@ -139,6 +140,8 @@ static void step_reference(exercise *run, int step, double norm)
 static void take_step(exercise *run, int step)
 {
     long double squares = 0;
+    assert_ok(instep_optimizer_set_micro_batch(run->optimizer, instep_world_rank(run->world),
+                                               instep_world_ranks(run->world)));
     for (int32_t t = run->count - 1; t >= 0; t--) {
         const subject *owner = &run->subjects[t];
         if (step == owner->script->absent_in_step) {
@@ -202,10 +205,9 @@ uint64_t trial_run(instep_world *world, const trial *script)
 {
     assert_in_range(script->tensor_count, 1, TRIAL_TENSORS);
     exercise run = {.script = script, .world = world, .device = instep_world_device(world)};
-    const instep_optimizer_options options = {.size = sizeof options,
-                                              .stage = script->stage,
-                                              .reduction = INSTEP_SUM,
-                                              .bucket_bytes = script->bucket_bytes};
+    instep_optimizer_options options = script->layout;
+    options.size = sizeof options;
+    options.reduction = INSTEP_SUM;
     assert_ok(instep_optimizer_create(world, &options, &run.optimizer));
     assert_ok(instep_optimizer_add_group(run.optimizer, "adafactor", NULL));
     for (const setting *each = script->settings; each && each->name; each++) {

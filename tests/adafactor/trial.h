@@ -15,7 +15,7 @@ typedef enum gradient_pattern {
 
 typedef enum gradient_home {
     HOME_LIBRARY,
-    HOME_UNALIGNED, // The caller's, as are the weights.
+    HOME_UNALIGNED, // The caller's, as are the weights below stage 3.
     HOME_REBOUND,   // A new buffer for each step, which is freed after it.
 } gradient_home;
 
@@ -32,8 +32,7 @@ typedef struct trial_tensor {
 
 typedef struct trial {
     instep_dtype dtype;
-    instep_stage stage;
-    int64_t bucket_bytes;
+    instep_optimizer_options layout; // Its size and its reduction are filled in.
     const setting *settings;
     int infinite_in_step; // Which is then skipped.
     const trial_tensor *tensors;

@@ -5,4 +5,5 @@ test_program(lbfgs main.c model.c problems.c reference.c
     closure_tests.c iterate_tests.c state_tests.c trouble_tests.c)
 target_link_libraries(test_lbfgs PRIVATE test_fixture)
 target_compile_options(test_lbfgs PRIVATE -ffp-contract=off) # A test knows its gradients' bits.
-test_on_backends(lbfgs RANKS 1 3)
+test_on_backends(lbfgs RANKS 1 4 BACKENDS cpu)
+test_on_backends(lbfgs RANKS 1 3 BACKENDS opencl cuda)

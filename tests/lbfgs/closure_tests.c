@@ -6,12 +6,15 @@
 #include <math.h>
 #include <stdlib.h>
 
-// Three micro-batches, and a bucket for nearly every tensor: many places to fail between.
+// Three micro-batches, and a bucket for nearly every tensor: many places to fail between. Four
+// ranks are two groups. Stage 0 is reproducible, as that too reduces each micro-batch at once.
 static model *split_model(void **state, const char *rule, const setting *settings)
 {
     instep_optimizer_options layout = options_of(state);
     layout.micro_batches = 3;
     layout.bucket_bytes = 1024;
+    layout.shard_ranks = test_ranks == 4 ? 2 : 0;
+    layout.reproducible = layout.stage == INSTEP_STAGE_0;
     return model_create((model_options){
         .posed = &least_squares, .rule = rule, .settings = settings, .layout = layout});
 }
@@ -139,7 +142,7 @@ static void ranks_may_differ_in_micro_batches_below_stage_2(void **state)
     add_and_commit(optimizer, zeros("weights", 5, INSTEP_FP32));
     double loss = 0;
     const instep_status status = instep_optimizer_step_with_closure(optimizer, uneven, NULL, &loss);
-    if (options.stage == INSTEP_STAGE_2 && test_ranks > 1) {
+    if (options.stage >= INSTEP_STAGE_2 && test_ranks > 1) {
         assert_all_fail(status, INSTEP_ERROR_MISMATCH, "rank 1", "fewer micro-batches");
         step_with(optimizer, 1);
         assert_weights(optimizer, 0, -1);
@@ -244,10 +247,12 @@ int run_closure_tests(void)
 {
     const struct CMUnitTest tests[] = {
         AT_STAGE(it_serves_other_rules_and_sam, 2),
+        AT_STAGE(it_serves_other_rules_and_sam, 3),
         AT_EVERY_STAGE(a_first_call_that_fails_anywhere_on_one_rank_changes_nothing),
         AT_STAGE(a_failure_in_the_line_search_ends_at_the_last_accepted_point, 1),
-        AT_STAGE(a_failure_in_the_line_search_ends_at_the_last_accepted_point, 2),
+        AT_STAGE(a_failure_in_the_line_search_ends_at_the_last_accepted_point, 3),
         AT_STAGE(a_failure_while_perturbed_puts_the_weights_back, 2),
+        AT_STAGE(a_failure_while_perturbed_puts_the_weights_back, 3),
         AT_STAGE(ranks_may_differ_in_micro_batches_below_stage_2, 1),
         AT_STAGE(ranks_may_differ_in_micro_batches_below_stage_2, 2),
         cmocka_unit_test(calls_out_of_place_are_refused),

@@ -46,10 +46,16 @@ static void follow(const pytorch_case *recorded, model_options options)
 static void it_takes_pytorchs_steps_in_as_many_evaluations(void **state)
 {
     (void)state;
-    static const instep_stage stages[] = {INSTEP_STAGE_1, INSTEP_STAGE_2, INSTEP_STAGE_0};
+    static const instep_stage stages[] = {INSTEP_STAGE_1, INSTEP_STAGE_2, INSTEP_STAGE_0,
+                                          INSTEP_STAGE_3};
     for (int i = 0; i < COUNT_OF(cases); i++) {
         const instep_optimizer_options layout = {
-            .stage = stages[i % 3],
+            .stage = stages[(i + i / 4) % COUNT_OF(stages)],
+            .overlap = i % 3 == 0   ? INSTEP_OVERLAP_FULL
+                       : i % 3 == 1 ? INSTEP_OVERLAP_ON
+                                    : INSTEP_OVERLAP_OFF,
+            .shard_ranks = test_ranks == 4 && i % 3 != 2 ? 2 : 0,
+            .reproducible = i % 5 >= 3,
             .reduction = i % 5 == 2 ? INSTEP_SUM : INSTEP_MEAN,
             .micro_batches = i % 4 == 1 ? 2 : 1,
             .bucket_bytes = i % 2 == 1 ? 1024 : 0,
@@ -124,6 +130,7 @@ static void the_bits_are_the_same_in_every_layout_and_on_every_backend(void **st
         instep_optimizer_options layout = options_of(state);
         layout.reduction = INSTEP_SUM;
         layout.bucket_bytes = layout.stage == INSTEP_STAGE_2 ? 1024 : 0;
+        layout.shard_ranks = test_ranks == 4 && i == 1 ? 2 : 0;
         model *trained = model_create((model_options){
             .posed = &least_squares,
             .settings = SETTINGS({"max_iter", 7}, {"history_size", 4}, {"strong_wolfe", 1}),
@@ -136,6 +143,45 @@ static void the_bits_are_the_same_in_every_layout_and_on_every_backend(void **st
         assert_int_equal(hash_of_weights(trained), runs[i].hash);
         model_destroy(trained);
     }
+}
+
+// Five micro-batches, each with a share of the terms. Some ranks have one more than the others.
+static instep_status five_shares(instep_optimizer *optimizer, void *context, double *loss)
+{
+    enum { SHARES = 5 };
+    model *trained = context;
+    model_read(trained);
+    for (int share = test_rank; share < SHARES; share += test_ranks) {
+        assert_ok(share >= test_ranks ? instep_optimizer_accumulate(optimizer) : INSTEP_OK);
+        assert_ok(instep_optimizer_set_micro_batch(optimizer, share, SHARES));
+        // Whole multiples of a power of two, as a rank's losses are added up by its closure.
+        const double part =
+            problem_evaluate(&least_squares, trained->weights, share, SHARES, trained->gradient);
+        *loss += ldexp(rint(ldexp(part, 20)), -20);
+        for (int t = TENSORS - 1; t >= 0; t--) {
+            model_report(trained, t);
+        }
+    }
+    return INSTEP_OK;
+}
+
+// The hash is that of one rank on the CPU.
+static void reproducible_mode_has_one_result_however_the_terms_are_dealt(void **state)
+{
+    instep_optimizer_options layout = options_of(state);
+    layout.reproducible = 1;
+    layout.reduction = INSTEP_SUM;
+    layout.micro_batches = 5;
+    layout.shard_ranks = test_ranks == 4 && layout.stage == INSTEP_STAGE_3 ? 2 : 0;
+    model *trained = model_create((model_options){
+        .posed = &least_squares,
+        .settings = SETTINGS({"max_iter", 4}, {"strong_wolfe", 1}),
+        .layout = layout,
+    });
+    assert_ok(instep_optimizer_step_with_closure(trained->optimizer, five_shares, trained, NULL));
+    model_read(trained);
+    assert_int_equal(hash_of_weights(trained), 0xb59007a8ae4bcca9);
+    model_destroy(trained);
 }
 
 static instep_status zero_the_last_tensor(model *trained, int micro_batch, int tensor)
@@ -196,6 +242,8 @@ int run_iterate_tests(void)
         cmocka_unit_test(it_solves_rosenbrock_shared_among_the_ranks),
         cmocka_unit_test(it_solves_least_squares_in_fp32_shared_among_the_ranks),
         AT_EVERY_STAGE(the_bits_are_the_same_in_every_layout_and_on_every_backend),
+        AT_STAGE(reproducible_mode_has_one_result_however_the_terms_are_dealt, 1),
+        AT_STAGE(reproducible_mode_has_one_result_however_the_terms_are_dealt, 3),
         AT_STAGE(an_absent_gradient_is_zeros, 1),
         AT_STAGE(gradients_may_have_16_bits, 1),
     };

@@ -27,6 +27,7 @@ static void put(const double *values, instep_tensor target)
 void model_write(model *trained)
 {
     for (int t = 0; t < TENSORS; t++) {
+        assert_ok(instep_optimizer_gather(trained->optimizer, t / 2));
         put(trained->weights + model_tensor_start(trained, t), weights_of(trained->optimizer, t));
     }
     assert_ok(instep_optimizer_weights_changed(trained->optimizer));
@@ -35,6 +36,7 @@ void model_write(model *trained)
 void model_read(model *trained)
 {
     for (int t = 0; t < TENSORS; t++) {
+        assert_ok(instep_optimizer_gather(trained->optimizer, t / 2));
         const instep_tensor view = weights_of(trained->optimizer, t);
         double *values = trained->weights + model_tensor_start(trained, t);
         float narrow[MOST_WEIGHTS];
@@ -53,8 +55,11 @@ static void add_tensor(model *trained, int tensor)
     const instep_dtype dtype = chosen ? chosen : INSTEP_FP64;
     const int64_t count = count_of(trained, tensor);
     instep_parameter added = zeros(names[tensor], count, dtype);
+    added.unit = tensor / 2;
     if (trained->options.is_callers && count > 0) {
-        added.weights = arena_take(&trained->arenas[tensor % 2], dtype, count, 1);
+        if (trained->options.layout.stage != INSTEP_STAGE_3) {
+            added.weights = arena_take(&trained->arenas[tensor % 2], dtype, count, 1);
+        }
         added.binds_gradient = 1;
         for (int i = 0; i < 2; i++) {
             trained->gradients[tensor][i] = arena_take(&trained->arenas[i], dtype, count, 3);
@@ -101,7 +106,10 @@ static bool compute(model *trained, int micro_batch, int micro_batches)
 {
     const model_options *options = &trained->options;
     const int shares = test_ranks * micro_batches;
-    const int share = test_rank * micro_batches + micro_batch;
+    const int share = micro_batch * test_ranks + test_rank;
+    if (options->layout.reproducible) {
+        assert_ok(instep_optimizer_set_micro_batch(trained->optimizer, share, shares));
+    }
     const bool is_shared = options->sharing == SHARED_BY_TERMS;
     if (!is_shared && share != shares - 1) {
         trained->loss = 0;
@@ -117,7 +125,7 @@ static bool compute(model *trained, int micro_batch, int micro_batches)
     return true;
 }
 
-static void report_tensor(model *trained, int tensor)
+void model_report(model *trained, int tensor)
 {
     instep_optimizer *optimizer = trained->optimizer;
     const instep_memory moved = trained->gradients[tensor][trained->evaluations % 2];
@@ -149,7 +157,7 @@ instep_status model_closure(instep_optimizer *optimizer, void *context, double *
                 return status;
             }
             if (has_part && !trained->is_absent[t]) {
-                report_tensor(trained, t);
+                model_report(trained, t);
             } else {
                 assert_ok(instep_optimizer_gradient_absent(optimizer, t));
             }

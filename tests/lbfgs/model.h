@@ -20,7 +20,7 @@ typedef struct model_options {
     const setting *settings;
     instep_optimizer_options layout; // With the mean, the closure makes up for the division.
     instep_dtype dtypes[2];          // Of the even tensors, and of the odd. Default: fp64.
-    bool is_callers;                 // Unaligned weights, and gradients that keep moving.
+    bool is_callers; // Unaligned weights below stage 3, and gradients that keep moving.
     sharing sharing;
 } model_options;
 
@@ -49,6 +49,9 @@ void model_destroy(model *trained);
 int64_t model_tensor_start(const model *trained, int tensor);
 void model_read(model *trained);
 void model_write(model *trained);
+
+// Reports the tensor's part of `gradient`.
+void model_report(model *trained, int tensor);
 
 instep_closure model_closure;
 

@@ -6,6 +6,15 @@ add_library(test_references OBJECT
     reference/adam.c reference/beyond_adam.c reference/layerwise.c)
 target_link_libraries(test_references PUBLIC test_harness)
 
+# Most of a test's time goes into its own arithmetic, which is not what the sanitizers are to check.
+function(exempt_from_sanitizers)
+    if(INSTEP_SANITIZE)
+        foreach(target IN LISTS ARGN)
+            target_compile_options(${target} PRIVATE -O2 -fno-sanitize=all)
+        endforeach()
+    endif()
+endfunction()
+
 test_program(reference test_reference.c)
 target_link_libraries(test_reference PRIVATE test_references)
 test_run(reference COMMAND $<TARGET_FILE:test_reference> LABELS cpu)
@@ -13,7 +22,19 @@ test_run(reference COMMAND $<TARGET_FILE:test_reference> LABELS cpu)
 test_program(optimizer test_optimizer.c
     step_tests.c nonfinite_tests.c wrapper_tests.c resource_tests.c mismatch_tests.c
     set_up_refusal_tests.c option_refusal_tests.c step_refusal_tests.c)
-test_on_backends(optimizer RANKS ${INSTEP_TEST_RANKS})
+test_on_backends(optimizer RANKS ${INSTEP_TEST_RANKS} BACKENDS cpu)
+test_on_backends(optimizer RANKS 1 3 BACKENDS opencl)
+test_on_backends(optimizer RANKS 1 2 4 BACKENDS cuda)
+
+# Four ranks make groups for hybrid sharding. Six make a grid that is not square.
+test_program(sharding test_sharding.c layers.c race.c slow_threads.c
+    unit_tests.c unit_change_tests.c micro_batch_tests.c overlap_tests.c)
+test_on_backends(sharding RANKS 1 3 6 BACKENDS cpu)
+test_on_backends(sharding RANKS 2 BACKENDS opencl)
+test_on_backends(sharding RANKS 1 2 4 BACKENDS cuda)
+
+test_program(one_thread test_one_thread.c)
+test_on_backends(one_thread RANKS 2 BACKENDS cpu cuda)
 
 test_program(precision test_precision.c
     master_weight_tests.c rounding_tests.c state_format_tests.c scaling_tests.c)
@@ -22,22 +43,24 @@ test_on_backends(precision RANKS 1 3)
 # CUDA and OpenCL build kernels one at a time, so no run on them may need more than about 80.
 add_library(test_trials OBJECT scenario.c repertoire.c prediction.c trial.c outcome.c same_bits.c)
 target_link_libraries(test_trials PUBLIC test_harness)
+exempt_from_sanitizers(test_fixture test_references test_trials)
 foreach(program scenarios every_rule every_format)
     test_program(${program} test_${program}.c)
     target_link_libraries(test_${program} PRIVATE test_trials)
 endforeach()
-test_on_backends(scenarios RANKS ${INSTEP_TEST_RANKS} BACKENDS cpu cuda)
+test_on_backends(scenarios RANKS 1 2 4 7 BACKENDS cpu)
 test_on_backends(scenarios RANKS 1 3 BACKENDS opencl)
+test_on_backends(scenarios RANKS 1 2 4 BACKENDS cuda)
 test_on_backends(every_rule RANKS 1 3)
-test_on_backends(every_rule RANKS 7 BACKENDS cpu)
-test_on_backends(every_format RANKS 1 3 BACKENDS cpu)
+test_on_backends(every_rule RANKS 6 BACKENDS cpu)
+test_on_backends(every_format RANKS 1 4 BACKENDS cpu)
 foreach(part fp64 narrow_1 narrow_2 narrow_3 narrow_4 narrow_5 wrapped_fp64_0 wrapped_fp64_1
         wrapped_narrow_0 wrapped_narrow_1 sampler)
     test_run(every_format_${part}.cuda.1 COMMAND $<TARGET_FILE:test_every_format> ${part}
         RANKS 1 LABELS cuda ENVIRONMENT INSTEP_BACKEND=cuda)
 endforeach()
 
-foreach(program optimizer precision scenarios every_rule every_format)
+foreach(program optimizer sharding one_thread precision scenarios every_rule every_format)
     target_link_libraries(test_${program} PRIVATE test_fixture test_references)
 endforeach()
 
@@ -48,6 +71,12 @@ test_on_backends(mixed RANKS 1 3 BACKENDS cpu)
 test_program(deadline test_deadline.c)
 target_link_libraries(test_deadline PRIVATE test_fixture)
 test_on_backends(deadline RANKS 2 EXIT_STATUS 42)
+foreach(wait in_line gather)
+    test_on_backends(deadline ARGUMENT ${wait} RANKS 2 EXIT_STATUS 42 BACKENDS cpu cuda)
+endforeach()
+# They sleep for most of their time, so other tests may run beside them.
+set_tests_properties(deadline.cpu.2 deadline.opencl.2 deadline_in_line.cpu.2 deadline_gather.cpu.2
+    PROPERTIES PROCESSORS 1)
 
 test_program(strays test_strays.c)
 target_link_libraries(test_strays PRIVATE test_fixture)
@@ -59,7 +88,7 @@ test_on_backends(huge RANKS 1 BACKENDS cuda opencl)
 set_tests_properties(huge.cuda.1 huge.opencl.1 PROPERTIES RUN_SERIAL ON) # 34 GB each.
 
 function(test_as_guest backend)
-    test_program(${backend}_guest test_${backend}_guest.c guest.c)
+    test_program(${backend}_guest test_${backend}_guest.c guest.c race.c)
     target_link_libraries(test_${backend}_guest PRIVATE
         test_fixture instep_vendors Threads::Threads ${CMAKE_DL_LIBS})
     test_on_backends(${backend}_guest ${ARGN} BACKENDS ${backend})

@@ -12,15 +12,20 @@ instep_optimizer_options options_of(void **state)
                                       .stage = stage ? *stage : INSTEP_STAGE_DEFAULT};
 }
 
+static void apply(instep_optimizer *optimizer, const setting *settings)
+{
+    for (; settings && settings->name; settings++) {
+        assert_ok(instep_optimizer_set(optimizer, INSTEP_ALL, settings->name, settings->value));
+    }
+}
+
 instep_optimizer *optimizer_with(instep_optimizer_options options, const char *rule,
                                  const setting *settings)
 {
     instep_optimizer *optimizer = NULL;
     assert_ok(instep_optimizer_create(test_world, &options, &optimizer));
     assert_ok(instep_optimizer_add_group(optimizer, rule, NULL));
-    for (; settings && settings->name; settings++) {
-        assert_ok(instep_optimizer_set(optimizer, INSTEP_ALL, settings->name, settings->value));
-    }
+    apply(optimizer, settings);
     return optimizer;
 }
 
@@ -32,6 +37,15 @@ instep_optimizer *adam_optimizer(instep_optimizer_options options)
 instep_optimizer *sgd_optimizer(instep_optimizer_options options)
 {
     return optimizer_with(options, "sgd", SETTINGS({"lr", 1}));
+}
+
+instep_optimizer *wrapped_sgd(instep_optimizer_options options, const setting *settings)
+{
+    instep_optimizer *optimizer = optimizer_with(
+        options, "sgd",
+        SETTINGS({"lr", 1}, {"lookahead_steps", 100}, {"ema_decay", 0.75}, {"sam_rho", 50}));
+    apply(optimizer, settings);
+    return optimizer;
 }
 
 instep_parameter zeros(const char *name, int64_t count, instep_dtype dtype)
@@ -99,7 +113,9 @@ void report(instep_optimizer *optimizer, int32_t parameter, const float *values)
 
 void report_uniform(instep_optimizer *optimizer, int32_t parameter, float value)
 {
-    float *values = repeated(value, element_count(weights_of(optimizer, parameter)));
+    instep_tensor view;
+    assert_ok(instep_optimizer_view_gradient(optimizer, parameter, &view));
+    float *values = repeated(value, element_count(view));
     report(optimizer, parameter, values);
     free(values);
 }
@@ -110,9 +126,12 @@ void step_with(instep_optimizer *optimizer, float value)
     assert_ok(instep_optimizer_step(optimizer));
 }
 
-instep_tensor weights_of(const instep_optimizer *optimizer, int32_t parameter)
+instep_tensor weights_of(instep_optimizer *optimizer, int32_t parameter)
 {
     instep_tensor view;
+    if (instep_optimizer_view_weights(optimizer, parameter, &view) == INSTEP_ERROR_ORDER) {
+        assert_ok(instep_optimizer_gather(optimizer, 0));
+    }
     assert_ok(instep_optimizer_view_weights(optimizer, parameter, &view));
     return view;
 }
@@ -129,6 +148,13 @@ instep_footprint footprint_of(const instep_optimizer *optimizer)
     instep_footprint footprint = {.size = sizeof footprint};
     assert_ok(instep_optimizer_get_footprint(optimizer, &footprint));
     return footprint;
+}
+
+instep_layout layout_of(const instep_optimizer *optimizer)
+{
+    instep_layout layout = {.size = sizeof layout};
+    assert_ok(instep_optimizer_get_layout(optimizer, &layout));
+    return layout;
 }
 
 int64_t step_count_of(instep_optimizer *optimizer, int32_t parameter)

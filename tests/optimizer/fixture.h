@@ -9,8 +9,10 @@
 
 #define SETTINGS(...) ((const setting[]){__VA_ARGS__, {0}})
 
-// Three entries for a list of tests. The test finds its stage with options_of().
-#define AT_EVERY_STAGE(test) AT_STAGE(test, 0), AT_STAGE(test, 1), AT_STAGE(test, 2)
+// Entries for a list of tests. The test finds its stage with options_of(). Stage 3 refuses weights
+// that the caller holds.
+#define AT_EVERY_STAGE(test) BELOW_STAGE_3(test), AT_STAGE(test, 3)
+#define BELOW_STAGE_3(test) AT_STAGE(test, 0), AT_STAGE(test, 1), AT_STAGE(test, 2)
 #define AT_STAGE(test, stage)                                                                      \
     {                                                                                              \
         .name = #test " at stage " #stage, .test_func = (test),                                    \
@@ -30,6 +32,10 @@ instep_optimizer *adam_optimizer(instep_optimizer_options options);
 // SGD at a rate of 1. Adam hides the gradient's scale; this one subtracts the gradient as it is.
 instep_optimizer *sgd_optimizer(instep_optimizer_options options);
 
+// The same with every wrapper's state, so that tests share their kernels. Lookahead never gets to
+// act, unless the settings say so. They may be null.
+instep_optimizer *wrapped_sgd(instep_optimizer_options options, const setting *settings);
+
 // Vectors in group 0, held by the library.
 instep_parameter zeros(const char *name, int64_t count, instep_dtype dtype);
 instep_parameter ones(const char *name, int64_t count, instep_dtype dtype);
@@ -48,9 +54,12 @@ void report_uniform(instep_optimizer *optimizer, int32_t parameter, float value)
 // Reports `value` for every element of parameter 0, and steps.
 void step_with(instep_optimizer *optimizer, float value);
 
-instep_tensor weights_of(const instep_optimizer *optimizer, int32_t parameter);
+// If the parameter is released this gathers unit 0, which is collective.
+instep_tensor weights_of(instep_optimizer *optimizer, int32_t parameter);
+
 instep_step_statistics statistics_of(instep_optimizer *optimizer);
 instep_footprint footprint_of(const instep_optimizer *optimizer);
+instep_layout layout_of(const instep_optimizer *optimizer);
 int64_t step_count_of(instep_optimizer *optimizer, int32_t parameter);
 
 // A new array, for free(). Collective.

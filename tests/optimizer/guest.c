@@ -65,6 +65,7 @@ static instep_optimizer *optimizer_over(const caller *host, instep_optimizer_opt
         char name[32];
         snprintf(name, sizeof name, "tensor %d", t);
         instep_parameter parameter = zeros(name, GUEST_COUNT, INSTEP_FP32);
+        parameter.unit = t;
         parameter.weights = host->weights[t];
         parameter.gradient = host->gradients[t];
         host->fill(host->weights[t], 1);
@@ -74,7 +75,7 @@ static instep_optimizer *optimizer_over(const caller *host, instep_optimizer_opt
     return optimizer;
 }
 
-void check_stream_order(const caller *host, instep_optimizer_options options)
+static void check_one_kind(const caller *host, instep_optimizer_options options)
 {
     instep_optimizer *optimizer = optimizer_over(host, options);
     // This step is skipped. It gets the drivers' lazy loading, which may wait, out of the way.
@@ -83,7 +84,7 @@ void check_stream_order(const caller *host, instep_optimizer_options options)
 
     // MPI has to wait for the gradients. Nothing else may.
     const bool may_wait = test_world_info().transport == INSTEP_TRANSPORT_MPI;
-    close_gate(may_wait ? 200 : 20000);
+    close_gate(may_wait ? 50 : 20000);
     host->hold_up();
     backward_and_step(host, optimizer, 1);
     assert_true(may_wait || !gate_passed);
@@ -91,6 +92,7 @@ void check_stream_order(const caller *host, instep_optimizer_options options)
 
     for (int t = 0; t < GUEST_TENSORS; t++) {
         float weights[GUEST_COUNT];
+        assert_ok(instep_optimizer_gather(optimizer, t));
         host->read(host->weights[t], weights);
         for (int i = 0; i < GUEST_COUNT; i++) {
             assert_near(weights[i], 0.9, 1e-6);
@@ -98,4 +100,14 @@ void check_stream_order(const caller *host, instep_optimizer_options options)
     }
     instep_optimizer_destroy(optimizer);
     sem_destroy(&gate);
+}
+
+void check_stream_order(const caller *host, instep_optimizer_options options)
+{
+    static const instep_overlap kinds[] = {INSTEP_OVERLAP_ON, INSTEP_OVERLAP_OFF,
+                                           INSTEP_OVERLAP_FULL};
+    for (int i = 0; i < (test_ranks > 1 ? COUNT_OF(kinds) : 1); i++) {
+        options.overlap = kinds[i];
+        check_one_kind(host, options);
+    }
 }

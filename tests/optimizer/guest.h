@@ -27,4 +27,5 @@ typedef struct caller {
 void wait_at_gate(void);
 
 // Steps on test_world while the gradients still hold NaN, and the work that fills them is held up.
+// With several ranks it does so for each kind of overlap.
 void check_stream_order(const caller *host, instep_optimizer_options options);

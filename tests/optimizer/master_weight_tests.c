@@ -277,8 +277,9 @@ static void changed_weights_lose_their_remainders_and_keep_their_state(void **st
     instep_optimizer *optimizer = adam_optimizer(options_of(state));
     add_and_commit(optimizer, ones("weight", COUNT, INSTEP_BF16));
     step_with(optimizer, 1);
+    const instep_memory weights = weights_of(optimizer, 0).memory;
     if (test_rank != 0) {
-        assert_ok(instep_device_fill(test_device, 0, weights_of(optimizer, 0).memory));
+        assert_ok(instep_device_fill(test_device, 0, weights));
     }
     assert_ok(instep_optimizer_weights_changed(optimizer));
     assert_weights(optimizer, 0, 0.8984375);

@@ -77,6 +77,7 @@ static void different_parameters_are_named(void **state)
     assert_noticed(odd.parameters[1].gradient_dtype = INSTEP_BF16, "head", "bf16");
     assert_noticed(odd.parameters[1].state_format = INSTEP_STATE_8_BIT, "head", "state");
     assert_noticed(odd.parameters[1].group = 1, "head", "group");
+    assert_noticed(odd.parameters[1].unit = 5, "head", "unit 5");
     assert_noticed(odd.parameters[1].frozen = 1, "head", "frozen");
     assert_noticed(odd.parameters[1].tied_to = "stem", "head");
     assert_noticed(odd.parameter_count = 3, "extra");
@@ -106,6 +107,11 @@ static void different_options_are_named(void **state)
     assert_noticed(odd.options.micro_batches = 2, "micro_batches");
     assert_noticed(odd.options.bucket_bytes = 4096, "bucket_bytes", "4096");
     assert_noticed(odd.options.seed = 77, "seed", "77");
+    assert_noticed(odd.options.overlap = INSTEP_OVERLAP_OFF, "overlap off", "overlap on");
+    assert_noticed(odd.options.overlap = INSTEP_OVERLAP_FULL, "overlap full");
+    assert_noticed(odd.options.shard_ranks = 1, "groups of 1 rank");
+    assert_noticed(odd.options.reproducible = 1, "reproducible");
+    assert_noticed(odd.options.pool_units = 3, "pool_units", "3");
 }
 
 static void a_default_equals_its_value_spelled_out(void **state)
@@ -116,6 +122,9 @@ static void a_default_equals_its_value_spelled_out(void **state)
         plan.options.stage = INSTEP_STAGE_1;
         plan.options.reduction = INSTEP_MEAN;
         plan.options.micro_batches = 1;
+        plan.options.overlap = INSTEP_OVERLAP_ON;
+        plan.options.shard_ranks = test_ranks;
+        plan.options.pool_units = 2;
         plan.parameters[0].dtype = INSTEP_DTYPE_DEFAULT;
         plan.parameters[1].gradient_dtype = INSTEP_FP32;
     }
@@ -230,7 +239,7 @@ int run_mismatch_tests(void)
         cmocka_unit_test(a_mismatch_can_be_mended),
         AT_EVERY_STAGE(a_step_with_different_rates_is_left_out),
         cmocka_unit_test(a_step_that_not_all_ranks_check_is_left_out),
-        AT_EVERY_STAGE(the_weights_of_rank_0_are_used),
+        BELOW_STAGE_3(the_weights_of_rank_0_are_used),
     };
     const struct CMUnitTest host_memory[] = {
         cmocka_unit_test(running_out_of_memory_on_one_rank_fails_all),

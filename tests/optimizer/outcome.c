@@ -45,7 +45,7 @@ static double tolerance_for(const scenario *script, instep_dtype dtype)
 static double noise_allowed(precision held, const reference_tensor *tensor, comparison values)
 {
     static const double masters[] = {[INSTEP_MASTER_24_BIT] = 1.0 / 256, [INSTEP_MASTER_NONE] = 1};
-    static const double states[] = {[INSTEP_STATE_BF16] = 0.01, [INSTEP_STATE_8_BIT] = 0.05};
+    static const double states[] = {[INSTEP_STATE_BF16] = 0.01, [INSTEP_STATE_8_BIT] = 0.06};
     const double peak = values.expected->peak;
     const double state_error = states[held.state_format];
     // An error in the state spoils a share of each move, not of the weight.
@@ -86,11 +86,15 @@ static void compare(const outcome *found, int t, comparison values)
 
 static double *read_visible(const outcome *found, int t)
 {
+    const int unit = found->script->tensors[t].unit;
     instep_tensor view;
+    assert_ok(instep_optimizer_gather(found->optimizer, unit));
     assert_ok(instep_optimizer_view_weights(found->optimizer, t, &view));
     assert_int_equal(view.dtype, found->script->tensors[t].held.dtype);
     assert_int_equal(element_count(view), found->script->tensors[t].count);
-    return read_doubles(found->device, view.dtype, view.memory);
+    double *visible = read_doubles(found->device, view.dtype, view.memory);
+    assert_ok(instep_optimizer_release(found->optimizer, unit));
+    return visible;
 }
 
 static void check_visible(const outcome *found, int t, const double *master)

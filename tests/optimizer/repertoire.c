@@ -11,7 +11,8 @@ enum { MOST_DRAWN_GROUPS = 3, MOST_DRAWN_TENSORS = 9 };
 // Enough for RAdam to rectify, and for Ranger to look back and go on.
 enum { MOST_STEPS = 8 };
 
-static const instep_stage stages[] = {INSTEP_STAGE_0, INSTEP_STAGE_1, INSTEP_STAGE_2};
+static const instep_stage stages[] = {INSTEP_STAGE_0, INSTEP_STAGE_1, INSTEP_STAGE_2,
+                                      INSTEP_STAGE_3};
 
 // Centered RMSprop refuses narrow state.
 static bool is_rmsprop(const scenario_group *group)
@@ -124,22 +125,46 @@ static void draw_tensors(uint64_t *random, scenario *script, repertoire range)
         if (is_rmsprop(group) && group->tuning != DEFAULT_OPTIONS) {
             tensor.held.state_format = INSTEP_STATE_FULL;
         }
+        // Mostly in the order of the tensors, as a model's layers are.
+        tensor.unit =
+            one_in(random, 5) ? below(random, MAX_UNITS) : t * MAX_UNITS / script->tensor_count;
         tensor.first_step = t < early_count ? 0 : late_step;
         script->tensors[t] = tensor;
     }
 }
 
-static instep_optimizer_options draw_options(uint64_t *random, int seed)
+int32_t scenario_group_size(int ranks, int turn)
+{
+    if (ranks <= 2 || ranks % 2 != 0) {
+        return INSTEP_SHARD_BY_NODE;
+    }
+    return turn % 2 == 0 ? 2 : ranks / 2;
+}
+
+static instep_optimizer_options draw_options(uint64_t *random, int seed, int ranks)
 {
     static const instep_reduction reductions[] = {INSTEP_REDUCTION_DEFAULT, INSTEP_MEAN,
                                                   INSTEP_SUM};
     static const int64_t micro_batches[] = {1, 1, 2, 3};
     static const int64_t bucket_bytes[] = {0, 1, 20000};
+    static const instep_overlap overlaps[] = {INSTEP_OVERLAP_OFF, INSTEP_OVERLAP_ON,
+                                              INSTEP_OVERLAP_FULL};
+    const int32_t shard_ranks[] = {0,
+                                   0,
+                                   1,
+                                   scenario_group_size(ranks, 0),
+                                   scenario_group_size(ranks, 0),
+                                   scenario_group_size(ranks, 1),
+                                   scenario_group_size(ranks, 1)};
     instep_optimizer_options options = {.size = sizeof options, .seed = seed};
     options.stage = stages[seed % COUNT_OF(stages)];
     options.reduction = PICK(random, reductions);
     options.micro_batches = PICK(random, micro_batches);
     options.bucket_bytes = PICK(random, bucket_bytes);
+    options.overlap = PICK(random, overlaps);
+    options.shard_ranks = PICK(random, shard_ranks);
+    options.reproducible = one_in(random, 3);
+    options.pool_units = below(random, MAX_UNITS + 1);
     return options;
 }
 
@@ -152,8 +177,9 @@ scenario scenario_draw(int seed, int ranks, repertoire range)
     uint64_t random = seed;
     scenario script = {.seed = seed, .ranks = ranks};
     script.steps = 2 + below(&random, MOST_STEPS - 1);
-    script.options = draw_options(&random, seed);
-    script.uneven = one_in(&random, 2) && script.options.stage != INSTEP_STAGE_2;
+    script.options = draw_options(&random, seed, ranks);
+    script.uneven = one_in(&random, 2);
+    script.prefetches = !one_in(&random, 3);
     script.order = PICK(&random, orders);
     script.divisor = PICK(&random, divisors);
     script.limits.max_norm = PICK(&random, norms);
@@ -166,7 +192,7 @@ scenario scenario_draw(int seed, int ranks, repertoire range)
     script.group_count = 1 + below(&random, MOST_DRAWN_GROUPS);
     for (int g = 0; g < script.group_count; g++) {
         // The second term keeps the rules from falling into step with the stages.
-        const int turn = g == 0 ? seed + seed / 18 : below(&random, reference_rule_count);
+        const int turn = g == 0 ? seed + seed / 36 : below(&random, reference_rule_count);
         script.groups[g] = draw_group(&random, turn, script.steps, range);
     }
     draw_tensors(&random, &script, range);
@@ -185,6 +211,7 @@ scenario scenario_of_every_rule(int ranks, tuning options, instep_dtype dtype)
                                    .stage = stages[options % COUNT_OF(stages)],
                                    .micro_batches = 1,
                                    .bucket_bytes = 1},
+                       .prefetches = true,
                        .divisor = 1,
                        .limits = {INFINITY, INFINITY},
                        .skip_nonfinite = true,
@@ -195,7 +222,10 @@ scenario scenario_of_every_rule(int ranks, tuning options, instep_dtype dtype)
     const precision held = {dtype, .gradient_dtype = dtype};
     for (int r = 0; r < reference_rule_count; r++) {
         script.groups[r] = (scenario_group){reference_rules[r]->name, options, .pinned = held};
-        script.tensors[r] = (scenario_tensor){.count = 2100 + r, .group = r, .held = held};
+        script.tensors[r] = (scenario_tensor){.count = 2100 + r,
+                                              .group = r,
+                                              .held = held,
+                                              .unit = r * MAX_UNITS / reference_rule_count};
     }
     return script;
 }

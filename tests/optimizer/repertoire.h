@@ -8,6 +8,9 @@
 
 typedef enum repertoire { FEW_KERNELS, ANY_KERNELS } repertoire;
 
+// A value of shard_ranks that makes several groups, if the ranks are even in number and above two.
+int32_t scenario_group_size(int ranks, int turn);
+
 // Consecutive seeds go through the stages, and through the rules, in turn.
 scenario scenario_draw(int seed, int ranks, repertoire range);
 

@@ -220,12 +220,13 @@ int run_resource_tests(void)
     const struct CMUnitTest memory[] = {
         AT_EVERY_STAGE(later_steps_allocate_and_build_nothing),
         AT_EVERY_STAGE(nor_do_wrappers_norms_and_narrow_state),
-        AT_EVERY_STAGE(each_rank_holds_its_share_of_the_state),
+        BELOW_STAGE_3(each_rank_holds_its_share_of_the_state),
         AT_STAGE(no_whole_gradient_is_held, 2),
+        AT_STAGE(no_whole_gradient_is_held, 3),
         AT_STAGE(memory_for_a_step_out_of_order_is_given_back, 2),
     };
     const struct CMUnitTest launches[] = {
-        AT_EVERY_STAGE(launches_do_not_depend_on_the_number_of_tensors),
+        BELOW_STAGE_3(launches_do_not_depend_on_the_number_of_tensors),
     };
     int failures = cmocka_run_group_tests(memory, NULL, NULL);
     // An OpenCL kernel reaches only the buffers that are its arguments.

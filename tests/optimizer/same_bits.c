@@ -1,5 +1,6 @@
 #include "optimizer/same_bits.h"
 
+#include "optimizer/repertoire.h"
 #include "optimizer/trial.h"
 #include "support/checks.h"
 
@@ -62,18 +63,30 @@ static void assert_same_bits(yardsticks all, instep_world *world,
     }
 }
 
-// The three variants have every stage and every bucket size. The seed shifts the pairs.
+// There is a variant for each stage. Together they have every bucket size, every kind of overlap,
+// and hybrid sharding and reproducible mode alone and together. The seed shifts the pairs.
 static void change_layout(scenario *script, int variant)
 {
-    static const instep_stage stages[] = {INSTEP_STAGE_0, INSTEP_STAGE_1, INSTEP_STAGE_2};
-    static const int64_t bucket_bytes[] = {1, 0, 20000};
-    script->options.stage = stages[variant % 3];
-    script->options.bucket_bytes = bucket_bytes[(variant + script->seed) % 3];
+    static const instep_stage stages[] = {INSTEP_STAGE_0, INSTEP_STAGE_1, INSTEP_STAGE_2,
+                                          INSTEP_STAGE_3};
+    static const int64_t bucket_bytes[] = {0, 1, 20000};
+    static const instep_overlap overlaps[] = {INSTEP_OVERLAP_OFF, INSTEP_OVERLAP_FULL,
+                                              INSTEP_OVERLAP_OFF, INSTEP_OVERLAP_ON};
+    const int turn = variant + script->seed;
+    instep_optimizer_options *options = &script->options;
+    options->stage = stages[variant];
+    options->bucket_bytes = bucket_bytes[turn % COUNT_OF(bucket_bytes)];
+    options->overlap = overlaps[(turn + script->seed / 2) % COUNT_OF(overlaps)];
+    options->reproducible = turn % 2;
+    options->shard_ranks = turn / 2 % 2 ? scenario_group_size(script->ranks, turn) : 0;
 }
 
 // The caller holds everything. The gradients are skewed differently from the weights.
 static void change_skew(scenario *script, int skew)
 {
+    if (script->options.stage == INSTEP_STAGE_3) {
+        script->options.stage = INSTEP_STAGE_2;
+    }
     for (int t = 0; t < script->tensor_count; t++) {
         script->tensors[t].caller_holds_weights = true;
         script->tensors[t].gradient_home = CALLER_HOLDS;
@@ -124,7 +137,8 @@ static void check_instruction_sets(yardsticks all)
 void check_same_bits(const scenario *scripts, int count)
 {
     const yardsticks all = measure_yardsticks(scripts, count);
-    for (int variant = 0; variant < 3; variant++) {
+    // One rank shards nothing, so the stages in between are no different.
+    for (int variant = 0; variant <= 3; variant += test_ranks == 1 ? 3 : 1) {
         assert_same_bits(all, test_world, change_layout, variant);
     }
     if (test_ranks <= 3 && !ranks_share_a_gpu()) {

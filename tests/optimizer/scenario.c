@@ -71,7 +71,8 @@ bool scenario_has_average(const scenario *script)
 
 int scenario_micro_batches(const scenario *script, int step, int rank)
 {
-    const micro_batch when = {.step = step, .rank = script->uneven ? rank : 0};
+    const bool may_differ = script->options.stage < INSTEP_STAGE_2 && !script->options.reproducible;
+    const micro_batch when = {.step = step, .rank = script->uneven && may_differ ? rank : 0};
     uint64_t random = random_for(script, BATCH_COUNT, when, 0);
     return 1 + below(&random, script->options.micro_batches);
 }
@@ -96,11 +97,9 @@ void scenario_order(const scenario *script, micro_batch batch, int order[MAX_TEN
     uint64_t random = random_for(script, ORDER, batch, 0);
     for (int turn = 0; turn < script->tensor_count; turn++) {
         order[turn] = script->order == LAST_FIRST ? script->tensor_count - 1 - turn : turn;
-        if (script->order == SHUFFLED) {
-            const int other = below(&random, turn + 1);
-            order[turn] = order[other];
-            order[other] = turn;
-        }
+    }
+    if (script->order == SHUFFLED) {
+        shuffle(&random, order, script->tensor_count);
     }
 }
 

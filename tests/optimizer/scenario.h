@@ -9,7 +9,7 @@
 
 #include <instep/instep.h>
 
-enum { MAX_GROUPS = 20, MAX_TENSORS = MAX_GROUPS, NO_STEP = -1 };
+enum { MAX_GROUPS = 20, MAX_TENSORS = MAX_GROUPS, MAX_UNITS = 4, NO_STEP = -1 };
 
 typedef enum gradient_home { LIBRARY_HOLDS, CALLER_HOLDS, CALLER_REBINDS } gradient_home;
 typedef enum frequency { ALWAYS, SOMETIMES, NEVER } frequency;
@@ -44,7 +44,8 @@ typedef struct scenario_tensor {
     int64_t count;
     int group;
     precision held;
-    bool caller_holds_weights;
+    int unit;
+    bool caller_holds_weights; // Unless the stage is 3.
     gradient_home gradient_home;
     bool transient; // Its gradient is reported from a buffer that is overwritten at once.
     int weight_skew;
@@ -60,7 +61,8 @@ typedef struct scenario {
     int ranks;
     int steps;
     instep_optimizer_options options;
-    bool uneven; // Ranks have different numbers of micro-batches. Not at stage 2.
+    bool uneven; // Ranks have different numbers of micro-batches, if the options allow it.
+    bool prefetches;
     report_order order;
     double divisor;
     clipping limits;

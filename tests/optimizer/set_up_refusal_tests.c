@@ -2,6 +2,7 @@
 #include "optimizer/fixture.h"
 #include "optimizer/suites.h"
 
+#include <math.h>
 #include <string.h>
 
 // Each test is given Adam with one parameter, not yet committed.
@@ -46,6 +47,13 @@ static void bad_options(void **state)
     assert_refused(create_with(OPTIONS(.reduction = INSTEP_MAX)), "reduction");
     assert_refused(create_with(OPTIONS(.micro_batches = -1)), "micro_batches", "-1");
     assert_refused(create_with(OPTIONS(.bucket_bytes = -1)), "bucket_bytes", "-1");
+    assert_refused(create_with(OPTIONS(.stage = 4)), "stage", "INSTEP_STAGE_3");
+    assert_refused(create_with(OPTIONS(.overlap = 3)), "overlap", "3");
+    assert_refused(create_with(OPTIONS(.overlap = -2)), "overlap", "-2");
+    assert_refused(create_with(OPTIONS(.shard_ranks = -2)), "shard_ranks", "-2");
+    assert_refused(create_with(OPTIONS(.pool_units = -1)), "pool_units", "-1");
+    assert_refused(create_with(OPTIONS(.offload = 1.5)), "offload", "1.5");
+    assert_refused(create_with(OPTIONS(.offload = NAN)), "offload");
     assert_refused(create_with(OPTIONS(.master = 9)), "master", "9");
     assert_refused(create_with(OPTIONS(.state_format = 9)), "state_format", "9");
 }

@@ -12,6 +12,7 @@ static cl_device_id device;
 static cl_context context;
 static cl_command_queue queue;
 static pthread_t gatekeeper;
+static bool has_gatekeeper;
 
 static void fill(instep_memory target, float value)
 {
@@ -33,11 +34,19 @@ static void *complete_after_the_gate(void *event)
     return NULL;
 }
 
+static void join_gatekeeper(void)
+{
+    assert_int_equal(has_gatekeeper ? pthread_join(gatekeeper, NULL) : 0, 0);
+    has_gatekeeper = false;
+}
+
 static void hold_up(void)
 {
     cl_event event = VENDOR(clCreateUserEvent)(context, NULL);
     assert_opencl(clEnqueueBarrierWithWaitList, queue, 1, &event, NULL);
+    join_gatekeeper();
     assert_int_equal(pthread_create(&gatekeeper, NULL, complete_after_the_gate, event), 0);
+    has_gatekeeper = true;
 }
 
 // It starts `skew` floats into its buffer.
@@ -97,7 +106,7 @@ static void work_keeps_the_order_of_the_queue(void **state)
         host.gradients[t] = allocate(3 * t);
     }
     check_stream_order(&host, options_of(state));
-    assert_int_equal(pthread_join(gatekeeper, NULL), 0);
+    join_gatekeeper();
     for (int t = 0; t < GUEST_TENSORS; t++) {
         assert_opencl(clReleaseMemObject, host.weights[t].handle);
         assert_opencl(clReleaseMemObject, host.gradients[t].handle);
@@ -123,7 +132,7 @@ int main(void)
     vendor_open("libOpenCL.so.1");
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_world_works_on_the_callers_queue),
-        AT_EVERY_STAGE(work_keeps_the_order_of_the_queue),
+        BELOW_STAGE_3(work_keeps_the_order_of_the_queue),
         cmocka_unit_test(an_out_of_order_queue_is_refused),
     };
     return harness_finish(cmocka_run_group_tests(tests, move_to_own_queue, release_own_queue));

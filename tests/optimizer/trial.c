@@ -28,8 +28,14 @@ typedef struct trial {
     reference_group groups[MAX_GROUPS]; // As the library has them now.
     bool has_state[MAX_GROUPS][MAX_OPTIONS];
     int added;
+    int units; // Of the tensors added so far.
     trial_tensor tensors[MAX_TENSORS];
 } trial;
+
+static bool is_stage_3(const trial *run)
+{
+    return run->script->options.stage == INSTEP_STAGE_3;
+}
 
 // ---- Set-up
 
@@ -132,7 +138,7 @@ static void give_weights(trial *run, int t, instep_parameter *parameter)
 {
     const scenario_tensor *about = &run->script->tensors[t];
     double *weights = scenario_weights(run->script, about->first_step, run->rank, t);
-    if (about->caller_holds_weights) {
+    if (about->caller_holds_weights && !is_stage_3(run)) {
         parameter->weights =
             arena_take(&run->memory, about->held.dtype, about->count, about->weight_skew);
         write_doubles(run->device, weights, about->held.dtype, parameter->weights);
@@ -172,7 +178,9 @@ static void add_tensor(trial *run, int t)
                                   .gradient_dtype = about->held.gradient_dtype,
                                   .frozen = about->frozen,
                                   .master = about->held.master,
-                                  .state_format = about->held.state_format};
+                                  .state_format = about->held.state_format,
+                                  .unit = about->unit};
+    run->units = about->unit < run->units ? run->units : about->unit + 1;
     give_shape(about->count, &parameter);
     give_weights(run, t, &parameter);
     give_gradient(run, t, &parameter);
@@ -191,16 +199,29 @@ static void add_tensor(trial *run, int t)
     }
 }
 
+static void rewrite_unit(trial *run, int step, int unit)
+{
+    assert_ok(instep_optimizer_gather(run->optimizer, unit));
+    for (int t = 0; t < run->added; t++) {
+        if (run->script->tensors[t].unit == unit) {
+            instep_tensor view;
+            assert_ok(instep_optimizer_view_weights(run->optimizer, t, &view));
+            double *weights = scenario_weights(run->script, step, run->rank, t);
+            write_doubles(run->device, weights, view.dtype, view.memory);
+            free(weights);
+        }
+    }
+}
+
 static void rewrite_weights(trial *run, int step)
 {
-    for (int t = 0; t < run->added; t++) {
-        instep_tensor view;
-        assert_ok(instep_optimizer_view_weights(run->optimizer, t, &view));
-        double *weights = scenario_weights(run->script, step, run->rank, t);
-        write_doubles(run->device, weights, view.dtype, view.memory);
-        free(weights);
+    const bool by_unit = is_stage_3(run) || run->script->prefetches;
+    for (int unit = 0; unit < run->units; unit++) {
+        rewrite_unit(run, step, unit);
+        assert_ok(by_unit ? instep_optimizer_unit_changed(run->optimizer, unit) : INSTEP_OK);
+        assert_ok(instep_optimizer_release(run->optimizer, unit));
     }
-    assert_ok(instep_optimizer_weights_changed(run->optimizer));
+    assert_ok(by_unit ? INSTEP_OK : instep_optimizer_weights_changed(run->optimizer));
 }
 
 static void prepare_step(trial *run, int step)
@@ -263,6 +284,21 @@ static void report_gradient(trial *run, int t, scenario_gradient gradient)
     }
 }
 
+// Whether gathers come between the reports, which all ranks must then make alike.
+static bool gathers_going_back(const trial *run)
+{
+    return is_stage_3(run) && run->script->order == LAST_FIRST;
+}
+
+// A pass comes to a unit, and leaves it again. Some prefetches are never followed by their gather.
+static void visit_unit(trial *run, int unit, int next)
+{
+    assert_ok(instep_optimizer_gather(run->optimizer, unit));
+    assert_ok(run->script->prefetches ? instep_optimizer_prefetch(run->optimizer, next)
+                                      : INSTEP_OK);
+    assert_ok(instep_optimizer_release(run->optimizer, unit));
+}
+
 // `chance` is a random number.
 static void leave_out_gradient(trial *run, int t, int64_t chance)
 {
@@ -272,8 +308,8 @@ static void leave_out_gradient(trial *run, int t, int64_t chance)
         assert_ok(instep_optimizer_view_gradient(run->optimizer, t, &view));
         assert_ok(instep_device_fill(run->device, NAN_BYTE, view.memory));
     }
-    // An absence may be stated or left unsaid, except before INSTEP_ALL.
-    if (chance % 2 == 0 || run->script->order == ALL_AT_ONCE) {
+    // An absence may be stated or left unsaid, except before INSTEP_ALL or a gather.
+    if (chance % 2 == 0 || run->script->order == ALL_AT_ONCE || gathers_going_back(run)) {
         assert_ok(instep_optimizer_gradient_absent(run->optimizer, t));
     }
 }
@@ -286,6 +322,9 @@ static void report_gradients(trial *run, micro_batch batch)
     for (int turn = 0; turn < script->tensor_count; turn++) {
         const int t = order[turn];
         const scenario_gradient gradient = scenario_gradient_of(script, batch, t);
+        if (t < run->added && t % 3 == 0 && gathers_going_back(run)) {
+            visit_unit(run, script->tensors[t].unit, script->tensors[t].unit - 1);
+        }
         if (gradient.present) {
             report_gradient(run, t, gradient);
         } else if (t < run->added && !script->tensors[t].frozen) {
@@ -310,9 +349,16 @@ static void spoil_old_gradients(trial *run)
 static void take_step(trial *run, int step, bool is_probe)
 {
     const int last_rank = run->rank + run->parts - 1;
+    const int world_ranks = run->script->ranks / run->parts;
+    int64_t global_index = run->rank;
+    visit_unit(run, step % run->units, step % run->units + 1);
     for (int rank = run->rank; rank <= last_rank; rank++) {
         const int batches = scenario_micro_batches(run->script, step, rank);
-        for (int index = 0; index < batches; index++) {
+        for (int index = 0; index < batches; index++, global_index += world_ranks) {
+            if (run->script->options.reproducible) {
+                assert_ok(instep_optimizer_set_micro_batch(run->optimizer, global_index,
+                                                           (int64_t)batches * run->script->ranks));
+            }
             report_gradients(run, (micro_batch){step, rank, index, is_probe});
             if (rank == last_rank && index == batches - 1) {
                 assert_ok(is_probe ? instep_optimizer_perturb(run->optimizer)
@@ -349,10 +395,12 @@ fingerprint trial_run(instep_world *world, const scenario *script, const predict
                  .device = instep_world_device(world),
                  .rank = instep_world_rank(world),
                  .parts = script->ranks / instep_world_ranks(world)};
-    print_message("seed %d, world of %d, stage %d, bucket_bytes %" PRId64 "\n", script->seed,
-                  instep_world_ranks(world),
-                  script->options.stage == INSTEP_STAGE_0 ? 0 : script->options.stage,
-                  script->options.bucket_bytes);
+    const instep_optimizer_options *options = &script->options;
+    print_message("seed %d, world of %d, stage %d, bucket_bytes %" PRId64
+                  ", overlap %d, shard_ranks %d, reproducible %d\n",
+                  script->seed, instep_world_ranks(world),
+                  options->stage == INSTEP_STAGE_0 ? 0 : options->stage, options->bucket_bytes,
+                  options->overlap, options->shard_ranks, options->reproducible);
     prepare_memory(&run);
     create_optimizer(&run, world);
     for (int step = 0; step < script->steps; step++) {

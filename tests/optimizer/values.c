@@ -22,6 +22,15 @@ float float_of(uint32_t bits)
     return value;
 }
 
+// For a normal double. The tests need so many that ldexp() would take much of their time.
+static double power_of_two(int exponent)
+{
+    const uint64_t bits = (uint64_t)(exponent + 1023) << 52;
+    double value = 0;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
 float half_value(instep_dtype dtype, uint16_t bits)
 {
     if (dtype == INSTEP_BF16) {
@@ -29,7 +38,8 @@ float half_value(instep_dtype dtype, uint16_t bits)
     }
     const int exponent = bits >> 10 & 31;
     const float fraction = (float)(bits & 1023);
-    float size = exponent == 0 ? ldexpf(fraction, -24) : ldexpf(1024 + fraction, exponent - 25);
+    float size = exponent == 0 ? fraction * 0x1p-24F
+                               : (1024 + fraction) * (float)power_of_two(exponent - 25);
     if (exponent == 31) {
         size = fraction == 0 ? INFINITY : NAN;
     }
@@ -46,8 +56,11 @@ double spacing_at(instep_dtype dtype, double value)
                  [INSTEP_BF16] = {7, -126},
                  [INSTEP_FP16] = {10, -14}};
     const int least = types[dtype].least_exponent;
-    const int exponent = isnormal(value) && ilogb(value) > least ? ilogb(value) : least;
-    return ldexp(1, exponent - types[dtype].fraction_bits);
+    uint64_t bits = 0;
+    memcpy(&bits, &value, sizeof bits);
+    const int own = (int)(bits >> 52 & 2047) - 1023;
+    return power_of_two(isfinite(value) && own > least ? own : least) *
+           power_of_two(-types[dtype].fraction_bits);
 }
 
 float visible_weight(instep_dtype dtype, float master)

@@ -7,16 +7,11 @@
 
 enum { SIDE = 50, COUNT = SIDE * SIDE }; // A gradient of ones has a norm of SIDE.
 
-// The weights are bf16 zeros, with exact masters. Every test has every wrapper's state, so that
-// they share their kernels; by default, Lookahead never gets to act.
-static instep_optimizer *wrapped_sgd(instep_optimizer_options options, const setting *settings)
+// The weights are bf16 zeros, with exact masters.
+static instep_optimizer *wrapped_zeros(instep_optimizer_options options, const setting *settings)
 {
-    instep_optimizer *optimizer = optimizer_with(
-        options, "sgd",
-        SETTINGS({"lr", 1}, {"lookahead_steps", 100}, {"ema_decay", 0.75}, {"sam_rho", SIDE}));
-    for (; settings && settings->name; settings++) {
-        assert_ok(instep_optimizer_set(optimizer, INSTEP_ALL, settings->name, settings->value));
-    }
+    instep_optimizer *optimizer = wrapped_sgd(options, settings);
+    assert_ok(instep_optimizer_set(optimizer, 0, "sam_rho", SIDE));
     instep_parameter parameter = zeros("weight", COUNT, INSTEP_BF16);
     parameter.gradient_dtype = INSTEP_FP32;
     add_and_commit(optimizer, parameter);
@@ -40,7 +35,8 @@ static void assert_odd_master(instep_optimizer *optimizer)
 
 static void only_steps_that_update_a_tensor_count(void **state)
 {
-    instep_optimizer *optimizer = wrapped_sgd(options_of(state), SETTINGS({"lookahead_steps", 2}));
+    instep_optimizer *optimizer =
+        wrapped_zeros(options_of(state), SETTINGS({"lookahead_steps", 2}));
     step_with(optimizer, 4);
     step_with(optimizer, NAN);
     assert_ok(instep_optimizer_step(optimizer));
@@ -56,7 +52,7 @@ static void only_steps_that_update_a_tensor_count(void **state)
 
 static void the_average_is_swapped_in_and_out_with_no_step_between(void **state)
 {
-    instep_optimizer *optimizer = wrapped_sgd(options_of(state), NULL);
+    instep_optimizer *optimizer = wrapped_zeros(options_of(state), NULL);
     assert_out_of_order(instep_optimizer_swap_out_average(optimizer), "swap");
     step_with(optimizer, -9);
     step_with(optimizer, 9 - odd_master);
@@ -79,7 +75,7 @@ static void the_average_is_swapped_in_and_out_with_no_step_between(void **state)
 
 static void before_the_first_step_the_average_is_the_weights(void **state)
 {
-    instep_optimizer *optimizer = wrapped_sgd(options_of(state), NULL);
+    instep_optimizer *optimizer = wrapped_zeros(options_of(state), NULL);
     float *threes = repeated(3, COUNT);
     write_floats(test_device, threes, INSTEP_BF16, weights_of(optimizer, 0).memory);
     assert_ok(instep_optimizer_weights_changed(optimizer));
@@ -92,8 +88,8 @@ static void before_the_first_step_the_average_is_the_weights(void **state)
 static void sam_goes_uphill_unclipped_and_steps_from_where_it_was(void **state)
 {
     instep_optimizer *optimizer =
-        wrapped_sgd(options_of(state),
-                    SETTINGS({"maximize", 1}, {"max_grad_norm", 4 * SIDE}, {"max_grad_value", 2}));
+        wrapped_zeros(options_of(state), SETTINGS({"maximize", 1}, {"max_grad_norm", 4 * SIDE},
+                                                  {"max_grad_value", 2}));
     step_with(optimizer, odd_master);
     perturb_with(optimizer, 100);
     assert_weights(optimizer, 0, 2);
@@ -108,7 +104,7 @@ static void sam_goes_uphill_unclipped_and_steps_from_where_it_was(void **state)
 
 static void sam_comes_back_from_a_step_that_is_skipped_or_empty(void **state)
 {
-    instep_optimizer *optimizer = wrapped_sgd(options_of(state), NULL);
+    instep_optimizer *optimizer = wrapped_zeros(options_of(state), NULL);
     step_with(optimizer, -odd_master);
     perturb_with(optimizer, 1);
     step_with(optimizer, test_rank == 0 ? NAN : 1);
@@ -123,7 +119,7 @@ static void sam_comes_back_from_a_step_that_is_skipped_or_empty(void **state)
 static void sam_stays_put_without_a_direction(void **state)
 {
     instep_optimizer *optimizer =
-        wrapped_sgd(options_of(state), SETTINGS({"loss_scaling", 1}, {"init_scale", 4}));
+        wrapped_zeros(options_of(state), SETTINGS({"loss_scaling", 1}, {"init_scale", 4}));
     const float gradients[] = {0, NAN, INFINITY};
     for (int i = 0; i < COUNT_OF(gradients); i++) {
         perturb_with(optimizer, test_rank == 0 ? gradients[i] : 0);
@@ -139,7 +135,7 @@ static void each_half_of_sam_adds_up_its_own_micro_batches(void **state)
 {
     instep_optimizer_options options = options_of(state);
     options.micro_batches = 2;
-    instep_optimizer *optimizer = wrapped_sgd(options, NULL);
+    instep_optimizer *optimizer = wrapped_zeros(options, NULL);
     report_uniform(optimizer, 0, -5);
     assert_ok(instep_optimizer_accumulate(optimizer));
     perturb_with(optimizer, 1);

@@ -77,7 +77,7 @@ int run_schedule_callback_tests(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_callback_gets_its_group_and_its_own_count_of_applied_steps),
-        AT_EVERY_STAGE(a_bad_factor_refuses_the_step_and_keeps_its_gradients),
+        BELOW_STAGE_3(a_bad_factor_refuses_the_step_and_keeps_its_gradients),
         cmocka_unit_test(a_factor_cannot_break_what_the_rule_requires),
     };
     return cmocka_run_group_tests_name("callbacks", tests, NULL, NULL);

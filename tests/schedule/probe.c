@@ -45,7 +45,7 @@ void probe_report(instep_optimizer *optimizer, int32_t groups, double gradient)
     }
 }
 
-double probe_weight(const instep_optimizer *optimizer, int32_t group)
+double probe_weight(instep_optimizer *optimizer, int32_t group)
 {
     double weight = NAN;
     assert_ok(instep_device_read(test_device, weights_of(optimizer, group).memory, &weight));

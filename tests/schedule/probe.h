@@ -18,7 +18,7 @@ instep_optimizer *probe_empty(void **state);
 // Sets each weight to 0, and reports its gradient.
 void probe_report(instep_optimizer *optimizer, int32_t groups, double gradient);
 
-double probe_weight(const instep_optimizer *optimizer, int32_t group);
+double probe_weight(instep_optimizer *optimizer, int32_t group);
 
 // Steps an optimizer of one group, and returns the rate.
 double probe_step(instep_optimizer *optimizer);

@@ -214,12 +214,12 @@ static void schedules_cost_one_launch_and_no_allocation(void **state)
 int run_schedule_step_tests(void)
 {
     const struct CMUnitTest tests[] = {
-        AT_EVERY_STAGE(a_skipped_step_does_not_advance_a_schedule),
+        BELOW_STAGE_3(a_skipped_step_does_not_advance_a_schedule),
         cmocka_unit_test(a_perturbation_has_the_values_of_its_step),
         cmocka_unit_test(the_whole_optimizers_values_can_be_scheduled),
         cmocka_unit_test(a_schedule_does_what_setting_each_value_does),
         cmocka_unit_test(a_schedule_can_come_change_and_go),
-        AT_EVERY_STAGE(schedules_go_on_through_later_commits),
+        BELOW_STAGE_3(schedules_go_on_through_later_commits),
         cmocka_unit_test(schedules_cost_one_launch_and_no_allocation),
     };
     return cmocka_run_group_tests_name("steps", tests, NULL, NULL);

@@ -134,12 +134,12 @@ static void a_step_never_looks_at_other_rows(void **state)
 int run_cost_tests(void)
 {
     const struct CMUnitTest tests[] = {
-        AT_EVERY_STAGE(a_larger_table_costs_only_its_weights_and_state),
+        BELOW_STAGE_3(a_larger_table_costs_only_its_weights_and_state),
         cmocka_unit_test(traffic_follows_the_rows_reported_and_not_their_limit),
         cmocka_unit_test(more_tables_take_no_more_launches),
         cmocka_unit_test(a_row_that_repeats_very_often_is_summed_as_a_tree),
     };
-    const struct CMUnitTest on_the_cpu[] = {AT_EVERY_STAGE(a_step_never_looks_at_other_rows)};
+    const struct CMUnitTest on_the_cpu[] = {BELOW_STAGE_3(a_step_never_looks_at_other_rows)};
     const bool is_cpu = test_device_info().backend == INSTEP_BACKEND_CPU;
     return cmocka_run_group_tests(tests, NULL, NULL) +
            (is_cpu ? cmocka_run_group_tests(on_the_cpu, NULL, NULL) : 0);

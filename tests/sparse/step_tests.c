@@ -251,8 +251,8 @@ int run_step_tests(void)
         cmocka_unit_test(ranks_may_have_different_numbers_of_micro_batches),
         cmocka_unit_test(a_table_may_be_tied_frozen_or_of_any_shape),
         AT_EVERY_STAGE(a_later_commit_adds_a_table_and_keeps_the_state),
-        AT_EVERY_STAGE(lookahead_moves_rows_that_the_step_did_not_touch),
-        AT_EVERY_STAGE(the_average_is_swapped_in_and_out_on_every_rank),
+        BELOW_STAGE_3(lookahead_moves_rows_that_the_step_did_not_touch),
+        BELOW_STAGE_3(the_average_is_swapped_in_and_out_on_every_rank),
         cmocka_unit_test(sam_on_another_group_counts_the_rows_only_in_its_norm),
         AT_EVERY_STAGE(a_closure_that_fails_leaves_no_rows_behind),
     };

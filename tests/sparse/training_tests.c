@@ -128,9 +128,9 @@ static void groups_of_ranks_have_the_same_bits(void **state)
 int run_training_tests(void)
 {
     const struct CMUnitTest tests[] = {
-        AT_EVERY_STAGE(every_format_follows_the_model),
-        AT_EVERY_STAGE(accumulated_and_clipped_gradients_follow_the_model),
-        AT_EVERY_STAGE(the_bits_are_those_of_one_cpu_rank),
+        BELOW_STAGE_3(every_format_follows_the_model),
+        BELOW_STAGE_3(accumulated_and_clipped_gradients_follow_the_model),
+        BELOW_STAGE_3(the_bits_are_those_of_one_cpu_rank),
         AT_STAGE(reproducible_sums_go_by_the_micro_batches_indexes, 1),
         AT_STAGE(reproducible_sums_go_by_the_micro_batches_indexes, 3),
         AT_STAGE(groups_of_ranks_have_the_same_bits, 2),

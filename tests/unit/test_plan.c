@@ -1,4 +1,5 @@
 // Properties that every plan has, over seeded random models.
+#include "base/arithmetic.h"
 #include "shard/plan.h"
 #include "support/harness.h"
 
@@ -6,7 +7,7 @@
 
 #include <stdlib.h>
 
-enum { SEEDS = 3000, MOST_TENSORS = 40 };
+enum { SEEDS = 3000, MOST_TENSORS = 40, MOST_UNITS = 6 };
 
 typedef struct example {
     plan_options options;
@@ -32,15 +33,26 @@ static int64_t draw_count(uint64_t *random)
     return counts[below(random, COUNT_OF(counts) - (below(random, 8) > 0))];
 }
 
+static int draw_divisor(uint64_t *random, int ranks)
+{
+    int divisor = 1 + (int)below(random, ranks);
+    while (ranks % divisor != 0) {
+        divisor++;
+    }
+    return divisor;
+}
+
 static example draw_example(uint64_t seed)
 {
     uint64_t *random = &seed;
     example drawn = {0};
-    const int ranks[] = {1, 2, 3, 4, 7, 8, 61};
+    const int ranks[] = {1, 2, 3, 4, 6, 7, 8, 60, 61};
     const int64_t bucket_bytes[] = {0, 1, 50000, 5000000, INT64_MAX};
     drawn.options.ranks = ranks[below(random, COUNT_OF(ranks))];
-    drawn.options.stage = (int)below(random, 3);
-    drawn.options.shards = drawn.options.stage > 0 ? drawn.options.ranks : 1;
+    drawn.options.stage = (int)below(random, 4);
+    drawn.options.shards = drawn.options.stage > 0 ? draw_divisor(random, drawn.options.ranks) : 1;
+    drawn.options.reproducible = below(random, 3) == 0;
+    drawn.options.pool_units = 1 + (int32_t)below(random, MOST_UNITS + 1);
     drawn.options.accumulates = below(random, 2);
     drawn.options.bucket_bytes = bucket_bytes[below(random, COUNT_OF(bucket_bytes))];
     drawn.count = (int32_t)below(random, MOST_TENSORS + 1);
@@ -50,7 +62,7 @@ static example draw_example(uint64_t seed)
         kinds[i] = (tensor_kind){bits & 1 ? INSTEP_BF16 : INSTEP_FP32,
                                  bits & 2 ? INSTEP_BF16 : INSTEP_FP32,
                                  (bits & 28) == 0,
-                                 bits & 32,
+                                 bits & 32 && drawn.options.stage < 3,
                                  bits & 64,
                                  (bits & 28) == 4};
     }
@@ -58,6 +70,8 @@ static example draw_example(uint64_t seed)
     for (int32_t t = 0; t < drawn.count; t++) {
         drawn.tensors[t].count = draw_count(random);
         drawn.tensors[t].kind = kinds[below(random, kind_count)];
+        drawn.tensors[t].unit = below(random, 5) == 0 ? (int32_t)below(random, MOST_UNITS)
+                                                      : t * MOST_UNITS / drawn.count;
     }
     assert_ok(plan_make(&drawn.options, drawn.tensors, drawn.count, &drawn.plan));
     return drawn;
@@ -85,11 +99,13 @@ static plan_segment owned_by(const example *drawn, int32_t tensor, int rank)
 static void segments_tile_each_tensor_on_block_edges(const example *drawn)
 {
     for (int32_t t = 0; t < drawn->count; t++) {
-        const bool sharded = plan_is_sharded(&drawn->options) && !drawn->tensors[t].kind.frozen;
+        const tensor_kind *kind = &drawn->tensors[t].kind;
+        const bool sharded = drawn->options.shards > 1 &&
+                             (!kind->frozen || (drawn->options.stage == 3 && !kind->sparse));
         const plan_place *place = &drawn->plan.places[t];
-        const int64_t slice = drawn->plan.buckets[place->bucket].elements / drawn->options.ranks;
+        const int64_t slice = drawn->plan.buckets[place->bucket].elements / drawn->options.shards;
         int64_t covered = 0;
-        for (int rank = 0; rank < drawn->options.ranks; rank++) {
+        for (int rank = 0; rank < drawn->options.shards; rank++) {
             const plan_segment part = owned_by(drawn, t, rank);
             if (!sharded) {
                 assert_true(part.begin == 0 && part.count == drawn->tensors[t].count);
@@ -107,7 +123,10 @@ static void segments_tile_each_tensor_on_block_edges(const example *drawn)
 
 static void buckets_hold_each_tensor_once_with_little_padding(const example *drawn)
 {
-    const int64_t round = drawn->options.ranks * (int64_t)BLOCK_ELEMENTS;
+    // Where ranks add up parts across the groups, each must get whole blocks.
+    const plan_options *options = &drawn->options;
+    const bool among_all = options->reproducible || options->shards == 1;
+    const int64_t round = (among_all ? options->ranks : options->shards) * (int64_t)BLOCK_ELEMENTS;
     int32_t seen = 0;
     for (int32_t b = 0; b < drawn->plan.bucket_count; b++) {
         const plan_bucket *bucket = &drawn->plan.buckets[b];
@@ -124,6 +143,7 @@ static void buckets_hold_each_tensor_once_with_little_padding(const example *dra
                         kind->caller_weights == bucket->kind.caller_weights);
             assert_true(!has_dense_gradient(kind) ||
                         kind->gradient_type == bucket->kind.gradient_type);
+            assert_true(options->stage < 3 || drawn->tensors[t].unit == bucket->unit);
             end = drawn->plan.places[t].offset + drawn->tensors[t].count;
             members++;
         }
@@ -171,10 +191,10 @@ static void only_inboxes_that_take_turns_share_memory(const example *drawn)
     }
 }
 
-static void stage_2_holds_a_share_of_the_gradient_and_two_buckets_a_kind(const example *drawn)
+static void stages_2_and_3_hold_a_share_of_the_gradient_and_two_buckets_a_kind(const example *drawn)
 {
     const plan *made = &drawn->plan;
-    if (drawn->options.stage != 2 || drawn->options.ranks == 1) {
+    if (drawn->options.stage < 2 || drawn->options.shards == 1) {
         return;
     }
     int64_t elements = 0;
@@ -184,8 +204,77 @@ static void stage_2_holds_a_share_of_the_gradient_and_two_buckets_a_kind(const e
         elements += bucket->kind.frozen || bucket->kind.sparse ? 0 : bucket->elements;
         largest = bucket->elements > largest ? bucket->elements : largest;
     }
-    assert_int_equal(made->arena_bytes[ARENA_GRADIENTS], 4 * elements / drawn->options.ranks);
+    assert_int_equal(made->arena_bytes[ARENA_GRADIENTS], 4 * elements / drawn->options.shards);
     assert_true(made->arena_bytes[ARENA_WINDOWS] - made->receiver.bytes <= largest * 4 * 2 * 3);
+}
+
+static void the_receiver_has_a_block_from_every_sender(const example *drawn)
+{
+    const plan_options *options = &drawn->options;
+    for (int32_t b = 0; options->ranks > 1 && b < drawn->plan.bucket_count; b++) {
+        const plan_bucket *bucket = &drawn->plan.buckets[b];
+        const instep_dtype type = bucket->kind.gradient_type;
+        if (bucket->elements > 0 && has_dense_gradient(&bucket->kind) &&
+            plan_route(options) != ROUTE_LOCAL_SUM &&
+            (options->reproducible || type == INSTEP_BF16)) {
+            const int64_t senders =
+                plan_sums_across_groups(options, type) ? options->ranks : options->shards;
+            assert_true(drawn->plan.receiver.bytes >=
+                        senders * BLOCK_ELEMENTS * instep_dtype_size(type));
+        }
+    }
+}
+
+// Adds each unit's bytes to `unit_bytes`.
+static plan_pool pool_of(const example *drawn, int64_t unit_bytes[MOST_UNITS])
+{
+    for (int32_t b = 0; b < drawn->plan.bucket_count; b++) {
+        const plan_bucket *bucket = &drawn->plan.buckets[b];
+        unit_bytes[bucket->unit] += plan_pooled_bytes(&drawn->options, bucket);
+    }
+    return plan_make_pool(&drawn->options, unit_bytes, MOST_UNITS);
+}
+
+static void stage_3_holds_a_share_of_the_weights_and_a_bounded_pool(const example *drawn)
+{
+    int64_t shared = 0;
+    int64_t whole = 0;
+    for (int32_t b = 0; b < drawn->plan.bucket_count; b++) {
+        const plan_bucket *bucket = &drawn->plan.buckets[b];
+        const bool is_shared =
+            drawn->options.stage == 3 && drawn->options.shards > 1 && !bucket->kind.sparse;
+        const int64_t bytes = bucket->elements * instep_dtype_size(bucket->kind.weight_type);
+        *(is_shared ? &shared : &whole) += bucket->kind.caller_weights ? 0 : bytes;
+    }
+    assert_int_equal(drawn->plan.arena_bytes[ARENA_WEIGHTS],
+                     whole + shared / drawn->options.shards);
+    int64_t unit_bytes[MOST_UNITS] = {0};
+    const plan_pool pool = pool_of(drawn, unit_bytes);
+    int64_t largest = 0;
+    for (int unit = 0; unit < MOST_UNITS; unit++) {
+        largest = larger(largest, unit_bytes[unit]);
+        shared -= unit_bytes[unit];
+    }
+    assert_int_equal(shared, 0);
+    assert_int_equal(pool.berths, smaller(drawn->options.pool_units, MOST_UNITS));
+    assert_in_range(pool.bytes, largest, pool.berths * largest);
+}
+
+static void any_units_fit_in_any_berths(const example *drawn)
+{
+    int64_t bytes[MOST_UNITS] = {0};
+    const plan_pool pool = pool_of(drawn, bytes);
+    plan_range seats[MOST_UNITS * MOST_UNITS];
+    for (int seat = 0; seat < pool.berths * MOST_UNITS; seat++) {
+        const int berth = seat / MOST_UNITS;
+        const int unit = seat % MOST_UNITS;
+        seats[seat] = (plan_range){0, plan_berth_offset(&pool, berth, bytes[unit]), bytes[unit]};
+        assert_in_range(seats[seat].offset, 0, pool.bytes - bytes[unit]);
+        assert_int_equal(seats[seat].offset % 256, 0);
+        for (int other = 0; other < berth * MOST_UNITS; other++) {
+            assert_true(other % MOST_UNITS == unit || !overlap(seats[seat], seats[other]));
+        }
+    }
 }
 
 static void a_sparse_table_has_no_inbox_and_no_sum(const example *drawn)
@@ -240,7 +329,10 @@ int main(void)
         PROPERTY(segments_tile_each_tensor_on_block_edges),
         PROPERTY(buckets_hold_each_tensor_once_with_little_padding),
         PROPERTY(only_inboxes_that_take_turns_share_memory),
-        PROPERTY(stage_2_holds_a_share_of_the_gradient_and_two_buckets_a_kind),
+        PROPERTY(stages_2_and_3_hold_a_share_of_the_gradient_and_two_buckets_a_kind),
+        PROPERTY(the_receiver_has_a_block_from_every_sender),
+        PROPERTY(stage_3_holds_a_share_of_the_weights_and_a_bounded_pool),
+        PROPERTY(any_units_fit_in_any_berths),
         PROPERTY(a_sparse_table_has_no_inbox_and_no_sum),
         cmocka_unit_test(a_large_model_is_balanced_over_many_ranks),
     };

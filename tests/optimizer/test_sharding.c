@@ -1,0 +1,13 @@
+// test_sharding [PATTERN]: units of weights, micro-batches by index, and overlap.
+#include "optimizer/suites.h"
+#include "support/harness.h"
+
+int main(int argc, char **argv)
+{
+    harness_start_with_pattern(argc, argv);
+    int failures = run_unit_tests();
+    failures += run_unit_change_tests();
+    failures += run_micro_batch_tests();
+    failures += test_ranks > 1 ? run_overlap_tests() : 0;
+    return harness_finish(failures);
+}
