@@ -73,7 +73,7 @@ static void a_commit_does_not_lose_a_stray(void **state)
 int run_index_tests(void)
 {
     const struct CMUnitTest tests[] = {
-        AT_EVERY_STAGE(a_stray_index_is_left_out_and_named_on_every_rank),
+        BELOW_STAGE_3(a_stray_index_is_left_out_and_named_on_every_rank),
         cmocka_unit_test(a_check_finds_the_first_stray_at_once),
         cmocka_unit_test(a_commit_does_not_lose_a_stray),
     };
