@@ -9,7 +9,7 @@ enum { MAX_COLUMNS = 16, LONGEST_CHARACTER = 4 };
 
 void *allocate_or_exit(size_t bytes)
 {
-    void *memory = calloc(bytes > 0 ? bytes : 1, 1);
+    void *memory = malloc(bytes > 0 ? bytes : 1);
     if (!memory) {
         fputs("instep: the host is out of memory\n", stderr);
         exit(EXIT_FAILURE);
@@ -43,7 +43,7 @@ json_t *text_or_null(const char *text)
         end = length > 0 ? stpncpy(end, text, length) : stpcpy(end, replacement);
         text += length > 0 ? length : 1;
     }
-    json_t *string = json_string(mended);
+    json_t *string = json_stringn(mended, (size_t)(end - mended));
     free(mended);
     return string;
 }

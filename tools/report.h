@@ -6,7 +6,7 @@
 
 #define COUNT_OF(array) ((int)(sizeof(array) / sizeof((array)[0])))
 
-// Zeroed. jansson allocates with it too, so building a report cannot fail.
+// jansson allocates with it too, so building a report cannot fail.
 void *allocate_or_exit(size_t bytes);
 
 // A JSON string, or null if `text` is empty. Bytes that are not UTF-8 become U+FFFD.

@@ -36,9 +36,9 @@ typedef struct instep_forecast {
     int32_t rank;
     int32_t shard_ranks;
     int64_t buckets;
-    int64_t elements;      // Of all parameters.
-    int64_t most_updated;  // The most elements that a rank updates,
-    int64_t least_updated; // and the fewest.
+    int64_t elements;     // Of all parameters.
+    int64_t trained;      // Of those. A group's ranks share them out.
+    int64_t most_updated; // The most of them that any rank updates.
 
     // Bytes that it sends, if collectives go round a ring. Groups are those of `shard_ranks`.
     int64_t sent;

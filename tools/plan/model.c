@@ -57,9 +57,6 @@ static tensor_role role_of(const char *name)
     static const char *const outputs[] = {"head",      "classifier", "output",
                                           "embed_out", "unembed",    NULL};
     static const char *const embeddings[] = {"emb", "wte", "wpe", NULL};
-    if (layer_length(name) > 0) {
-        return ROLE_HIDDEN;
-    }
     if (mentions(name, outputs)) {
         return ROLE_OUTPUT;
     }
@@ -80,8 +77,9 @@ bool model_add(model *tensors, const char *name, model_tensor added)
         free(tensors->tensors);
         tensors->tensors = moved;
     }
-    added.name = memcpy(allocate_or_exit(strlen(name) + 1), name, strlen(name));
-    added.role = role_of(name);
+    added.name = memcpy(allocate_or_exit(strlen(name) + 1), name, strlen(name) + 1);
+    added.layer_length = layer_length(name);
+    added.role = added.layer_length > 0 ? ROLE_HIDDEN : role_of(name);
     tensors->tensors[tensors->count++] = added;
     return true;
 }
@@ -98,7 +96,7 @@ void model_free(model *tensors)
 // The role, with a place of its own for what is outside the layers, such as the last norm.
 static int stretch_of(const model_tensor *tensor)
 {
-    return 2 * (int)tensor->role + (tensor->role == ROLE_HIDDEN && layer_length(tensor->name) == 0);
+    return 2 * (int)tensor->role + (tensor->role == ROLE_HIDDEN && tensor->layer_length == 0);
 }
 
 static int compare_places(const void *left, const void *right)
@@ -123,8 +121,8 @@ bool model_starts_unit(const model *tensors, int64_t index)
         return true;
     }
     const model_tensor *tensor = &tensors->tensors[index];
-    const size_t length = layer_length(tensor->name);
-    if (length != layer_length(tensor[-1].name)) {
+    const size_t length = tensor->layer_length;
+    if (length != tensor[-1].layer_length) {
         return true;
     }
     return length > 0 ? strncmp(tensor->name, tensor[-1].name, length) != 0 : tensor->dims >= 2;

@@ -13,6 +13,7 @@ typedef enum tensor_role { ROLE_EMBEDDING, ROLE_HIDDEN, ROLE_OUTPUT } tensor_rol
 
 typedef struct model_tensor {
     char *name;
+    size_t layer_length; // Of the start of the name that numbers its layer; or 0.
     tensor_role role;
     instep_dtype dtype; // The default, unless a file gives one.
     int32_t dims;
@@ -30,7 +31,7 @@ typedef struct model {
 // Prints a line on stderr, and returns false. So has any function here that returns false.
 __attribute__((format(printf, 1, 2))) bool refuse_input(const char *format, ...);
 
-// The name is copied, and gives the role.
+// The name is copied, and gives the layer and the role.
 bool model_add(model *tensors, const char *name, model_tensor added);
 void model_free(model *tensors);
 

@@ -72,6 +72,7 @@ static json_t *read_object(FILE *file, const char *path, int64_t bytes)
 {
     static const char mark[] = u8"\ufeff";
     char *text = allocate_or_exit(bytes + 1);
+    text[bytes] = '\0';
     json_t *object = NULL;
     json_error_t error;
     if (fread(text, 1, bytes, file) != (size_t)bytes) {

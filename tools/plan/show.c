@@ -45,10 +45,11 @@ static bool has_estimate(const plan_result *result)
     return speeds->bandwidth > 0 || speeds->memory_bandwidth > 0 || speeds->host_bandwidth > 0;
 }
 
-// 1 if no rank has anything to update.
+// An even share of the update, over the largest share.
 static double balance_of(const instep_forecast *step)
 {
-    return step->most_updated > 0 ? (double)step->least_updated / (double)step->most_updated : 1;
+    const double even = (double)step->trained / step->shard_ranks;
+    return step->most_updated > 0 ? even / (double)step->most_updated : 1;
 }
 
 // ---- JSON
@@ -82,6 +83,7 @@ void show_json(const plan_result *result)
         json_t *value;
     } fields[] = {
         {"parameters", json_integer(step->elements)},
+        {"trained_parameters", json_integer(step->trained)},
         {"tensors", json_integer(result->tensors)},
         {"tensors_left_out", json_integer(result->left_out)},
         {"tensors_under_rule", json_integer(result->under_rule)},
@@ -104,7 +106,6 @@ void show_json(const plan_result *result)
         {"bytes_sent_per_step", figures_as_json(all.wire, WIRE_FIGURES)},
         {"exchanges_per_step", json_integer(step->exchanges)},
         {"most_updated", json_integer(step->most_updated)},
-        {"least_updated", json_integer(step->least_updated)},
         {"balance", json_real(balance_of(step))},
         {"estimated_seconds", estimate_as_json(result)},
     };
@@ -206,8 +207,9 @@ void show_text(const plan_result *result)
     for (int i = 0; i < WIRE_FIGURES; i++) {
         print_figure(all.wire[i].label, all.wire[i].bytes);
     }
-    printf("\nBalance: %.1f%%. A rank updates from %" PRId64 " to %" PRId64 " parameters.\n",
-           100 * balance_of(step), step->least_updated, step->most_updated);
+    printf("\nBalance: %.1f%%. The busiest rank updates %" PRId64 " of %" PRId64
+           " trained parameters.\n",
+           100 * balance_of(step), step->most_updated, step->trained);
     if (has_estimate(result)) {
         print_estimate(result);
     }

@@ -13,6 +13,7 @@ typedef struct loads {
     int64_t *elements;
     int64_t *bytes; // Only those that differ from rank to rank.
     int ranks;
+    int64_t trained;
 } loads;
 
 // A segment's state, its directions, and its blocks' entries in the tables.
@@ -47,6 +48,7 @@ static void add_parameter(const instep_optimizer *optimizer, const parameter *ow
     if (owner->kind.frozen || owner->count == 0) {
         return;
     }
+    all->trained += owner->count;
     if (!plan_is_sharded(&optimizer->layout)) {
         add_range(optimizer, owner, 0, all->ranks, all);
         return;
@@ -85,11 +87,10 @@ instep_status balance_find(const instep_optimizer *optimizer, balance *found)
     const plan_options *layout = &optimizer->layout;
     loads all = {.ranks = plan_is_sharded(layout) ? layout->shards : layout->ranks};
     const instep_status status = weigh_ranks(optimizer, &all);
-    *found = (balance){.least_updated = INT64_MAX};
+    *found = (balance){.trained = all.trained};
     for (int rank = 0; status == INSTEP_OK && rank < all.ranks; rank++) {
         found->heaviest = all.bytes[rank] > all.bytes[found->heaviest] ? rank : found->heaviest;
         found->most_updated = larger(found->most_updated, all.elements[rank]);
-        found->least_updated = smaller(found->least_updated, all.elements[rank]);
     }
     free(all.elements);
     free(all.bytes);

@@ -4,9 +4,9 @@
 #include "shard/engine.h"
 
 typedef struct balance {
-    int heaviest;         // The rank that holds the most.
-    int64_t most_updated; // Elements.
-    int64_t least_updated;
+    int heaviest;    // The rank that holds the most.
+    int64_t trained; // Elements.
+    int64_t most_updated;
 } balance;
 
 // For an optimizer that is committed, as any rank.

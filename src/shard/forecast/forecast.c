@@ -156,7 +156,7 @@ static instep_status foresee(instep_plan *job, instep_forecast *forecast,
         .buckets = optimizer->bucket_count,
         .elements = optimizer->element_count,
         .most_updated = found.most_updated,
-        .least_updated = found.least_updated,
+        .trained = found.trained,
     };
     TRY(rehearse_steps(optimizer, &job->paper, &result));
     TRY(instep_optimizer_get_footprint(optimizer, footprint));
