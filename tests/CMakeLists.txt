@@ -82,6 +82,6 @@ function(test_on_backends name)
 endfunction()
 
 foreach(folder unit layout placement collective optimizer rules schedule
-        adafactor lbfgs muon sparse methods offload ops programs hosts)
+        adafactor lbfgs muon sparse methods offload ops plan programs hosts)
     add_subdirectory(${folder})
 endforeach()

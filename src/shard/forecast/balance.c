@@ -24,7 +24,7 @@ static int64_t bytes_on_device(const instep_optimizer *optimizer, const update_v
     const bool has_direction = direction != ABSENT && direction != FACTORED;
     return (int64_t)((1 - optimizer->offload) * (double)state_bytes(variant, count)) +
            (has_direction ? count * format_size(direction) : 0) +
-           divide_up(count, BLOCK_ELEMENTS) * (int64_t)sizeof(u32);
+           count * (int64_t)sizeof(u32) / BLOCK_ELEMENTS;
 }
 
 // Shards from `first` up to `end` all own as much of the parameter.
