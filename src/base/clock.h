@@ -16,8 +16,8 @@ static inline double clock_seconds(void)
 // sleeps, each time for a small share of the wait so far.
 static inline void clock_spin_then_sleep(double seconds_waited, double seconds_to_spin)
 {
-    const double share = 1.0 / 32;
-    const double longest_nap = 250e-6;
+    const double share = 1.0 / 64;
+    const double longest_nap = 1e-3;
     if (seconds_waited < seconds_to_spin) {
         sched_yield();
     } else {

@@ -346,11 +346,11 @@ static instep_status open_or_report(instep_world *world, window *self)
 instep_status window_open(const team *among, window **opened)
 {
     instep_world *world = among->world;
-    TRY(control_agree(world, plan_window(among, opened)));
-    double suits_all = *opened != NULL;
+    const instep_status planned = plan_window(among, opened);
+    double suits_all = planned == INSTEP_OK && *opened;
     TRY(control_all_reduce(world, "start-up", INSTEP_MIN, 1, &suits_all));
-    if (!*opened) {
-        return INSTEP_OK;
+    if (planned != INSTEP_OK || !*opened) {
+        return planned;
     }
     TRY(suits_all != 0 ? open_or_report(world, *opened) : INSTEP_OK);
     if (!(*opened)->is_open) {

@@ -78,6 +78,26 @@ static void a_bad_variable_on_one_rank_fails_all(void **state)
     assert_all_fail(status, INSTEP_ERROR_ARGUMENT, "INSTEP_MESSAGE_SIZE", "plenty");
 }
 
+// It is enough for one rank to ask for messages.
+static void ranks_agree_on_shared_memory(void **state)
+{
+    (void)state;
+    const char *name = "INSTEP_SHARED_MEMORY";
+    const bool sets = test_rank == test_ranks - 1 && !getenv(name);
+    if (sets) {
+        setenv(name, " Off ", 1);
+    }
+    const instep_world_options options = {.size = sizeof options,
+                                          .transport = INSTEP_TRANSPORT_MPI};
+    instep_world *world = NULL;
+    assert_ok(instep_world_create(&options, &world));
+    if (sets) {
+        unsetenv(name);
+    }
+    check_exchange(world, (exchange){.kind = ALL_REDUCE, .dtype = INSTEP_FP32, .count = 5});
+    instep_world_destroy(world);
+}
+
 static void ranks_may_not_cut_messages_differently(void **state)
 {
     (void)state;
@@ -123,6 +143,7 @@ int run_world_tests(void)
         cmocka_unit_test(a_bad_variable_on_one_rank_fails_all),
     };
     const struct CMUnitTest choices[] = {
+        cmocka_unit_test(ranks_agree_on_shared_memory),
         cmocka_unit_test(ranks_may_not_cut_messages_differently),
         cmocka_unit_test(ranks_may_not_name_different_transports),
     };
