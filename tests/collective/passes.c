@@ -23,7 +23,7 @@ trainer trainer_create(instep_world *world, recipe plan)
     assert_ok(instep_optimizer_set(made.optimizer, 0, "momentum", 0.9));
     assert_ok(instep_optimizer_set(made.optimizer, INSTEP_ALL, "max_grad_norm", 100));
     for (int unit = 0; unit < UNITS; unit++) {
-        char name[16];
+        char name[32];
         snprintf(name, sizeof name, "unit %d", unit);
         const instep_parameter parameter = {.size = sizeof parameter,
                                             .name = name,
