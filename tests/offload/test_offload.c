@@ -1,6 +1,7 @@
 // Offload changes no bit, meets its share, and leaves a step as it was: with nothing to allocate.
 #include "offload/story.h"
 
+#include "base/fingerprint.h"
 #include "shard/engine.h"
 
 static const instep_stage stages[] = {INSTEP_STAGE_1, INSTEP_STAGE_2, INSTEP_STAGE_3,
@@ -8,6 +9,7 @@ static const instep_stage stages[] = {INSTEP_STAGE_1, INSTEP_STAGE_2, INSTEP_STA
 static const double shares[] = {1, 0.55, 0.9};
 
 enum { BARE, WRAPPED };
+enum { LARGE = 1000003 };
 
 // Buckets are small, so that several ranks update in waves.
 static instep_optimizer_options options_in_turn(int turn)
@@ -95,25 +97,25 @@ static instep_footprint footprint_after_commit(instep_optimizer *optimizer)
     return footprint;
 }
 
-static instep_optimizer *one_large_tensor(double share)
+static instep_optimizer *one_tensor(int64_t count, double share)
 {
     instep_optimizer *optimizer = offloading_optimizer(
         (instep_optimizer_options){.state_format = INSTEP_STATE_8_BIT, .offload = share});
     assert_ok(instep_optimizer_add_group(optimizer, "adamw", NULL));
-    add_vector(optimizer, "large", 1000003);
+    add_vector(optimizer, "first", count);
     return optimizer;
 }
 
 static void test_the_share_is_met_within_one_tensor(void **state)
 {
     (void)state;
-    instep_optimizer *plain = one_large_tensor(0);
+    instep_optimizer *plain = one_tensor(LARGE, 0);
     const instep_footprint whole = footprint_after_commit(plain);
     instep_optimizer_destroy(plain);
     const double tried[] = {1e-9, 0.01, 0.37, 0.999999, 1};
     for (int i = 0; i < COUNT_OF(tried); i++) {
         const int64_t held_before = test_device_statistics().bytes_held;
-        instep_optimizer *optimizer = one_large_tensor(tried[i]);
+        instep_optimizer *optimizer = one_tensor(LARGE, tried[i]);
         const instep_footprint got = footprint_after_commit(optimizer);
         const double half_a_block = tried[i] == 1 ? 0 : (2 * 1024 + 2 * 1088) / 2.0;
         assert_near((double)got.offloaded_state, tried[i] * (double)whole.state, half_a_block);
@@ -128,7 +130,7 @@ static void test_the_share_is_met_within_one_tensor(void **state)
 static void test_a_later_commit_keeps_the_share(void **state)
 {
     (void)state;
-    instep_optimizer *optimizer = one_large_tensor(0.3);
+    instep_optimizer *optimizer = one_tensor(LARGE, 0.3);
     assert_ok(instep_optimizer_commit(optimizer));
     add_vector(optimizer, "later", 300000);
     const instep_footprint got = footprint_after_commit(optimizer);
@@ -140,7 +142,7 @@ static void test_a_later_commit_keeps_the_share(void **state)
 static void test_a_step_neither_allocates_nor_compiles(void **state)
 {
     (void)state;
-    instep_optimizer *optimizer = one_large_tensor(0.8);
+    instep_optimizer *optimizer = one_tensor(LARGE, 0.8);
     assert_ok(instep_optimizer_commit(optimizer));
     instep_tensor gradient;
     assert_ok(instep_optimizer_view_gradient(optimizer, 0, &gradient));
@@ -152,6 +154,51 @@ static void test_a_step_neither_allocates_nor_compiles(void **state)
     assert_int_equal(test_device_statistics().kernels_built, before.kernels_built);
     instep_optimizer_destroy(optimizer);
 }
+
+// ---- Races between the streams
+
+// Three steps, queued behind other work so that a stream that does not wait runs far ahead. Returns
+// a fingerprint of the last state that comes back, as the host has it once the device is idle.
+static uint64_t state_after_steps(int64_t count, bool is_held_up)
+{
+    instep_optimizer *optimizer = one_tensor(count, 1);
+    assert_ok(instep_optimizer_commit(optimizer));
+    const hosted_part last = fused_step_tensor(optimizer->update, 0)->hosted[ARRAY_STATE + 1];
+    instep_memory gradient;
+    instep_memory busywork;
+    assert_ok(instep_device_allocate(test_device, 2 * count, &gradient));
+    assert_ok(instep_device_allocate(test_device, 64 << 20, &busywork));
+    assert_ok(instep_device_fill(test_device, 0x3c, gradient));
+    for (int i = 0; is_held_up && i < (test_device_info().is_gpu ? 400 : 2); i++) {
+        assert_ok(instep_device_fill(test_device, 0, busywork));
+    }
+    for (int step = 0; step < 3; step++) {
+        assert_ok(instep_optimizer_gradient_ready(optimizer, 0, &gradient));
+        assert_ok(instep_optimizer_step(optimizer));
+        assert_true(is_held_up || device_settle(test_device));
+    }
+    assert_ok(instep_device_synchronize(test_device));
+    const uint64_t mark = fingerprint_bytes(0, last.data + last.bytes - 1024, 1024);
+    instep_optimizer_destroy(optimizer);
+    assert_ok(instep_device_free(test_device, gradient));
+    assert_ok(instep_device_free(test_device, busywork));
+    return mark;
+}
+
+static void test_an_upload_waits_for_the_last_download(void **state)
+{
+    (void)state;
+    assert_int_equal(state_after_steps(1024, true), state_after_steps(1024, false));
+}
+
+static void test_an_idle_device_has_sent_all_state_back(void **state)
+{
+    (void)state;
+    const int64_t count = test_device_info().is_gpu ? 1 << 28 : 1 << 20;
+    assert_int_equal(state_after_steps(count, true), state_after_steps(count, false));
+}
+
+// ---- On the CPU
 
 static int64_t launches_for_small_tensors(int count)
 {
@@ -204,6 +251,10 @@ int main(int argc, char **argv)
         cmocka_unit_test(test_two_passes_with_wrappers),
         cmocka_unit_test(test_methods),
     };
+    const struct CMUnitTest with_streams[] = {
+        cmocka_unit_test(test_an_upload_waits_for_the_last_download),
+        cmocka_unit_test(test_an_idle_device_has_sent_all_state_back),
+    };
     const struct CMUnitTest on_the_cpu[] = {
         cmocka_unit_test(test_every_rule),
         cmocka_unit_test(test_every_format),
@@ -215,5 +266,6 @@ int main(int argc, char **argv)
     int failures = cmocka_run_group_tests(everywhere, NULL, NULL);
     failures += is_cpu || device.is_gpu ? cmocka_run_group_tests(with_more_kernels, NULL, NULL) : 0;
     failures += is_cpu && test_ranks == 1 ? cmocka_run_group_tests(on_the_cpu, NULL, NULL) : 0;
+    failures += !is_cpu && test_ranks == 1 ? cmocka_run_group_tests(with_streams, NULL, NULL) : 0;
     return harness_finish(failures);
 }

@@ -121,11 +121,32 @@ static void opencl_release(instep_device *device, void *handle)
     opencl.clReleaseMemObject(handle);
 }
 
+// NVIDIA backs even CL_MEM_ALLOC_HOST_PTR with as much device memory, which would defeat offload.
+// Its extension cl_nv_create_buffer does not.
+static instep_status create_host_buffer(instep_device *device, int64_t bytes, cl_mem *buffer)
+{
+    enum { LOCATION_HOST_NV = 1 };
+    typedef cl_mem create_nv(cl_context, cl_mem_flags, cl_bitfield, size_t, void *, cl_int *);
+    const opencl_device *self = device->native;
+    cl_platform_id platform = NULL;
+    TRY(OPENCL(clGetDeviceInfo, self->id, CL_DEVICE_PLATFORM, sizeof(cl_platform_id), &platform,
+               NULL));
+    create_nv *create = (create_nv *)(uintptr_t)opencl.clGetExtensionFunctionAddressForPlatform(
+        platform, "clCreateBufferNV");
+    if (!create) {
+        return create_buffer(device, CL_MEM_ALLOC_HOST_PTR, bytes, buffer);
+    }
+    cl_int result = CL_SUCCESS;
+    *buffer =
+        create(self->context, CL_MEM_READ_WRITE, LOCATION_HOST_NV, (size_t)bytes, NULL, &result);
+    return opencl_check("clCreateBufferNV", result);
+}
+
 // A mapped buffer on the host is how OpenCL drivers hand out pinned memory.
 static instep_status opencl_pin(instep_device *device, int64_t bytes, pinned_memory *pinned)
 {
     cl_mem buffer = NULL;
-    TRY(create_buffer(device, CL_MEM_ALLOC_HOST_PTR, bytes, &buffer));
+    TRY(create_host_buffer(device, bytes, &buffer));
     cl_int result = CL_SUCCESS;
     void *data =
         opencl.clEnqueueMapBuffer(device->stream, buffer, CL_TRUE, CL_MAP_READ | CL_MAP_WRITE, 0,

@@ -8,6 +8,7 @@
 // clang-format off
 #define OPENCL_FUNCTIONS(X)                                                                        \
     X(clGetPlatformIDs) X(clGetPlatformInfo) X(clGetDeviceIDs) X(clGetDeviceInfo)                  \
+    X(clGetExtensionFunctionAddressForPlatform)                                                    \
     X(clCreateContext) X(clRetainContext) X(clReleaseContext)                                      \
     X(clCreateCommandQueue) X(clGetCommandQueueInfo) X(clRetainCommandQueue)                       \
     X(clReleaseCommandQueue) X(clFlush) X(clFinish)                                                \
