@@ -29,7 +29,7 @@ int64_t state_bytes(const update_variant *variant, int64_t count)
 
 int64_t state_block_bytes(const update_variant *variant, int array)
 {
-    return array_bytes(variant, array, BLOCK_ELEMENTS);
+    return format_offset(variant->formats[array], BLOCK_ELEMENTS);
 }
 
 // ---- Allocation

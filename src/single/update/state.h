@@ -25,7 +25,7 @@ enum { STATE_PADDING = 32 };
 // The bytes of all state for `count` elements.
 int64_t state_bytes(const update_variant *variant, int64_t count);
 
-// The bytes of one block of an array.
+// The bytes of one block of an array that is held.
 int64_t state_block_bytes(const update_variant *variant, int array);
 
 typedef struct offload_wish {
