@@ -85,6 +85,7 @@ need_for_testing() {
     need_data
     need libcmocka-dev has_library cmocka
     need iproute2 has_program ip
+    need time test -x /usr/bin/time
     need pocl-opencl-icd grep -rqi pocl /etc/OpenCL/vendors
 }
 

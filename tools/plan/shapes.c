@@ -20,6 +20,7 @@ enum { LONGEST_LINE = 2000, LONGEST_NUMBER = 18 };
 typedef struct shape_line {
     char name[LONGEST_LINE + 1]; // May be empty.
     bool is_table_row;           // A comma follows the name, so other commas separate too.
+    bool has_quotes;             // They may have hidden a comma.
     model_tensor tensor;
     int64_t repeats;
 } shape_line;
@@ -52,9 +53,13 @@ static char *tidy(char *text)
         {u8"\ufeff", ""}, {u8"\u00a0", " "}, {u8"\u00d7", "x"},  {"\t", " "},
         {"\"", ""},       {"'", ""},         {"torch.Size", ""},
     };
-    text[strcspn(text, "#\r\n")] = '\0';
+    text[strcspn(text, "\r\n")] = '\0';
     for (int i = 0; i < COUNT_OF(replacements); i++) {
         replace_all(text, replacements[i][0], replacements[i][1]);
+    }
+    char *comment = text[0] == '#' ? text : strstr(text, " #");
+    if (comment) {
+        *comment = '\0';
     }
     return trim(text);
 }
@@ -112,10 +117,12 @@ static bool may_group_thousands(const char *sizes, bool is_enclosed)
 static const char *read_sizes(char *text, bool is_enclosed, shape_line *line)
 {
     model_tensor *tensor = &line->tensor;
-    text = trim(text);
+    text = skip_spaces(text);
+    trim(text); // Only its end: a cell that is empty is a size that is missing.
     if (!line->is_table_row && may_group_thousands(text, is_enclosed)) {
         return "a comma may be a thousands separator here; write 50257x768 or [50257, 768]";
     }
+    const char *sizes = text;
     const char *separators = strpbrk(text, "xX") ? "xX" : ",;";
     while (*text) {
         if (tensor->dims == INSTEP_MAX_DIMS) {
@@ -125,7 +132,7 @@ static const char *read_sizes(char *text, bool is_enclosed, shape_line *line)
         if (fault) {
             return fault;
         }
-        const bool is_spaced = *text == ' ' && separators[0] == ',';
+        const bool is_spaced = *text == ' ' && !strpbrk(sizes, ",;xX");
         text = skip_spaces(text);
         if (is_one_of(*text, separators) && text[1]) {
             text = skip_spaces(text + 1);
@@ -198,13 +205,13 @@ static char *take_name(char *text, shape_line *line)
     }
     memcpy(line->name, text, length);
     line->name[length] = '\0';
-    line->is_table_row = *skip_spaces(text + length) == ',';
-    return text + length + strspn(text + length, " ,;:=");
+    char *rest = skip_spaces(text + length);
+    line->is_table_row = *rest == ',' && !line->has_quotes;
+    return skip_spaces(rest + is_one_of(*rest, ",;:="));
 }
 
 static const char *read_line(char *text, shape_line *line)
 {
-    *line = (shape_line){.repeats = 1};
     text = take_name(text, line);
     // The count may come first too.
     char *after_count = skip_spaces(text + strspn(text, DIGITS));
@@ -237,8 +244,11 @@ static bool add_line(const char *place, const char *typed, model *tensors)
     if (!*text) {
         return true;
     }
-    shape_line line;
+    shape_line line = {.has_quotes = strchr(typed, '"') != NULL, .repeats = 1};
     const char *fault = read_line(text, &line);
+    if (!fault && strcasecmp(line.name, "total") == 0) {
+        fault = "a total would count twice; put # before it";
+    }
     if (!fault && line.repeats > MAX_TENSORS) {
         fault = "it is repeated too many times";
     }
@@ -261,7 +271,7 @@ static bool add_line(const char *place, const char *typed, model *tensors)
 bool looks_like_shape(const char *word)
 {
     word += strspn(word, " ");
-    return strpbrk(word, OPENING ":=,*") || (strchr(word, ' ') && !strpbrk(word, "/")) ||
+    return strpbrk(word, OPENING ":=,;*\t") || (strchr(word, ' ') && !strchr(word, '/')) ||
            (isdigit((unsigned char)word[0]) && !strpbrk(word, "./"));
 }
 
