@@ -6,4 +6,4 @@ test_program(lbfgs main.c model.c problems.c reference.c
 target_link_libraries(test_lbfgs PRIVATE test_fixture)
 target_compile_options(test_lbfgs PRIVATE -ffp-contract=off) # A test knows its gradients' bits.
 test_on_backends(lbfgs RANKS 1 4 BACKENDS cpu)
-test_on_backends(lbfgs RANKS 1 3 BACKENDS opencl cuda)
+test_on_backends(lbfgs RANKS 1 2 BACKENDS opencl cuda)

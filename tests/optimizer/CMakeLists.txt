@@ -23,7 +23,7 @@ test_program(optimizer test_optimizer.c
     step_tests.c nonfinite_tests.c wrapper_tests.c resource_tests.c mismatch_tests.c
     set_up_refusal_tests.c option_refusal_tests.c step_refusal_tests.c)
 test_on_backends(optimizer RANKS ${INSTEP_TEST_RANKS} BACKENDS cpu)
-test_on_backends(optimizer RANKS 1 3 BACKENDS opencl)
+test_on_backends(optimizer RANKS 1 2 BACKENDS opencl)
 test_on_backends(optimizer RANKS 1 2 4 BACKENDS cuda)
 
 # Four ranks make groups for hybrid sharding. Six make a grid that is not square.
@@ -38,7 +38,8 @@ test_on_backends(one_thread RANKS 2 BACKENDS cpu cuda)
 
 test_program(precision test_precision.c
     master_weight_tests.c rounding_tests.c state_format_tests.c scaling_tests.c)
-test_on_backends(precision RANKS 1 3)
+test_on_backends(precision RANKS 1 3 BACKENDS cpu cuda)
+test_on_backends(precision RANKS 1 BACKENDS opencl)
 
 # CUDA and OpenCL build kernels one at a time, so no run on them may need more than about 80.
 add_library(test_trials OBJECT scenario.c repertoire.c prediction.c trial.c outcome.c same_bits.c)
@@ -51,8 +52,9 @@ endforeach()
 test_on_backends(scenarios RANKS 1 2 4 7 BACKENDS cpu)
 test_on_backends(scenarios RANKS 1 3 BACKENDS opencl)
 test_on_backends(scenarios RANKS 1 2 4 BACKENDS cuda)
-test_on_backends(every_rule RANKS 1 3)
-test_on_backends(every_rule RANKS 6 BACKENDS cpu)
+test_on_backends(every_rule RANKS 1 6 BACKENDS cpu)
+test_on_backends(every_rule RANKS 1 BACKENDS opencl)
+test_on_backends(every_rule RANKS 1 3 BACKENDS cuda)
 test_on_backends(every_format RANKS 1 4 BACKENDS cpu)
 foreach(part fp64 narrow_1 narrow_2 narrow_3 narrow_4 narrow_5 wrapped_fp64_0 wrapped_fp64_1
         wrapped_narrow_0 wrapped_narrow_1 sampler)

@@ -7,15 +7,16 @@
 
 enum { BLOCK = 1024, TENSORS = 3, MOST_NAPS = 60000 };
 
+static bool has_thread(void)
+{
+    return test_world_info().transport == INSTEP_TRANSPORT_MPI;
+}
+
 static void race(instep_optimizer_options options)
 {
-    // Over NCCL the library has no thread.
-    const bool is_mpi = test_world_info().transport == INSTEP_TRANSPORT_MPI;
-    if (is_mpi) {
-        slow_threads_start();
-    }
+    slow_threads_start(has_thread() ? 150 : 0);
     check_overlap_changes_no_bit(options, nap);
-    assert_true(slow_threads_stop() > 0 || !is_mpi);
+    assert_true(slow_threads_stop() > 0 || !has_thread());
 }
 
 static void delays_and_the_order_of_reports_change_no_bit(void **state)
@@ -129,6 +130,26 @@ static void other_collectives_may_come_between_reports(void **state)
     assert_ok(instep_device_free(test_device, ranks));
 }
 
+// The commit moves the buckets that the step's gathers are still at work on.
+static void a_commit_waits_for_the_gathers(void **state)
+{
+    instep_optimizer *optimizer = with_buckets(state, INSTEP_OVERLAP_FULL);
+    for (int t = TENSORS - 1; t >= 0; t--) {
+        report_uniform(optimizer, t, 1);
+    }
+    slow_threads_start(test_world_info().backend == INSTEP_BACKEND_CPU ? 20000 : 0);
+    assert_ok(instep_optimizer_step(optimizer));
+    for (int t = 0; t < 26; t++) {
+        add(optimizer, zeros((char[]){(char)('A' + t), 0}, 1, INSTEP_FP32));
+    }
+    assert_ok(instep_optimizer_commit(optimizer));
+    slow_threads_stop();
+    for (int t = TENSORS - 1; t >= 0; t--) {
+        assert_weights(optimizer, t, -1);
+    }
+    instep_optimizer_destroy(optimizer);
+}
+
 static void the_layout_says_what_the_options_came_to(void **state)
 {
     instep_optimizer_options options = options_of(state);
@@ -162,6 +183,7 @@ int run_overlap_tests(void)
         AT_STAGE(without_overlap_they_wait_for_the_step, 1),
         AT_STAGE(a_report_does_not_wait_for_other_ranks, 1),
         AT_STAGE(other_collectives_may_come_between_reports, 1),
+        AT_STAGE(a_commit_waits_for_the_gathers, 1),
         AT_STAGE(the_layout_says_what_the_options_came_to, 2),
     };
     const struct CMUnitTest races[] = {

@@ -8,29 +8,30 @@
 #include <time.h>
 #include <unistd.h>
 
-static atomic_bool is_slow;
+static atomic_int delay_microseconds;
 static _Atomic int64_t delays;
 static _Thread_local bool is_callers;
 
-void slow_threads_start(void)
+void slow_threads_start(int microseconds)
 {
     is_callers = true;
     delays = 0;
-    is_slow = true;
+    delay_microseconds = microseconds;
 }
 
 int64_t slow_threads_stop(void)
 {
-    is_slow = false;
+    delay_microseconds = 0;
     return delays;
 }
 
 // NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
 int clock_gettime(clockid_t clock, struct timespec *now)
 {
-    if (is_slow && !is_callers) {
+    const long microseconds = delay_microseconds;
+    if (microseconds > 0 && !is_callers) {
         delays++;
-        nanosleep(&(struct timespec){.tv_nsec = 150000}, NULL);
+        nanosleep(&(struct timespec){.tv_nsec = 1000 * microseconds}, NULL);
     }
     return (int)syscall(SYS_clock_gettime, clock, now);
 }

@@ -5,5 +5,5 @@
 #include <stdint.h>
 
 // Call these on the caller's thread. The second returns how often the others were held up.
-void slow_threads_start(void);
+void slow_threads_start(int microseconds);
 int64_t slow_threads_stop(void);

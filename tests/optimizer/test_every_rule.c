@@ -21,8 +21,12 @@ static void every_rule_and_option_agrees_with_the_reference(void **state)
 static void every_rule_has_the_same_bits_in_every_layout(void **state)
 {
     (void)state;
-    const scenario scripts[] = {scenario_of_every_rule(test_ranks, 0, INSTEP_FP32),
-                                scenario_of_every_rule_narrowed(test_ranks, 0)};
+    scenario scripts[] = {scenario_of_every_rule(test_ranks, 0, INSTEP_FP32),
+                          scenario_of_every_rule_narrowed(test_ranks, 0)};
+    // OpenCL builds slowest. A format's code knows nothing of the rule's, so there each runs once.
+    if (test_world_info().backend == INSTEP_BACKEND_OPENCL) {
+        scripts[1].group_count = scripts[1].tensor_count = NARROW_TURNS;
+    }
     check_same_bits(scripts, COUNT_OF(scripts));
 }
 

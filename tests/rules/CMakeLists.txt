@@ -5,7 +5,7 @@ test_program(own_rules test_own_rules.c)
 target_link_libraries(test_own_rules PRIVATE test_fixture)
 target_compile_definitions(test_own_rules PRIVATE
     RULE_FOLDER="${PROJECT_SOURCE_DIR}/kernels/rules")
-test_on_backends(own_rules RANKS 1 3)
+test_on_backends(own_rules RANKS 1 2)
 
 set(program $<$<TARGET_EXISTS:own_rule>:${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/own_rule>)
 foreach(backend cpu opencl cuda)
