@@ -6,7 +6,8 @@ here=$(dirname -- "$(realpath -- "${BASH_SOURCE[0]}")")
 # shellcheck source=tests/programs/common.sh
 source "$here/../programs/common.sh"
 
-if [[ -z ${IS_EAST:-} ]]; then
+# Only the first process of the new namespaces may go on to rename and mount.
+if [[ -z ${IS_EAST:-} || $$ != 1 ]]; then
     isolate=(unshare --net --uts --mount --pid --mount-proc --kill-child)
     ((EUID == 0)) || isolate+=(--map-root-user)
     type -P ip >/dev/null || skip "two hosts need ip, from iproute2"
