@@ -124,7 +124,7 @@ static void the_largest_rank_need_not_be_the_first(void **state)
     assert_ok(instep_plan_add_parameter(planned, &matrix));
     const outlook after = outlook_of(planned);
     assert_int_equal(after.step.rank, 1);
-    assert_true(after.held.scratch >= 2 * 2 * (8 << 21));
+    assert_true((size_t)after.held.scratch >= 2 * sizeof(uint16_t) * (8 << 21));
     const outlook again = outlook_of(planned);
     assert_memory_equal(&again, &after, sizeof after);
     instep_plan_destroy(planned);

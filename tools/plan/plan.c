@@ -206,7 +206,7 @@ static bool read_model(const request *asked, model *tensors)
                             "a type with --dtype",
                             tensors->odd_type);
     }
-    return tensors->count > 0 || refuse_input("the model has no tensors to train");
+    return true;
 }
 
 // ---- Planning
@@ -293,6 +293,9 @@ static instep_parameter describe(const request *asked, const model_tensor *tenso
 static bool add_tensors(const request *asked, const model *tensors, instep_plan *job,
                         plan_result *result)
 {
+    if (tensors->count <= 0) {
+        return refuse_input("the model has no tensors to train");
+    }
     bool has_frozen = false;
     for (int64_t i = 0; i < tensors->count; i++) {
         instep_parameter parameter = describe(asked, &tensors->tensors[i]);

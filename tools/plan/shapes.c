@@ -30,10 +30,10 @@ typedef struct shape_line {
 // The replacement is no longer than what it replaces.
 static void replace_all(char *text, const char *old, const char *replacement)
 {
-    const size_t length = strlen(replacement);
-    for (char *found = strstr(text, old); found; found = strstr(found + length, old)) {
-        memmove(found + length, found + strlen(old), strlen(found + strlen(old)) + 1);
-        memcpy(found, replacement, length);
+    for (char *found = strstr(text, old); found; found = strstr(found, old)) {
+        const char *rest = found + strlen(old);
+        found = mempcpy(found, replacement, strlen(replacement));
+        memmove(found, rest, strlen(rest) + 1);
     }
 }
 

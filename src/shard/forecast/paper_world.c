@@ -70,7 +70,12 @@ void paper_world_close(paper_world *paper)
 
 static int common_divisor(int a, int b)
 {
-    return b == 0 ? a : common_divisor(b, a % b);
+    while (b != 0) {
+        const int rest = a % b;
+        a = b;
+        b = rest;
+    }
+    return a;
 }
 
 static team team_on(instep_world *world, paper_link *link, int rank, int ranks)
