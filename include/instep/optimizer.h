@@ -217,7 +217,8 @@ INSTEP_API instep_status instep_optimizer_view_weights(const instep_optimizer *o
 
 // Call this after writing to weights. Rank 0's become the masters on every rank, and the
 // remainders are cleared. Lookahead and a schedule-free rule go on from the new weights, and the
-// rest of the state stays. At stage 3 only gathered units can have been written. Collective.
+// rest of the state stays. At stage 3 only gathered units can have been written. Collective. It
+// blocks if remainders are offloaded.
 INSTEP_API instep_status instep_optimizer_weights_changed(instep_optimizer *optimizer);
 
 // Puts averages in place of the weights, to evaluate or export them: that of `ema_decay`, or else

@@ -30,7 +30,7 @@ struct instep_world {
     exchange_log log;        // Of that stream.
     struct channel *channels;
     _Atomic int64_t bytes_sent;
-    int64_t step; // The last that an optimizer queued, for errors that surface after it.
+    int64_t step; // The last that an optimizer queued work in, for errors that surface later.
 
     int references;     // The caller's, and one for each optimizer.
     int32_t optimizers; // Committed so far. It numbers them alike on all ranks.

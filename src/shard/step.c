@@ -10,6 +10,7 @@
 
 void together_begin(instep_optimizer *optimizer)
 {
+    optimizer->world->step = optimizer->step_number;
     // Below stage 2, ranks may have different numbers of micro-batches.
     const int64_t micro_batch = optimizer->route == ROUTE_AT_ONCE ? optimizer->micro_batch : 0;
     optimizer->world->log.topic =
@@ -152,7 +153,7 @@ instep_status step_queue_update(instep_optimizer *optimizer)
     const bool gathers_run_on =
         optimizer->overlap == INSTEP_OVERLAP_FULL && optimizer->layout.stage < 3;
     TRY(gathers_run_on ? INSTEP_OK : runner_await_all(optimizer->channel->runner));
-    optimizer->world->step = optimizer->step_number++;
+    optimizer->step_number++;
     optimizer->is_mid_step = false;
     step_begin_gradient(optimizer);
     return INSTEP_OK;
