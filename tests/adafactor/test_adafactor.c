@@ -99,11 +99,11 @@ static void run_everywhere(trial script)
         {.stage = INSTEP_STAGE_0, .bucket_bytes = 50000},
         {.stage = INSTEP_STAGE_3, .overlap = INSTEP_OVERLAP_OFF},
     };
-    // With several ranks, each script takes the next two. Four ranks are two groups by turns.
+    // With several ranks, each script takes the next two. The second is hybrid, if it can be.
     static int turn;
     for (int left = test_ranks > 1 ? 2 : 1; left > 0; left--) {
         script.layout = layouts[test_ranks > 1 ? turn++ % COUNT_OF(layouts) : 0];
-        script.layout.shard_ranks = test_ranks == 4 && left == 1 ? 2 : 0;
+        script.layout.shard_ranks = ranks_can_form_groups() && left == 1 ? 2 : 0;
         assert_int_equal(trial_run(test_world, &script), bits);
     }
 }

@@ -13,7 +13,7 @@ static model *split_model(void **state, const char *rule, const setting *setting
     instep_optimizer_options layout = options_of(state);
     layout.micro_batches = 3;
     layout.bucket_bytes = 1024;
-    layout.shard_ranks = test_ranks == 4 ? 2 : 0;
+    layout.shard_ranks = ranks_can_form_groups() ? 2 : 0;
     layout.reproducible = layout.stage == INSTEP_STAGE_0;
     return model_create((model_options){
         .posed = &least_squares, .rule = rule, .settings = settings, .layout = layout});

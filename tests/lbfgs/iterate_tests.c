@@ -54,7 +54,7 @@ static void it_takes_pytorchs_steps_in_as_many_evaluations(void **state)
             .overlap = i % 3 == 0   ? INSTEP_OVERLAP_FULL
                        : i % 3 == 1 ? INSTEP_OVERLAP_ON
                                     : INSTEP_OVERLAP_OFF,
-            .shard_ranks = test_ranks == 4 && i % 3 != 2 ? 2 : 0,
+            .shard_ranks = ranks_can_form_groups() && i % 3 != 2 ? 2 : 0,
             .reproducible = i % 5 >= 3,
             .reduction = i % 5 == 2 ? INSTEP_SUM : INSTEP_MEAN,
             .micro_batches = i % 4 == 1 ? 2 : 1,
@@ -130,7 +130,7 @@ static void the_bits_are_the_same_in_every_layout_and_on_every_backend(void **st
         instep_optimizer_options layout = options_of(state);
         layout.reduction = INSTEP_SUM;
         layout.bucket_bytes = layout.stage == INSTEP_STAGE_2 ? 1024 : 0;
-        layout.shard_ranks = test_ranks == 4 && i == 1 ? 2 : 0;
+        layout.shard_ranks = ranks_can_form_groups() && i == 1 ? 2 : 0;
         model *trained = model_create((model_options){
             .posed = &least_squares,
             .settings = SETTINGS({"max_iter", 7}, {"history_size", 4}, {"strong_wolfe", 1}),
@@ -172,7 +172,7 @@ static void reproducible_mode_has_one_result_however_the_terms_are_dealt(void **
     layout.reproducible = 1;
     layout.reduction = INSTEP_SUM;
     layout.micro_batches = 5;
-    layout.shard_ranks = test_ranks == 4 && layout.stage == INSTEP_STAGE_3 ? 2 : 0;
+    layout.shard_ranks = ranks_can_form_groups() && layout.stage == INSTEP_STAGE_3 ? 2 : 0;
     model *trained = model_create((model_options){
         .posed = &least_squares,
         .settings = SETTINGS({"max_iter", 4}, {"strong_wolfe", 1}),

@@ -193,7 +193,6 @@ int run_overlap_tests(void)
         AT_STAGE(nor_do_they_with_hybrid_sharding, 3),
     };
     const int failures = cmocka_run_group_tests(overlap, NULL, NULL);
-    return failures + (test_ranks > 2 && test_ranks % 2 == 0
-                           ? cmocka_run_group_tests(hybrid_races, NULL, NULL)
-                           : cmocka_run_group_tests(races, NULL, NULL));
+    return failures + (ranks_can_form_groups() ? cmocka_run_group_tests(hybrid_races, NULL, NULL)
+                                               : cmocka_run_group_tests(races, NULL, NULL));
 }

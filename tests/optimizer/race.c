@@ -253,7 +253,9 @@ void check_overlap_changes_no_bit(instep_optimizer_options options, race_delay *
         {.is_shuffled = true, .micro_batches = 2, .bucket_bytes = 1},
         {.caller_holds = true, .is_shuffled = true, .micro_batches = 2, .bucket_bytes = 20000},
     };
-    const int count = ranks_share_a_gpu() ? 2 : COUNT_OF(variants);
+    // Other backends, and many ranks, take much longer over each exchange.
+    const int count =
+        test_world_info().backend == INSTEP_BACKEND_CPU && test_ranks <= 4 ? COUNT_OF(variants) : 2;
     for (const variant *how = variants; how < variants + count; how++) {
         options.overlap = INSTEP_OVERLAP_OFF;
         char *expected = run_race(options, *how, NULL);

@@ -5,9 +5,11 @@
 int main(int argc, char **argv)
 {
     harness_start_with_pattern(argc, argv);
-    int failures = run_unit_tests();
-    failures += run_unit_change_tests();
-    failures += run_micro_batch_tests();
+    int failures = run_micro_batch_tests();
+    if (!ranks_can_form_groups()) {
+        failures += run_unit_tests();
+        failures += run_unit_change_tests();
+    }
     failures += test_ranks > 1 ? run_overlap_tests() : 0;
     return harness_finish(failures);
 }

@@ -78,6 +78,11 @@ bool ranks_share_a_gpu(void)
     return shared;
 }
 
+bool ranks_can_form_groups(void)
+{
+    return test_ranks > 2 && test_ranks % 2 == 0;
+}
+
 bool kernels_come_cheap(void)
 {
     return test_world_info().backend == INSTEP_BACKEND_CPU;

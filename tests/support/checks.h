@@ -33,5 +33,9 @@ instep_world_info test_world_info(void);
 // fewer cases. Collective.
 bool ranks_share_a_gpu(void);
 
+// Whether pairs of ranks make several groups for hybrid sharding. Such runs are large, so they may
+// leave out what smaller ones test.
+bool ranks_can_form_groups(void);
+
 // Whether a test may use hundreds of kernels. CUDA and OpenCL take over half a second for each.
 bool kernels_come_cheap(void);
