@@ -4,7 +4,8 @@ if(NOT JANSSON_FOUND)
 endif()
 
 add_executable(instep_command arguments.c info.c main.c report.c topology.c values.c
-    plan/model.c plan/plan.c plan/presets.c plan/safetensors.c plan/shapes.c plan/show.c)
+    plan/model.c plan/plain_header.c plan/plan.c plan/presets.c plan/safetensors.c
+    plan/shapes.c plan/show.c)
 target_include_directories(instep_command PRIVATE .)
 target_link_libraries(instep_command PRIVATE instep::instep PkgConfig::JANSSON m)
 set_target_properties(instep_command PROPERTIES OUTPUT_NAME instep)

@@ -152,7 +152,7 @@ static instep_status run(const team *among, exchange job)
     if (!among->joined) {
         return device_copy(among->device, memory_part(job.source, 0, job.part_bytes), job.target);
     }
-    COPY_TEXT(job.name, exchange_shapes[job.kind].name);
+    strncpy(job.name, exchange_shapes[job.kind].name, sizeof job.name - 1);
     if (among->log->step > 0) {
         APPEND_TEXT(job.name, " of step %" PRId64, among->log->step);
     }

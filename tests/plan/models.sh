@@ -85,6 +85,11 @@ refused 1 'the first is "wte.weight"' whole.safetensors --frozen nothing
 plan whole.safetensors --dtype fp32
 has '(fp32)'
 
+# The same, in a form that only the general reader takes.
+header odd.safetensors "{${first/lm_head/lm_\\u0068ead}, $second, \"__metadata__\": null}"
+plan odd.safetensors --rule muon --json
+has "$whole"
+
 # Of two buckets, the first has h.2 if that comes before h.10.
 header order.safetensors "{$(entry h.10.a F32 1024 4096), $(entry h.2.a F32 8192 32768)}"
 plan order.safetensors --bucket-size 32K --json
@@ -129,7 +134,14 @@ bad_header 'cut short' '{}' 3
 bad_header 'bad JSON' ''
 bad_header 'not an object' '[]'
 bad_header 'bad JSON' "{\"a\": $(printf '[%.0s' {1..5000})"
-bad_header 'duplicate' "{$(matrix a), $(matrix a)}"
+bad_header 'already a parameter' "{$(matrix a), $(matrix a)}"
+bad_header 'duplicate' "{$(matrix a), $(matrix '\u0061')}"
+bad_header 'bad JSON' "{$(matrix a),}"
+bad_header 'bad JSON' "{$(matrix a)} x"
+bad_header 'bad JSON' "{$(matrix a)"
+bad_header 'bad JSON' "{$(entry a F32 04 16)}"
+bad_header 'bad JSON' "{\"__metadata__\": {1}, $(matrix a)}"
+bad_header 'too long a name' "{$(matrix "$(printf %2000s a)")}"
 bad_header 'no tensors' '{}'
 bad_header 'has no name' "{$(matrix '')}"
 bad_header '"?[2J" has no dtype' '{"\u001b[2J": 1}'

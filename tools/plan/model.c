@@ -24,17 +24,22 @@ bool refuse_input(const char *format, ...)
     return false;
 }
 
+// So that "layer_12" counts as a number, but not "ln_1".
+static bool names_a_stack(const char *word, size_t length)
+{
+    return length >= strlen("layer") &&
+           (strncasecmp(word, "layers", length) == 0 || strncasecmp(word, "blocks", length) == 0);
+}
+
 // The length of the name up to the end of its first part that is a number, as "model.layers.12" in
 // "model.layers.12.mlp.weight"; or 0.
 static size_t layer_length(const char *name)
 {
-    static const char *const stack_names[] = {"layer_", "layers_", "block_", "blocks_", NULL};
     for (const char *part = name; *part; part += *part != '\0') {
         const size_t length = strcspn(part, "./");
-        size_t word = 0; // As in "layer_12", but not in "ln_1".
-        for (const char *const *stack = stack_names; *stack; stack++) {
-            word = strncasecmp(part, *stack, strlen(*stack)) == 0 ? strlen(*stack) : word;
-        }
+        const char *bar = memchr(part, '_', length);
+        const size_t word =
+            bar && names_a_stack(part, (size_t)(bar - part)) ? (size_t)(bar + 1 - part) : 0;
         const bool is_number = length > word && word + strspn(part + word, "0123456789") == length;
         part += length;
         if (is_number) {
@@ -46,10 +51,15 @@ static size_t layer_length(const char *name)
 
 static bool mentions(const char *name, const char *const *words)
 {
-    while (*words && !strcasestr(name, *words)) {
-        words++;
+    for (; *name; name++) {
+        for (const char *const *word = words; *word; word++) {
+            if (tolower((unsigned char)*name) == **word &&
+                strncasecmp(name, *word, strlen(*word)) == 0) {
+                return true;
+            }
+        }
     }
-    return *words != NULL;
+    return false;
 }
 
 static tensor_role role_of(const char *name)
@@ -99,12 +109,25 @@ static int stretch_of(const model_tensor *tensor)
     return 2 * (int)tensor->role + (tensor->role == ROLE_HIDDEN && tensor->layer_length == 0);
 }
 
+// Numbers go by their values. Names share long starts, over which strverscmp is slow.
+static int compare_names(const char *a, const char *b)
+{
+    size_t same = 0;
+    while (a[same] && a[same] == b[same]) {
+        same++;
+    }
+    while (same > 0 && isdigit((unsigned char)a[same - 1])) {
+        same--;
+    }
+    return strverscmp(a + same, b + same);
+}
+
 static int compare_places(const void *left, const void *right)
 {
     const model_tensor *a = left;
     const model_tensor *b = right;
     const int order = stretch_of(a) - stretch_of(b);
-    return order != 0 ? order : strverscmp(a->name, b->name);
+    return order != 0 ? order : compare_names(a->name, b->name);
 }
 
 void model_sort(model *tensors, int64_t first)

@@ -1,6 +1,7 @@
 // The headers of safetensors files: 8 bytes of length, and then so much JSON. The data is not read,
 // and need not be there. The files may come from anyone.
 #include "plan/model.h"
+#include "plan/plain_header.h"
 #include "report.h"
 
 #include <errno.h>
@@ -14,7 +15,7 @@
 
 // The first is the format's own limit. jansson takes about 100 bytes for each value, of which a
 // tensor has 7 or so.
-enum { LONGEST_HEADER = 100000000, MOST_VALUES = 12000000, LENGTH_BYTES = 8 };
+enum { LONGEST_HEADER = 100000000, MOST_VALUES = 12000000, LENGTH_BYTES = 8, LONGEST_NAME = 1024 };
 
 typedef struct stored_type {
     const char *name;
@@ -67,33 +68,39 @@ static int64_t count_values(const char *text, int64_t bytes)
     return count;
 }
 
-// The next `bytes` of the file, which must be an object.
-static json_t *read_object(FILE *file, const char *path, int64_t bytes)
+// The next `bytes` of the file, with a null after them.
+static char *read_text(FILE *file, const char *path, int64_t bytes)
 {
-    static const char mark[] = u8"\ufeff";
     char *text = allocate_or_exit(bytes + 1);
     text[bytes] = '\0';
-    json_t *object = NULL;
-    json_error_t error;
     if (fread(text, 1, bytes, file) != (size_t)bytes) {
         refuse_input("cannot read %s: %s", path,
                      ferror(file) ? strerror(errno) : "it is cut short");
-    } else if (count_values(text, bytes) > MOST_VALUES) {
-        refuse_input("%s has more than %d values in its JSON", path, MOST_VALUES);
-    } else {
-        const size_t skipped = strncmp(text, mark, strlen(mark)) == 0 ? strlen(mark) : 0;
-        object = json_loadb(text + skipped, bytes - skipped, JSON_REJECT_DUPLICATES, &error);
-        if (!json_is_object(object)) {
-            refuse_input("%s has bad JSON: %s", path, object ? "it is not an object" : error.text);
-            json_decref(object);
-            object = NULL;
-        }
+        free(text);
+        return NULL;
     }
-    free(text);
+    return text;
+}
+
+static json_t *parse_object(const char *path, const char *text, int64_t bytes)
+{
+    static const char mark[] = u8"\ufeff";
+    if (count_values(text, bytes) > MOST_VALUES) {
+        refuse_input("%s has more than %d values in its JSON", path, MOST_VALUES);
+        return NULL;
+    }
+    json_error_t error;
+    const size_t skipped = strncmp(text, mark, strlen(mark)) == 0 ? strlen(mark) : 0;
+    json_t *object = json_loadb(text + skipped, bytes - skipped, JSON_REJECT_DUPLICATES, &error);
+    if (!json_is_object(object)) {
+        refuse_input("%s has bad JSON: %s", path, object ? "it is not an object" : error.text);
+        json_decref(object);
+        return NULL;
+    }
     return object;
 }
 
-static json_t *read_header(FILE *file, const char *path, int64_t file_bytes)
+static char *read_header(FILE *file, const char *path, int64_t file_bytes, int64_t *bytes)
 {
     unsigned char start[LENGTH_BYTES];
     if (fread(start, 1, sizeof start, file) != sizeof start) {
@@ -115,7 +122,8 @@ static json_t *read_header(FILE *file, const char *path, int64_t file_bytes)
         refuse_input("%s is cut short: its header has %" PRIu64 " bytes, and the file %" PRId64,
                      path, length, file_bytes);
     } else {
-        return read_object(file, path, (int64_t)length);
+        *bytes = (int64_t)length;
+        return read_text(file, path, *bytes);
     }
     return NULL;
 }
@@ -139,72 +147,110 @@ static int64_t size_at(const json_t *array, size_t index)
     return json_is_integer(value) ? json_integer_value(value) : -1;
 }
 
-// Returns what is wrong, or null. `type` may be null.
-static const char *read_shape(const json_t *entry, const stored_type *type, model_tensor *tensor)
+static stored_tensor from_json(const char *name, const json_t *entry)
 {
     const json_t *shape = json_object_get(entry, "shape");
-    if (!json_is_array(shape)) {
-        return "has no shape";
-    }
-    if (json_array_size(shape) > INSTEP_MAX_DIMS) {
-        return "has too many dimensions";
-    }
-    int64_t bytes = type ? type->bytes : 1;
-    for (; tensor->dims < (int32_t)json_array_size(shape); tensor->dims++) {
-        const int64_t size = size_at(shape, tensor->dims);
-        if (size < 0) {
-            return "has a size that is negative, or no whole number";
-        }
-        if (__builtin_mul_overflow(bytes, size, &bytes)) {
-            return "is too large";
-        }
-        tensor->shape[tensor->dims] = size;
-    }
     const json_t *offsets = json_object_get(entry, "data_offsets");
-    const int64_t begin = size_at(offsets, 0);
-    const int64_t end = size_at(offsets, 1);
-    if (json_array_size(offsets) != 2 || begin < 0 || end < begin) {
-        return "has no range of bytes as its data_offsets";
+    stored_tensor stored = {
+        .name = name,
+        .name_length = strlen(name),
+        .dims = json_is_array(shape) ? (int64_t)json_array_size(shape) : -1,
+        .offsets = {json_array_size(offsets) == 2 ? size_at(offsets, 0) : -1, size_at(offsets, 1)},
+    };
+    snprintf(stored.type, sizeof stored.type, "%s", text_at(entry, "dtype"));
+    for (int i = 0; i < stored.dims && i < INSTEP_MAX_DIMS; i++) {
+        stored.shape[i] = size_at(shape, i);
     }
-    return type && end - begin != bytes ? "has data_offsets that do not fit its shape and type"
-                                        : NULL;
+    return stored;
 }
 
-static bool add_entry(const char *path, const char *name, const json_t *entry, model *tensors)
+// What is wrong, or null. `type` may be null.
+static const char *find_fault(const stored_tensor *stored, const stored_type *type)
 {
-    const char *type_name = text_at(entry, "dtype");
-    const stored_type *type = find_type(type_name);
-    model_tensor tensor = {.dtype = type ? type->dtype : INSTEP_DTYPE_DEFAULT};
-    const char *fault = type_name[0] ? read_shape(entry, type, &tensor) : "has no dtype";
+    if (stored->name_length > LONGEST_NAME) {
+        return "has too long a name";
+    }
+    if (!stored->type[0]) {
+        return "has no dtype";
+    }
+    if (stored->dims < 0 || stored->dims > INSTEP_MAX_DIMS) {
+        return stored->dims < 0 ? "has no shape" : "has too many dimensions";
+    }
+    int64_t bytes = type ? type->bytes : 1;
+    for (int i = 0; i < stored->dims; i++) {
+        if (stored->shape[i] < 0) {
+            return "has a size that is negative, or no whole number";
+        }
+        if (__builtin_mul_overflow(bytes, stored->shape[i], &bytes)) {
+            return "is too large";
+        }
+    }
+    if (stored->offsets[0] < 0 || stored->offsets[1] < stored->offsets[0]) {
+        return "has no range of bytes as its data_offsets";
+    }
+    const bool fits = !type || stored->offsets[1] - stored->offsets[0] == bytes;
+    return fits ? NULL : "has data_offsets that do not fit its shape and type";
+}
+
+// `places` is an index's weight_map, or null. This takes the tensor out of it.
+static bool add_tensor(const char *path, const stored_tensor *stored, json_t *places,
+                       model *tensors)
+{
+    char name[LONGEST_NAME + 1];
+    const size_t length = stored->name_length < LONGEST_NAME ? stored->name_length : LONGEST_NAME;
+    *(char *)mempcpy(name, stored->name, length) = '\0';
+    const stored_type *type = find_type(stored->type);
+    const char *fault = find_fault(stored, type);
     if (fault) {
         return refuse_input("in %s, \"%.200s\" %s", path, name, fault);
     }
+    json_object_del(places, name);
     if (!type) {
-        snprintf(tensors->odd_type, sizeof tensors->odd_type, "%s", type_name);
+        snprintf(tensors->odd_type, sizeof tensors->odd_type, "%s", stored->type);
     } else if (type->dtype == INSTEP_DTYPE_DEFAULT) {
         tensors->left_out++;
         return true;
     }
+    model_tensor tensor = {.dtype = type ? type->dtype : INSTEP_DTYPE_DEFAULT,
+                           .dims = (int32_t)stored->dims};
+    memcpy(tensor.shape, stored->shape, sizeof tensor.shape);
     return model_add(tensors, name, tensor);
 }
 
-// `places` is an index's weight_map, or null. This takes out of it what it finds.
+static bool add_header(const char *path, const char *text, int64_t bytes, json_t *places,
+                       model *tensors)
+{
+    stored_tensor stored;
+    bool added = true;
+    if (header_is_plain(text, (size_t)bytes)) {
+        while (added && plain_header_next(&text, &stored)) {
+            added = add_tensor(path, &stored, places, tensors);
+        }
+        return added;
+    }
+    json_t *header = parse_object(path, text, bytes);
+    json_object_del(header, "__metadata__");
+    added = header != NULL;
+    for (void *at = json_object_iter(header); added && at; at = json_object_iter_next(header, at)) {
+        stored = from_json(json_object_iter_key(at), json_object_iter_value(at));
+        added = add_tensor(path, &stored, places, tensors);
+    }
+    json_decref(header);
+    return added;
+}
+
 static bool add_shard(const char *path, json_t *places, model *tensors)
 {
+    int64_t file_bytes = 0;
     int64_t bytes = 0;
-    FILE *file = open_plain_file(path, &bytes);
+    FILE *file = open_plain_file(path, &file_bytes);
     if (!file) {
         return false;
     }
-    json_t *header = read_header(file, path, bytes);
+    char *text = read_header(file, path, file_bytes, &bytes);
     fclose(file);
-    json_object_del(header, "__metadata__");
-    bool added = header != NULL;
-    for (void *at = json_object_iter(header); added && at; at = json_object_iter_next(header, at)) {
-        added = add_entry(path, json_object_iter_key(at), json_object_iter_value(at), tensors);
-        json_object_del(places, json_object_iter_key(at));
-    }
-    json_decref(header);
+    const bool added = text && add_header(path, text, bytes, places, tensors);
+    free(text);
     return added;
 }
 
@@ -263,13 +309,15 @@ bool safetensors_add_index(const char *path, model *tensors)
     if (!file) {
         return false;
     }
-    json_t *index = NULL;
+    char *text = NULL;
     if (bytes > LONGEST_HEADER) {
         refuse_input("%s has more than %d bytes, which no index has", path, LONGEST_HEADER);
     } else {
-        index = read_object(file, path, bytes);
+        text = read_text(file, path, bytes);
     }
     fclose(file);
+    json_t *index = text ? parse_object(path, text, bytes) : NULL;
+    free(text);
     const int64_t first = tensors->count;
     const bool added = index && add_shards(path, json_object_get(index, "weight_map"), tensors);
     json_decref(index);

@@ -158,8 +158,10 @@ static instep_status foresee(instep_plan *job, instep_forecast *forecast,
         .most_updated = found.most_updated,
         .trained = found.trained,
     };
-    TRY(rehearse_steps(optimizer, &job->paper, &result));
-    TRY(instep_optimizer_get_footprint(optimizer, footprint));
+    instep_footprint held = {.size = sizeof held};
+    TRY(instep_optimizer_get_footprint(optimizer, &held));
+    TRY(rehearse_steps(optimizer, &job->paper, &held, &result));
+    TRY(SIZED_WRITE(instep_footprint, &held, footprint));
     return SIZED_WRITE(instep_forecast, &result, forecast);
 }
 

@@ -65,38 +65,35 @@ static instep_status take_step(instep_optimizer *optimizer, paper_world *paper, 
 
 // ---- The update's time
 
-// The arrays that the passes read and write, and the gradient once more for its norm.
-static double bytes_moved(const update_tensor *tensor, bool measures)
+// For one element: the arrays that the passes read and write, and the gradient again for its norm.
+static int64_t bytes_moved(const update_variant *variant, bool measures)
 {
-    double bytes = measures ? (double)tensor->arrays[ARRAY_GRADIENT].bytes : 0;
+    int64_t bytes = measures ? format_size(variant->formats[ARRAY_GRADIENT]) : 0;
     for (int pass = 0; pass <= PASS_WRAP; pass++) {
-        const pass_plan work = variant_plan(&tensor->variant, pass);
+        const pass_plan work = variant_plan(variant, pass);
         for (int array = 0; array < ARRAY_COUNT; array++) {
-            const int format = tensor->variant.formats[array];
-            const int uses = (int)(work.reads >> array & 1) + (int)(work.writes >> array & 1);
-            bytes +=
-                format == FACTORED ? 0 : (double)tensor->facts.count * format_size(format) * uses;
+            const int64_t uses = (work.reads >> array & 1) + (work.writes >> array & 1);
+            const int format = variant->formats[array];
+            bytes += format == FACTORED ? 0 : uses * format_size(format);
         }
     }
     return bytes;
 }
 
-static instep_status estimate_update(const instep_optimizer *optimizer,
-                                     const instep_cluster *cluster, double *seconds)
+static double estimate_update(const instep_optimizer *optimizer, const instep_cluster *cluster,
+                              int64_t offloaded)
 {
     const bool measures = measures_norm(&(step_inputs){.settings = &optimizer->settings});
-    double bytes = 0;
-    for (int32_t i = 0; i < optimizer->parameter_count; i++) {
+    int64_t bytes = 0;
+    for (int32_t i = 0; cluster->memory_bandwidth > 0 && i < optimizer->parameter_count; i++) {
         const update_tensor *tensor = fused_step_tensor(optimizer->update, i);
-        bytes +=
-            has_dense_gradient(&optimizer->parameters[i]->kind) ? bytes_moved(tensor, measures) : 0;
+        if (has_dense_gradient(&optimizer->parameters[i]->kind)) {
+            bytes += tensor->facts.count * bytes_moved(&tensor->variant, measures);
+        }
     }
-    instep_footprint held = {.size = sizeof held};
-    TRY(instep_optimizer_get_footprint(optimizer, &held));
     // Offloaded state goes both ways at once, beside the update.
-    *seconds = fmax(seconds_for(bytes, cluster->memory_bandwidth),
-                    seconds_for((double)held.offloaded_state, cluster->host_bandwidth));
-    return INSTEP_OK;
+    return fmax(seconds_for((double)bytes, cluster->memory_bandwidth),
+                seconds_for((double)offloaded, cluster->host_bandwidth));
 }
 
 // ---- Any number of micro-batches
@@ -115,7 +112,7 @@ static traffic extend(traffic one, traffic two, int64_t turns)
 }
 
 instep_status rehearse_steps(instep_optimizer *optimizer, paper_world *paper,
-                             instep_forecast *forecast)
+                             const instep_footprint *held, instep_forecast *forecast)
 {
     const int64_t turns = optimizer->most_micro_batches;
     rehearsal one = {0};
@@ -139,7 +136,7 @@ instep_status rehearse_steps(instep_optimizer *optimizer, paper_world *paper,
     forecast->hideable_seconds = optimizer_overlaps(optimizer)
                                      ? extend(one.beside_passes, two.beside_passes, turns).seconds
                                      : 0;
-    TRY(estimate_update(optimizer, &paper->cluster, &forecast->update_seconds));
+    forecast->update_seconds = estimate_update(optimizer, &paper->cluster, held->offloaded_state);
     forecast->seconds = forecast->exchange_seconds + forecast->update_seconds;
     return INSTEP_OK;
 }

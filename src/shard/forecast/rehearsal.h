@@ -6,4 +6,4 @@
 
 // Fills in the forecast's traffic and times. The optimizer is committed, in `paper`.
 instep_status rehearse_steps(instep_optimizer *optimizer, paper_world *paper,
-                             instep_forecast *forecast);
+                             const instep_footprint *held, instep_forecast *forecast);

@@ -119,19 +119,42 @@ static void place_on_host(char *all, update_tensor *tensors, int32_t count, int 
     }
 }
 
+// As ARRAY_BITs.
+static unsigned missing_arrays(const update_tensor *tensors, int32_t count)
+{
+    unsigned missing = 0;
+    for (int32_t t = 0; t < count; t++) {
+        for (int array = ARRAY_REMAINDER; array < ARRAY_COUNT; array++) {
+            const bool is_held = tensors[t].variant.formats[array] != ABSENT;
+            if (is_held && !(missing & ARRAY_BIT(array)) && missing_bytes(&tensors[t], array) > 0) {
+                missing |= ARRAY_BIT(array);
+            }
+        }
+    }
+    return missing;
+}
+
 instep_status state_allocate(holdings *held, offload_wish offload, update_tensor *tensors,
                              int32_t count)
 {
+    // Tensors may be very many, and most arrays are held by none.
+    const unsigned missing = missing_arrays(tensors, count);
     for (int array = ARRAY_REMAINDER; array < ARRAY_COUNT; array++) {
-        const state_cut cut = find_cut(tensors, count, array, offload.share);
+        if (!(missing & ARRAY_BIT(array))) {
+            continue;
+        }
+        const state_cut cut = offload.share > 0 ? find_cut(tensors, count, array, offload.share)
+                                                : (state_cut){.tensor = count};
         for (int32_t t = cut.tensor; t < count; t++) {
             tensors[t].hosted[array].bytes +=
                 movable_bytes(&tensors[t], array) - (t == cut.tensor ? cut.kept : 0);
         }
         TRY(allocate_on_device(held, tensors, count, array));
-        char *all = NULL;
-        TRY(holdings_pin(held, cut.hosted, offload.numa_node, &all));
-        place_on_host(all, tensors, count, array);
+        if (cut.hosted > 0) {
+            char *all = NULL;
+            TRY(holdings_pin(held, cut.hosted, offload.numa_node, &all));
+            place_on_host(all, tensors, count, array);
+        }
     }
     return INSTEP_OK;
 }
