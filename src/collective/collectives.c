@@ -99,8 +99,7 @@ instep_status instep_all_to_all(instep_world *world, instep_memory source, inste
 {
     TRY(world_check(world));
     TRY(check_ranges(world, ALL_TO_ALL, INSTEP_UINT8, source, target));
-    return transport_all_to_all(&world->everyone, source, source.bytes / world->info.ranks, NULL,
-                                target);
+    return transport_all_to_all(&world->everyone, source, target);
 }
 
 instep_status instep_broadcast(instep_world *world, int32_t root, instep_memory memory)

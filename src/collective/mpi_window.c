@@ -11,6 +11,7 @@
 #include "collective/control.h"
 #include "collective/mpi_calls.h"
 #include "collective/parts.h"
+#include "single/update/sum_rows.h"
 
 #include <inttypes.h>
 #include <stdatomic.h>
@@ -119,8 +120,8 @@ static instep_status share_lane(const sitting *self, int64_t offered)
 
 // ---- Exchanges
 
-// Leaves these columns of this rank's part complete, in the target.
-static instep_status reduce_round(const sitting *self, columns wanted)
+// Starts a round in which each rank gets these columns of its part.
+static instep_status offer_columns(const sitting *self, columns wanted)
 {
     window *through = self->through;
     const team *among = self->among;
@@ -132,13 +133,44 @@ static instep_status reduce_round(const sitting *self, columns wanted)
         TRY(device_download(among->device, theirs, slot_of(through, among->rank, peer)));
         offered += theirs.bytes;
     }
-    TRY(share_lane(self, offered));
+    return share_lane(self, offered);
+}
+
+// Leaves these columns of this rank's part complete, in the target.
+static instep_status reduce_round(const sitting *self, columns wanted)
+{
+    const window *through = self->through;
+    const team *among = self->among;
+    TRY(offer_columns(self, wanted));
     const instep_memory result = target_columns(among, self->job, among->rank, wanted);
     TRY(device_copy(among->device, source_columns(among, self->job, among->rank, wanted), result));
     for (int distance = 1; distance < among->ranks; distance++) {
         TRY(combine(among, self->job, slot_of(through, peer_at(through, distance), among->rank),
                     memory_pointer(result), result.bytes));
     }
+    return INSTEP_OK;
+}
+
+// Adds an all-to-all's parts straight out of the lanes, which saves copying them.
+static instep_status run_sum(const sitting *self, part_sum *sum)
+{
+    const window *through = self->through;
+    const team *among = self->among;
+    const int64_t widening =
+        instep_dtype_size(sum_type(sum->dtype)) / instep_dtype_size(sum->dtype);
+    for (columns next = {0, through->slot_bytes}; next.offset < self->job->part_bytes;
+         next.offset += next.bytes) {
+        TRY(offer_columns(self, next));
+        const instep_memory own = source_columns(among, self->job, among->rank, next);
+        const instep_memory result =
+            memory_part(sum->target, next.offset * widening, own.bytes * widening);
+        for (int peer = 0; peer < among->ranks; peer++) {
+            const instep_memory slot = {slot_of(through, peer, among->rank), 0, own.bytes};
+            TRY(sum_rows(among->device, sum->dtype, peer == among->rank ? own : slot,
+                         sum->keeps_target || peer > 0, result));
+        }
+    }
+    sum->is_done = true;
     return INSTEP_OK;
 }
 
@@ -234,9 +266,12 @@ instep_status window_run(window *through, const team *among, const exchange *job
     if (job->kind == MEETING) {
         return meet(through, among->world, job->name, job->fingerprint);
     }
-    TRY(copy_own_part(among, job));
     const note mine = {.call = call_fingerprint(job->name, job->fingerprint)};
     sitting self = {through, among, job, mine, through->round + 1};
+    if (job->sum) {
+        return run_sum(&self, job->sum);
+    }
+    TRY(copy_own_part(among, job));
     return job->kind == ALL_TO_ALL || job->kind == SWAP ? run_flows(&self) : run_in_columns(&self);
 }
 

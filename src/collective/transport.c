@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "collective/control.h"
 #include "collective/mpi_calls.h"
+#include "single/update/sum_rows.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -182,15 +183,26 @@ instep_status transport_all_gather(const team *among, instep_memory source, inst
                                  .target = target});
 }
 
-instep_status transport_all_to_all(const team *among, instep_memory source, int64_t source_stride,
-                                   const int32_t *source_places, instep_memory target)
+instep_status transport_all_to_all(const team *among, instep_memory source, instep_memory target)
 {
     return run(among, (exchange){.kind = ALL_TO_ALL,
                                  .part_bytes = target.bytes / among->ranks,
                                  .source = source,
-                                 .target = target,
-                                 .source_stride = source_stride,
-                                 .source_places = source_places});
+                                 .target = target});
+}
+
+instep_status transport_add_parts(const team *among, instep_memory source, int64_t source_stride,
+                                  const int32_t *source_places, instep_memory room, part_sum sum)
+{
+    TRY(run(among, (exchange){.kind = ALL_TO_ALL,
+                              .part_bytes = room.bytes / among->ranks,
+                              .source = source,
+                              .target = room,
+                              .source_stride = source_stride,
+                              .source_places = source_places,
+                              .sum = &sum}));
+    return sum.is_done ? INSTEP_OK
+                       : sum_rows(among->device, sum.dtype, room, sum.keeps_target, sum.target);
 }
 
 instep_status transport_broadcast(const team *among, int root, instep_memory memory)

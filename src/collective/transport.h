@@ -22,6 +22,14 @@ typedef struct piece_list {
     instep_memory *pieces;
 } piece_list;
 
+// What the parts that an all-to-all brings are added into, as by sum_rows().
+typedef struct part_sum {
+    instep_dtype dtype; // Of the parts.
+    bool keeps_target;
+    instep_memory target;
+    bool is_done; // A transport has added them where they lay, and left its own target alone.
+} part_sum;
+
 // One collective. Each side holds one part, or one part a rank: see exchange_shapes.
 typedef struct exchange {
     exchange_kind kind;
@@ -33,6 +41,7 @@ typedef struct exchange {
     instep_memory target;
     int64_t source_stride;        // From part to part. Only an all-to-all may leave gaps.
     const int32_t *source_places; // And only its part for rank r may be elsewhere than in place r.
+    part_sum *sum;                // Only it may have this.
     piece_list sent;              // A swap has these two in place of parts.
     piece_list received;
     char name[80];        // For messages.
@@ -92,9 +101,13 @@ instep_status transport_reduce(const team *among, exchange_kind kind, instep_dty
                                instep_memory target);
 instep_status transport_all_gather(const team *among, instep_memory source, instep_memory target);
 
-// `source_places` may be null.
-instep_status transport_all_to_all(const team *among, instep_memory source, int64_t source_stride,
-                                   const int32_t *source_places, instep_memory target);
+instep_status transport_all_to_all(const team *among, instep_memory source, instep_memory target);
+
+// An all-to-all whose parts are added up in rank order. `room` is as its target would be, and ends
+// up holding nothing in particular. `source_places` may be null.
+instep_status transport_add_parts(const team *among, instep_memory source, int64_t source_stride,
+                                  const int32_t *source_places, instep_memory room, part_sum sum);
+
 instep_status transport_broadcast(const team *among, int root, instep_memory memory);
 
 // What one rank sends another must be what that one receives from it: the same sizes, in the same

@@ -58,9 +58,10 @@ static instep_status add_as_rows(const errand *job, const team *among, const int
         const instep_memory rest =
             elements_of(job->memory, type, done, owner->plan.elements - done);
         const instep_memory rows = elements_of(owner->receiver, type, 0, among->ranks * columns);
-        TRY(transport_all_to_all(among, rest, part * size, places, rows));
-        TRY(sum_rows(among->device, type, rows, job->adds,
-                     elements_of(target, type_of_sum(owner), done, columns)));
+        const part_sum sum = {.dtype = type,
+                              .keeps_target = job->adds,
+                              .target = elements_of(target, type_of_sum(owner), done, columns)};
+        TRY(transport_add_parts(among, rest, part * size, places, rows, sum));
     }
     return INSTEP_OK;
 }

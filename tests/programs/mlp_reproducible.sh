@@ -65,8 +65,9 @@ all_agree <<'END'
 4 1 --stage 2 --shard-ranks 2 --bucket-size 100K
 7 1 --stage 3
 END
-all_agree --dtype bf16 --state 8-bit --ema 0.5 <<<'4 1 --stage 3 --shard-ranks 2'
-all_agree --optimizer muon --steps 2 <<<'3 2 --stage 2'
+INSTEP_MESSAGE_SIZE=50000 all_agree --dtype bf16 --state 8-bit --ema 0.5 \
+    <<<'4 1 --stage 3 --shard-ranks 2'
+INSTEP_SHARED_MEMORY=off all_agree --optimizer muon --steps 2 <<<'3 2 --stage 2'
 
 # Without the mode, the same four micro-batches are added in other orders, and that shows.
 run 1 "${short[@]}" --micro-batch 26
