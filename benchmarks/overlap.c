@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+enum { OFF, ON, FULL, UPDATE, PASSES, TRIALS };
+
 // ---- What could be hidden
 //
 // A perfect schedule of the same loop. It has a device and a link that never slow each other, pays
@@ -13,6 +15,7 @@
 
 typedef struct schedule {
     const subject *loop;
+    bool gathers_run_on; // Beside the forward pass, which below stage 3 takes full overlap.
     // Seconds for the whole model, once.
     double forward;
     double backward;
@@ -77,14 +80,17 @@ static void schedule_update_and_forward(schedule *ideal)
         arrivals[u] = exchange(ideal, ideal->gather, u);
     }
     for (int32_t u = 0; u < count; u++) {
-        compute(ideal, ideal->forward, u, arrivals[u]);
+        compute(ideal, ideal->forward, u, ideal->gathers_run_on ? arrivals[u] : ideal->link);
     }
     free(arrivals);
 }
 
 // The measured time of the exchanges is shared out among reductions and gathers by their bytes.
-static double ideal_seconds(const trial *in_line, double passes, double update)
+static double ideal_seconds(const trial *trials, instep_overlap overlap)
 {
+    const trial *in_line = &trials[OFF];
+    const double passes = trials[PASSES].seconds;
+    const double update = trials[UPDATE].seconds;
     const subject *loop = in_line->tested;
     const workload *work = &loop->work;
     const int64_t turns = work->options.micro_batches;
@@ -98,6 +104,7 @@ static double ideal_seconds(const trial *in_line, double passes, double update)
     const double gathers = is_pooled(loop) ? 2 * (double)turns : 1;
     schedule ideal = {
         .loop = loop,
+        .gathers_run_on = overlap == INSTEP_OVERLAP_FULL,
         .forward = FORWARD_SHARE * passes / (double)turns,
         .backward = BACKWARD_SHARE * passes / (double)turns,
         .update = update,
@@ -115,8 +122,6 @@ static double ideal_seconds(const trial *in_line, double passes, double update)
 
 // ---- What is hidden
 
-enum { OFF, ON, FULL, UPDATE, PASSES, TRIALS };
-
 static json_t *share_of(double part, double whole)
 {
     return whole > 0 ? json_real(part / whole) : json_null();
@@ -127,11 +132,10 @@ static json_t *describe(const trial *trials)
     const double off = trials[OFF].seconds;
     const double exchanges = off - trials[PASSES].seconds - trials[UPDATE].seconds;
     // In the noise of a busy machine the exchanges may seem to take no time.
-    const double ideal =
-        exchanges > 0 ? ideal_seconds(&trials[OFF], trials[PASSES].seconds, trials[UPDATE].seconds)
-                      : off;
+    const double ideal_on = exchanges > 0 ? ideal_seconds(trials, INSTEP_OVERLAP_ON) : off;
+    const double ideal_full = exchanges > 0 ? ideal_seconds(trials, INSTEP_OVERLAP_FULL) : off;
     // clang-format off
-    return json_pack("{si sI sf sf sf sf sf sf sf so so so}",
+    return json_pack("{si sI sf sf sf sf sf sf sf sf so so so}",
         "shard_ranks", trials[OFF].tested->layout.shard_ranks,
         "bytes_sent", (json_int_t)trials[OFF].bytes_sent,
         "passes_ms", 1e3 * trials[PASSES].seconds,
@@ -140,10 +144,11 @@ static json_t *describe(const trial *trials)
         "off_ms", 1e3 * off,
         "on_ms", 1e3 * trials[ON].seconds,
         "full_ms", 1e3 * trials[FULL].seconds,
-        "ideal_ms", 1e3 * ideal,
-        "hidden_by_on", share_of(off - trials[ON].seconds, off - ideal),
-        "hidden_by_full", share_of(off - trials[FULL].seconds, off - ideal),
-        "hideable", share_of(off - ideal, exchanges));
+        "ideal_on_ms", 1e3 * ideal_on,
+        "ideal_full_ms", 1e3 * ideal_full,
+        "hidden_by_on", share_of(off - trials[ON].seconds, off - ideal_on),
+        "hidden_by_full", share_of(off - trials[FULL].seconds, off - ideal_full),
+        "hideable", share_of(off - ideal_full, exchanges));
     // clang-format on
 }
 
@@ -182,12 +187,12 @@ static json_t *measure(const request *asked, const workload *work, const json_t 
 
 static void print(const json_t *result)
 {
-    printf("%-9s %-18s %5.0f %8.1f %8.1f %9.1f %8.1f %8.1f %8.1f %8.1f %10s %6s %6s\n",
+    printf("%-9s %-18s %5.0f %8.1f %8.1f %9.1f %8.1f | %8.1f %8.1f %8s | %8.1f %8.1f %8s\n",
            text(result, "model"), text(result, "recipe"), number(result, "stage"),
            number(result, "passes_ms"), number(result, "update_ms"), number(result, "exchanges_ms"),
-           number(result, "off_ms"), number(result, "on_ms"), number(result, "full_ms"),
-           number(result, "ideal_ms"), cell(result, "hideable", 100, 0).text,
-           cell(result, "hidden_by_on", 100, 0).text, cell(result, "hidden_by_full", 100, 0).text);
+           number(result, "off_ms"), number(result, "on_ms"), number(result, "ideal_on_ms"),
+           cell(result, "hidden_by_on", 100, 0).text, number(result, "full_ms"),
+           number(result, "ideal_full_ms"), cell(result, "hidden_by_full", 100, 0).text);
 }
 
 static void run(const request *asked, json_t *report)
@@ -199,12 +204,10 @@ static void run(const request *asked, json_t *report)
         die("--compare-overlap runs every kind of overlap, so it takes no --overlap");
     }
     if (asked->prints) {
-        printf(
-            "Times are ms a step. The last columns are the share of the exchanges that an ideal\n"
-            "schedule hides, and the shares of that which overlap on and full hide.\n");
-        printf("%-9s %-18s %5s %8s %8s %9s %8s %8s %8s %8s %10s %6s %6s\n", "model", "recipe",
-               "stage", "passes", "update", "exchanges", "off", "on", "full", "ideal", "hideable %",
-               "on %", "full %");
+        printf("Times are ms a step. Hidden is the share of what a perfect schedule would save.\n");
+        printf("%-9s %-18s %5s %8s %8s %9s %8s | %8s %8s %8s | %8s %8s %8s\n", "model", "recipe",
+               "stage", "passes", "update", "exchanges", "off", "on", "ideal", "hidden %", "full",
+               "ideal", "hidden %");
     }
     measure_each(asked, world, report);
 }

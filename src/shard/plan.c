@@ -159,31 +159,63 @@ static void lay_out_bucket(const plan_options *options, plan_bucket *bucket, pla
     }
 }
 
-// A kind's inboxes take turns at the two ends of one window. It is as large as the largest pair of
-// neighbours, so one bucket can fill while the last is still in use.
-static void lay_out_window(const tensor_kind *kind, plan *made)
+// Of the kind's buckets in a window, the one that drains next after `bucket`. Or NO_INDEX.
+static int32_t next_to_drain(const plan *made, const tensor_kind *kind, int32_t bucket)
 {
-    int64_t bytes = 0;
-    int32_t later[2] = {NO_INDEX, NO_INDEX};
-    for (int32_t b = made->bucket_count - 1; b >= 0; b--) {
-        plan_bucket *bucket = &made->buckets[b];
-        if (same_kind(&bucket->kind, kind) && bucket->inbox.arena == ARENA_WINDOWS) {
-            const int64_t neighbour =
-                later[0] == NO_INDEX ? 0 : made->buckets[later[0]].inbox.bytes;
-            bytes = larger(bytes, bucket->inbox.bytes + neighbour);
-            bucket->waits_for = later[1];
-            later[1] = later[0];
-            later[0] = b;
+    for (int32_t b = bucket - 1; b >= 0; b--) {
+        if (same_kind(&made->buckets[b].kind, kind) &&
+            made->buckets[b].inbox.arena == ARENA_WINDOWS) {
+            return b;
         }
     }
-    const plan_range window = take(made, ARENA_WINDOWS, bytes);
-    bool at_top = false;
-    for (int32_t b = 0; b < made->bucket_count; b++) {
+    return NO_INDEX;
+}
+
+static int64_t with_next_inbox(const plan *made, const tensor_kind *kind, int32_t bucket)
+{
+    const int32_t next = next_to_drain(made, kind, bucket);
+    return made->buckets[bucket].inbox.bytes +
+           (next == NO_INDEX ? 0 : made->buckets[next].inbox.bytes);
+}
+
+// Any two neighbours fit, so one bucket can fill while the last is still in use. A layer's reports
+// may come at once and fill several, and those should not wait for each other's reductions.
+static int64_t window_bytes(const plan_options *options, const tensor_kind *kind, const plan *made)
+{
+    int64_t pair = 0;
+    int64_t all = 0;
+    for (int32_t b = made->bucket_count; (b = next_to_drain(made, kind, b)) != NO_INDEX;) {
+        pair = larger(pair, with_next_inbox(made, kind, b));
+        all += made->buckets[b].inbox.bytes;
+    }
+    const int64_t burst = 6 * round_up(smaller(bucket_bytes(options), 32 * MIB), BLOCK_ELEMENTS);
+    return plan_route(options) == ROUTE_AT_ONCE ? larger(pair, smaller(burst, all / 4)) : pair;
+}
+
+// A kind's inboxes take turns at the two ends of one window, as many at a time as fit in half of
+// it.
+static void lay_out_window(const plan_options *options, const tensor_kind *kind, plan *made)
+{
+    const plan_range window = take(made, ARENA_WINDOWS, window_bytes(options, kind, made));
+    int64_t filled[2] = {0, 0};             // At each end.
+    int32_t last[2] = {NO_INDEX, NO_INDEX}; // To have been put there.
+    int32_t waits_for = NO_INDEX;
+    int end = 0;
+    for (int32_t b = made->bucket_count; (b = next_to_drain(made, kind, b)) != NO_INDEX;) {
         plan_range *inbox = &made->buckets[b].inbox;
-        if (same_kind(&made->buckets[b].kind, kind) && inbox->arena == ARENA_WINDOWS) {
-            inbox->offset = window.offset + (at_top ? bytes - inbox->bytes : 0);
-            at_top = !at_top;
+        // The other end must keep its room, and have room for the bucket that comes next.
+        const int64_t room = smaller(window.bytes / 2, window.bytes - filled[!end]);
+        if (filled[end] + inbox->bytes > room ||
+            filled[end] + with_next_inbox(made, kind, b) > window.bytes) {
+            end = !end;
+            filled[end] = 0;
+            waits_for = last[end];
         }
+        inbox->offset =
+            window.offset + (end ? window.bytes - filled[end] - inbox->bytes : filled[end]);
+        made->buckets[b].waits_for = waits_for;
+        filled[end] += inbox->bytes;
+        last[end] = b;
     }
 }
 
@@ -224,7 +256,7 @@ instep_status plan_make(const plan_options *options, const plan_tensor *tensors,
         lay_out_bucket(options, &made->buckets[b], made);
     }
     for (int32_t f = 0; f < family_count; f++) {
-        lay_out_window(&families[f].kind, made);
+        lay_out_window(options, &families[f].kind, made);
     }
     lay_out_receiver(options, made);
     free(families);

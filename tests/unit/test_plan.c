@@ -185,13 +185,13 @@ static void only_inboxes_that_take_turns_share_memory(const example *drawn)
                          overlap(bucket->inbox, other->sum));
             // Buckets drain from the last, so all from `waits_for` on are done by then.
             if (overlap(bucket->inbox, other->inbox)) {
-                assert_in_range(bucket->waits_for, b + 1, later);
+                assert_in_range(bucket->waits_for, b + 2, later);
             }
         }
     }
 }
 
-static void stages_2_and_3_hold_a_share_of_the_gradient_and_two_buckets_a_kind(const example *drawn)
+static void stages_2_and_3_hold_a_share_of_the_gradient_and_a_window_a_kind(const example *drawn)
 {
     const plan *made = &drawn->plan;
     if (drawn->options.stage < 2 || drawn->options.shards == 1) {
@@ -205,7 +205,8 @@ static void stages_2_and_3_hold_a_share_of_the_gradient_and_two_buckets_a_kind(c
         largest = bucket->elements > largest ? bucket->elements : largest;
     }
     assert_int_equal(made->arena_bytes[ARENA_GRADIENTS], 4 * elements / drawn->options.shards);
-    assert_true(made->arena_bytes[ARENA_WINDOWS] - made->receiver.bytes <= largest * 4 * 2 * 3);
+    assert_true(made->arena_bytes[ARENA_WINDOWS] - made->receiver.bytes <=
+                largest * 4 * 2 * 3 + 4 * elements / 4);
 }
 
 static void the_receiver_has_a_block_from_every_sender(const example *drawn)
@@ -285,6 +286,25 @@ static void a_sparse_table_has_no_inbox_and_no_sum(const example *drawn)
     }
 }
 
+static void three_buckets_can_fill_at_once(void **state)
+{
+    (void)state;
+    enum { TENSORS = 40 };
+    plan_tensor tensors[TENSORS];
+    for (int32_t t = 0; t < TENSORS; t++) {
+        tensors[t] = (plan_tensor){
+            .count = 5000, .kind = {.weight_type = INSTEP_FP32, .gradient_type = INSTEP_FP32}};
+    }
+    const plan_options options = {.ranks = 2, .shards = 2, .stage = 2, .bucket_bytes = 20000};
+    plan made;
+    assert_ok(plan_make(&options, tensors, TENSORS, &made));
+    assert_int_equal(made.bucket_count, TENSORS);
+    for (int32_t b = 0; b < TENSORS; b++) {
+        assert_true(made.buckets[b].waits_for == NO_INDEX || made.buckets[b].waits_for >= b + 3);
+    }
+    plan_free(&made);
+}
+
 static void a_large_model_is_balanced_over_many_ranks(void **state)
 {
     (void)state;
@@ -329,11 +349,12 @@ int main(void)
         PROPERTY(segments_tile_each_tensor_on_block_edges),
         PROPERTY(buckets_hold_each_tensor_once_with_little_padding),
         PROPERTY(only_inboxes_that_take_turns_share_memory),
-        PROPERTY(stages_2_and_3_hold_a_share_of_the_gradient_and_two_buckets_a_kind),
+        PROPERTY(stages_2_and_3_hold_a_share_of_the_gradient_and_a_window_a_kind),
         PROPERTY(the_receiver_has_a_block_from_every_sender),
         PROPERTY(stage_3_holds_a_share_of_the_weights_and_a_bounded_pool),
         PROPERTY(any_units_fit_in_any_berths),
         PROPERTY(a_sparse_table_has_no_inbox_and_no_sum),
+        cmocka_unit_test(three_buckets_can_fill_at_once),
         cmocka_unit_test(a_large_model_is_balanced_over_many_ranks),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
