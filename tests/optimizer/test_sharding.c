@@ -1,6 +1,6 @@
 // test_sharding [PATTERN]: units of weights, micro-batches by index, and overlap.
 #include "optimizer/suites.h"
-#include "support/harness.h"
+#include "support/checks.h"
 
 int main(int argc, char **argv)
 {

@@ -67,7 +67,7 @@ static void a_rank_holds_its_shard_and_the_pool_even_of_frozen_weights(void **st
     }
     assert_ok(instep_optimizer_commit(optimizer));
     step_with(optimizer, 3);
-    const int64_t elements = UNITS * count / test_ranks + (test_ranks > 1) * POOL_UNITS * count;
+    const int64_t elements = UNITS * count / test_ranks + (test_ranks > 1 ? POOL_UNITS * count : 0);
     assert_int_equal(footprint_of(optimizer).weights, elements * sizeof(float));
     assert_int_equal(footprint_of(optimizer).total,
                      test_device_statistics().bytes_held - held_before);
