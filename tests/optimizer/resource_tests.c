@@ -132,12 +132,13 @@ static int64_t launches_in_a_step(void **state, int tensors, bool caller_holds, 
     return launches;
 }
 
+// With fewer tensors than ranks, MPI would skip the copies of some ranks' empty parts of a tally.
 static void launches_do_not_depend_on_the_number_of_tensors(void **state)
 {
     for (int variant = 0; variant < 4; variant++) {
         const bool caller_holds = variant % 2;
         const bool is_plain = variant < 2;
-        const int64_t launches = launches_in_a_step(state, 2, caller_holds, is_plain);
+        const int64_t launches = launches_in_a_step(state, 21, caller_holds, is_plain);
         assert_true(launches > 0);
         assert_int_equal(launches_in_a_step(state, 84, caller_holds, is_plain), launches);
     }
