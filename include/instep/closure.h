@@ -19,8 +19,8 @@ typedef instep_status instep_closure(instep_optimizer *optimizer, void *context,
 // the gradient is. Collective. Blocks. It returns late errors as instep_optimizer_step() does.
 //
 // If the closure fails on some rank, every rank returns its status, that call's gradients are
-// dropped, and the optimizer can go on. No step is taken, unless L-BFGS had begun to iterate: that
-// step counts, and ends at the last point that it accepted.
+// dropped, every unit is released, and the optimizer can go on. No step is taken, unless L-BFGS had
+// begun to iterate: that step counts, and ends at the last point that it accepted.
 INSTEP_API instep_status instep_optimizer_step_with_closure(instep_optimizer *optimizer,
                                                             instep_closure *closure, void *context,
                                                             double *loss);

@@ -235,12 +235,14 @@ static instep_status check_can_begin(const instep_optimizer *optimizer, instep_c
     return check_method(optimizer);
 }
 
-// Drops the gradients. A late error comes only once, so it joins the closure's in the message.
+// Drops the gradients, and releases the units, which may differ between the ranks by now. A late
+// error comes only once, so it joins the closure's in the message.
 static instep_status recover(const closure_step *step, instep_status status)
 {
     instep_optimizer *optimizer = step->optimizer;
     optimizer->is_mid_step = false;
     step_begin_gradient(optimizer);
+    units_release_all(optimizer);
     for (int i = 0; i < optimizer->methods.count; i++) {
         const method_in_use *each = &optimizer->methods.items[i];
         if (each->does->drop_reports) {

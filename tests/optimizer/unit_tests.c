@@ -144,6 +144,30 @@ static void a_step_and_a_commit_release_every_unit(void **state)
     instep_optimizer_destroy(optimizer);
 }
 
+static instep_status use_first_layer(instep_optimizer *optimizer, void *fails, double *loss)
+{
+    *loss = 1;
+    assert_ok(instep_optimizer_gather(optimizer, 0));
+    if (*(bool *)fails) {
+        return INSTEP_ERROR_MEMORY;
+    }
+    report_layers(optimizer, 10);
+    return instep_optimizer_release(optimizer, 0);
+}
+
+static void so_does_a_closure_that_fails_on_one_rank(void **state)
+{
+    instep_optimizer *optimizer = with_pool_of(state, 2);
+    bool fails = test_rank == 0;
+    assert_fails(instep_optimizer_step_with_closure(optimizer, use_first_layer, &fails, NULL),
+                 INSTEP_ERROR_MEMORY, "closure");
+    assert_released(optimizer, 0);
+    fails = false;
+    assert_ok(instep_optimizer_step_with_closure(optimizer, use_first_layer, &fails, NULL));
+    assert_layer(optimizer, 0, -9);
+    instep_optimizer_destroy(optimizer);
+}
+
 static void assert_stale(instep_optimizer *optimizer, instep_tensor old, instep_tensor good)
 {
     static float values[LAYER_COUNT];
@@ -283,6 +307,7 @@ int run_unit_tests(void)
         AT_STAGE(a_unit_that_is_only_prefetched_makes_room, 3),
         AT_STAGE(a_prefetched_unit_travels_once, 3),
         AT_STAGE(a_step_and_a_commit_release_every_unit, 3),
+        AT_STAGE(so_does_a_closure_that_fails_on_one_rank, 3),
         AT_STAGE(an_old_view_is_refused_everywhere, 3),
         AT_STAGE(wrong_units_are_refused, 1),
         AT_STAGE(wrong_units_are_refused, 3),
