@@ -22,7 +22,7 @@ static instep_status await_inbox(const instep_optimizer *optimizer, const bucket
     }
     // The caller's weights are gathered through the inboxes.
     if (owner->plan.kind.caller_weights) {
-        last = larger(last, optimizer->buckets[optimizer->bucket_count - 1].gathered);
+        last = larger(last, weights_last_gather(optimizer));
     }
     return runner_await(optimizer->channel->runner, last);
 }

@@ -353,6 +353,13 @@ instep_status weights_gather(instep_optimizer *optimizer);
 // The same in parts, without waiting: this for each bucket in turn, and then units_release_all.
 instep_status weights_start_gather(instep_optimizer *optimizer, int32_t index);
 
+// Below stage 3: the errand after which all new weights are there.
+static inline ticket weights_last_gather(const instep_optimizer *optimizer)
+{
+    const int32_t count = optimizer->bucket_count;
+    return count > 0 ? optimizer->buckets[count - 1].gathered : 0;
+}
+
 // ---- units.c
 
 // For all parameters, once they have their buckets. Call unit_pool_free even if this fails.

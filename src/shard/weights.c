@@ -239,7 +239,10 @@ instep_status instep_optimizer_view_weights(const instep_optimizer *optimizer, i
 static instep_status adopt_changes(instep_optimizer *optimizer, int64_t unit)
 {
     const bool by_bucket = unit == INSTEP_ALL || optimizer->layout.stage == 3;
-    TRY(runner_await_all(optimizer->channel->runner));
+    // Below stage 3, this rank may have started reductions that the others have not.
+    runner *beside = optimizer->channel->runner;
+    TRY(optimizer->layout.stage == 3 ? runner_await_all(beside)
+                                     : runner_await(beside, weights_last_gather(optimizer)));
     for (int32_t i = 0; by_bucket && i < optimizer->bucket_count; i++) {
         const bucket *owner = &optimizer->buckets[i];
         TRY(unit == INSTEP_ALL || unit == owner->plan.unit ? adopt_bucket(optimizer, owner)

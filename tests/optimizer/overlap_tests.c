@@ -130,6 +130,18 @@ static void other_collectives_may_come_between_reports(void **state)
     assert_ok(instep_device_free(test_device, ranks));
 }
 
+static void weights_may_change_while_only_one_rank_has_reported(void **state)
+{
+    instep_optimizer *optimizer = with_buckets(state, INSTEP_OVERLAP_ON);
+    if (test_rank == 0) {
+        report_uniform(optimizer, TENSORS - 1, (float)test_ranks);
+    }
+    assert_ok(instep_optimizer_weights_changed(optimizer));
+    assert_ok(instep_optimizer_step(optimizer));
+    assert_weights(optimizer, TENSORS - 1, -1);
+    instep_optimizer_destroy(optimizer);
+}
+
 // The commit moves the buckets that the step's gathers are still at work on.
 static void a_commit_waits_for_the_gathers(void **state)
 {
@@ -183,6 +195,7 @@ int run_overlap_tests(void)
         AT_STAGE(without_overlap_they_wait_for_the_step, 1),
         AT_STAGE(a_report_does_not_wait_for_other_ranks, 1),
         AT_STAGE(other_collectives_may_come_between_reports, 1),
+        AT_STAGE(weights_may_change_while_only_one_rank_has_reported, 1),
         AT_STAGE(a_commit_waits_for_the_gathers, 1),
         AT_STAGE(the_layout_says_what_the_options_came_to, 2),
     };
