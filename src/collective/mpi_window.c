@@ -30,6 +30,7 @@ typedef struct note {
 // A rank's share of the window. Only that rank writes to it.
 typedef struct desk {
     _Atomic int64_t round; // The last that it has come to.
+    atomic_bool has_left;  // It will come to no other.
     note notes[LANES];
     _Alignas(PAGE_BYTES) char lanes[];
 } desk;
@@ -75,6 +76,19 @@ static int peer_at(const window *self, int distance)
     return (self->rank + distance) % self->ranks;
 }
 
+static instep_status check_has_not_left(const window *self, instep_world *world,
+                                        const char *operation, const desk *theirs)
+{
+    // It may have come to this round just before it left.
+    if (!theirs->has_left || theirs->round >= self->round) {
+        return INSTEP_OK;
+    }
+    return world_lose(world, FAIL(INSTEP_ERROR_TRANSPORT,
+                                  "rank %d on %s is in %s, but another rank has already destroyed "
+                                  "its world, after a failure or a time-out",
+                                  world->info.rank, world->info.host, operation));
+}
+
 // `bytes` is what the others may still be copying.
 static instep_status wait_for_all(window *self, instep_world *world, const char *operation,
                                   note mine, int64_t bytes)
@@ -88,6 +102,7 @@ static instep_status wait_for_all(window *self, instep_world *world, const char 
         const int peer = peer_at(self, distance);
         const desk *theirs = self->neighbours[peer].desk;
         while (atomic_load_explicit(&theirs->round, memory_order_acquire) < self->round) {
+            TRY(check_has_not_left(self, world, operation, theirs));
             // That rank may be waiting for a message of the caller's, which moves only within MPI.
             TRY(MPI_CALL(world, MPI_Iprobe, MPI_ANY_SOURCE, MPI_ANY_TAG, self->communicator,
                          &(int){0}, MPI_STATUS_IGNORE));
@@ -395,18 +410,34 @@ instep_status window_open(const team *among, window **opened)
     return INSTEP_OK;
 }
 
+// MPI_Win_free would wait for a missing rank for ever. A late rank passes the first meeting even if
+// the others have given up on it since, hence the second.
+static instep_status free_together(instep_world *world, window *self)
+{
+    TRY(meet(self, world, "instep_world_destroy", 0));
+    TRY(meet(self, world, "instep_world_destroy", 0));
+    MPI_Win_free(&self->handle);
+    return INSTEP_OK;
+}
+
+static void leave(instep_world *world, window *self)
+{
+    if (!device_has_failed(world->device)) {
+        if (free_together(world, self) == INSTEP_OK) {
+            return;
+        }
+        log_line(LOG_WARN, "shared memory was not freed: %s", instep_error_message());
+    }
+    self->neighbours[self->rank].desk->has_left = true;
+}
+
 void window_close(instep_world *world, window *closed)
 {
     if (!closed) {
         return;
     }
-    // MPI_Win_free would wait for a stopped rank for ever.
-    if (closed->is_open && !device_has_failed(world->device) && mpi_is_running()) {
-        if (meet(closed, world, "instep_world_destroy", 0) == INSTEP_OK) {
-            MPI_Win_free(&closed->handle);
-        } else {
-            log_line(LOG_WARN, "shared memory was not freed: %s", instep_error_message());
-        }
+    if (closed->is_open && mpi_is_running()) {
+        leave(world, closed);
     }
     free(closed->neighbours);
     free(closed);

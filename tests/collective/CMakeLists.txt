@@ -40,10 +40,11 @@ endfunction()
 
 test_start_of(mpi_lasts_as_long_as_the_worlds cpu 1)
 test_start_of(mpi_lasts_as_long_as_the_worlds cpu 2)
-test_start_of(clearing_up_works_in_any_order cpu 2)
-# It ends MPI under a live world, whose communicators nobody can free after that.
-set_property(TEST start.clearing_up_works_in_any_order.cpu.2
-    APPEND PROPERTY ENVIRONMENT LSAN_OPTIONS=detect_leaks=0)
+# These end MPI under a world that is live or lost, whose communicators nobody can free.
+foreach(test clearing_up_works_in_any_order a_rank_may_end_its_world_after_the_others_deadline)
+    test_start_of(${test} cpu 2)
+    set_property(TEST start.${test}.cpu.2 APPEND PROPERTY ENVIRONMENT LSAN_OPTIONS=detect_leaks=0)
+endforeach()
 test_start_of(a_launch_that_mpi_missed_is_refused cpu 1)
 test_start_of(single_gpu_mode_ignores_the_launcher cpu 2)
 test_start_of(signal_handlers_survive opencl 1)

@@ -51,6 +51,22 @@ static void clearing_up_works_in_any_order(void **state)
     instep_optimizer_destroy(optimizer);
 }
 
+// As when rank 0 is still writing a checkpoint.
+static void a_rank_may_end_its_world_after_the_others_deadline(void **state)
+{
+    (void)state;
+    instep_world *world = NULL;
+    MPI_Init(NULL, NULL);
+    const instep_world_options options = {.size = sizeof options, .timeout_seconds = 0.1};
+    assert_ok(instep_world_create(&options, &world));
+    const int rank = instep_world_rank(world);
+    for (int turn = 0; turn < 2; turn++) {
+        instep_world_destroy(turn == (rank == 0) ? world : NULL);
+        MPI_Barrier(MPI_COMM_WORLD);
+    }
+    MPI_Finalize();
+}
+
 // Without PMIx, srun starts four jobs of one rank each. They would all train alone, unnoticed.
 static void a_launch_that_mpi_missed_is_refused(void **state)
 {
@@ -107,6 +123,7 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(mpi_lasts_as_long_as_the_worlds),
         cmocka_unit_test(clearing_up_works_in_any_order),
+        cmocka_unit_test(a_rank_may_end_its_world_after_the_others_deadline),
         cmocka_unit_test(a_launch_that_mpi_missed_is_refused),
         cmocka_unit_test(single_gpu_mode_ignores_the_launcher),
         cmocka_unit_test(signal_handlers_survive),
