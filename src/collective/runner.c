@@ -25,6 +25,7 @@ struct runner {
 
     bool has_thread;
     pthread_t thread;
+    int finalize_key;     // Of an attribute that calls before_finalize().
     pthread_mutex_t lock; // For the fields below.
     pthread_cond_t changed;
     ticket sent;
@@ -95,6 +96,24 @@ static instep_status wait_for_thread(runner *self, ticket awaited)
     return device_has_failed(self->fork) ? failure_raise(&self->fork->root->failure) : INSTEP_OK;
 }
 
+// A program may end MPI before it destroys its optimizers, and while a gather is still running.
+// MPI_Finalize starts by deleting the attributes of MPI_COMM_SELF.
+static int before_finalize(MPI_Comm communicator, int key, void *context, void *unused)
+{
+    (void)communicator;
+    (void)key;
+    (void)unused;
+    runner_await_all(context);
+    return MPI_SUCCESS;
+}
+
+static instep_status watch_for_finalize(runner *self)
+{
+    TRY(MPI_CALL(self->world, MPI_Comm_create_keyval, MPI_COMM_NULL_COPY_FN, before_finalize,
+                 &self->finalize_key, NULL));
+    return MPI_CALL(self->world, MPI_Comm_set_attr, MPI_COMM_SELF, self->finalize_key, self);
+}
+
 // ---- Life
 
 instep_status runner_open(instep_world *world, bool overlaps, runner **opened)
@@ -102,6 +121,7 @@ instep_status runner_open(instep_world *world, bool overlaps, runner **opened)
     TRY(NEW_ARRAY(*opened, 1));
     runner *self = *opened;
     self->world = world;
+    self->finalize_key = MPI_KEYVAL_INVALID;
     pthread_mutex_init(&self->lock, NULL);
     pthread_cond_init(&self->changed, NULL);
     if (!overlaps) {
@@ -109,13 +129,21 @@ instep_status runner_open(instep_world *world, bool overlaps, runner **opened)
     }
     TRY(device_fork(world->device, &self->fork));
     TRY(runner_reserve(self, 1));
-    return world->transport->blocks ? start_thread(self) : INSTEP_OK;
+    if (!world->transport->blocks) {
+        return INSTEP_OK;
+    }
+    TRY(start_thread(self));
+    return watch_for_finalize(self);
 }
 
 void runner_close(runner *self)
 {
     if (!self) {
         return;
+    }
+    if (self->finalize_key != MPI_KEYVAL_INVALID && mpi_is_running()) {
+        MPI_Comm_delete_attr(MPI_COMM_SELF, self->finalize_key);
+        MPI_Comm_free_keyval(&self->finalize_key);
     }
     if (self->has_thread) {
         pthread_mutex_lock(&self->lock);

@@ -41,7 +41,8 @@ endfunction()
 test_start_of(mpi_lasts_as_long_as_the_worlds cpu 1)
 test_start_of(mpi_lasts_as_long_as_the_worlds cpu 2)
 # These end MPI under a world that is live or lost, whose communicators nobody can free.
-foreach(test clearing_up_works_in_any_order a_rank_may_end_its_world_after_the_others_deadline)
+foreach(test clearing_up_works_in_any_order mpi_may_end_while_a_gather_is_running
+        a_rank_may_end_its_world_after_the_others_deadline)
     test_start_of(${test} cpu 2)
     set_property(TEST start.${test}.cpu.2 APPEND PROPERTY ENVIRONMENT LSAN_OPTIONS=detect_leaks=0)
 endforeach()

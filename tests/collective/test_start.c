@@ -7,6 +7,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 static void use(instep_world *world)
 {
@@ -49,6 +50,27 @@ static void clearing_up_works_in_any_order(void **state)
     assert_ok(instep_optimizer_step(optimizer));
     MPI_Finalize();
     instep_optimizer_destroy(optimizer);
+}
+
+static void mpi_may_end_while_a_gather_is_running(void **state)
+{
+    (void)state;
+    instep_world *world = NULL;
+    instep_optimizer *optimizer = NULL;
+    MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &(int){0});
+    assert_ok(instep_world_create(NULL, &world));
+    const instep_optimizer_options options = {.size = sizeof options, .stage = INSTEP_STAGE_3};
+    const instep_parameter scalar = {.size = sizeof scalar, .name = "scalar"};
+    assert_ok(instep_optimizer_create(world, &options, &optimizer));
+    assert_ok(instep_optimizer_add_group(optimizer, "sgd", NULL));
+    assert_ok(instep_optimizer_add_parameter(optimizer, &scalar, NULL));
+    assert_ok(instep_optimizer_commit(optimizer));
+    // Rank 0's gather has to wait for the others.
+    usleep(instep_world_rank(world) > 0 ? 100000 : 0);
+    assert_ok(instep_optimizer_prefetch(optimizer, 0));
+    MPI_Finalize();
+    instep_optimizer_destroy(optimizer);
+    instep_world_destroy(world);
 }
 
 // As when rank 0 is still writing a checkpoint.
@@ -123,6 +145,7 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(mpi_lasts_as_long_as_the_worlds),
         cmocka_unit_test(clearing_up_works_in_any_order),
+        cmocka_unit_test(mpi_may_end_while_a_gather_is_running),
         cmocka_unit_test(a_rank_may_end_its_world_after_the_others_deadline),
         cmocka_unit_test(a_launch_that_mpi_missed_is_refused),
         cmocka_unit_test(single_gpu_mode_ignores_the_launcher),
