@@ -145,6 +145,12 @@ instep_status buckets_drain(instep_optimizer *optimizer, bool all)
     return INSTEP_OK;
 }
 
+instep_status buckets_catch_up(instep_optimizer *optimizer)
+{
+    const bool may_lag = optimizer_overlaps(optimizer) && optimizer->route != ROUTE_AT_ONCE;
+    return may_lag ? finish_from(optimizer, 0) : INSTEP_OK;
+}
+
 instep_status buckets_reduce_for_step(instep_optimizer *optimizer)
 {
     if (optimizer->layout.ranks == 1) {

@@ -64,6 +64,7 @@ static instep_status meet_after_closure(instep_optimizer *optimizer, double loss
         if (!is_broken) {
             TRY(own->status == INSTEP_OK ? step_end_micro_batch(optimizer)
                                          : buckets_drain(optimizer, true));
+            TRY(buckets_catch_up(optimizer));
         }
         roll[ROLL_GOING_ON] = 0;
         roll[ROLL_FAILED] = own->status != INSTEP_OK;
