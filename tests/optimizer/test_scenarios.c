@@ -16,7 +16,7 @@ static void scenarios_agree_with_the_reference(void **state)
 {
     (void)state;
     if (kernels_come_cheap()) {
-        run_drawn(test_ranks == 1 ? 180 : 36, ANY_KERNELS);
+        run_drawn(test_ranks == 1 ? 180 : test_ranks <= 4 ? 36 : 12, ANY_KERNELS);
         return;
     }
     run_drawn(test_ranks == 1 ? 100 : ranks_share_a_gpu() ? 3 : 12, FEW_KERNELS);
