@@ -57,6 +57,7 @@ static void mpi_may_end_while_a_gather_is_running(void **state)
     (void)state;
     instep_world *world = NULL;
     instep_optimizer *optimizer = NULL;
+    setenv("INSTEP_SHARED_MEMORY", "off", 1); // Even a small gather then needs MPI.
     MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &(int){0});
     assert_ok(instep_world_create(NULL, &world));
     const instep_optimizer_options options = {.size = sizeof options, .stage = INSTEP_STAGE_3};
