@@ -16,7 +16,6 @@ set(test_environment
     OMPI_MCA_rmaps_base_oversubscribe=1 OMPI_MCA_hwloc_base_binding_policy=none
     OMPI_MCA_mpi_yield_when_idle=1 OMP_WAIT_POLICY=passive
     OMPI_MCA_odls_base_sigkill_timeout=0 # Else a job that was skipped or aborted lingers.
-    POCL_WORK_GROUP_METHOD=loops # Kernels build sooner if they are not vectorised.
     NCCL_SOCKET_IFNAME=lo NCCL_IB_DISABLE=1)
 
 add_library(test_harness STATIC support/arena.c support/checks.c support/harness.c)
