@@ -44,6 +44,9 @@ function(test_run name)
         list(PREPEND arg_COMMAND
             ${PROJECT_SOURCE_DIR}/tests/support/expect_exit.sh ${arg_EXIT_STATUS})
     endif()
+    if("cuda" IN_LIST arg_LABELS AND arg_RANKS GREATER 1)
+        list(PREPEND arg_COMMAND ${PROJECT_SOURCE_DIR}/tests/support/with_nvidia.sh)
+    endif()
     add_test(NAME ${name} COMMAND ${arg_COMMAND})
     set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600
         ENVIRONMENT "${test_environment};${arg_ENVIRONMENT}" LABELS "${arg_LABELS}")

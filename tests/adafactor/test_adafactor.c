@@ -254,13 +254,14 @@ static void a_matrix_takes_memory_for_its_lines_alone(void **state)
     instep_optimizer_destroy(optimizer);
 }
 
+// The matrices always have as many lines in all, since the transport's copies go by the bytes.
 static int64_t launches_in_a_step(void **state, int matrices)
 {
     instep_optimizer_options options = options_of(state);
     options.overlap = INSTEP_OVERLAP_OFF; // Else some launches come before the step, by chance.
     instep_optimizer *optimizer = optimizer_with(options, "adafactor", NULL);
     for (int i = 0; i < matrices; i++) {
-        add(optimizer, matrix((char[]){(char)('a' + i), 0}, 40 + i, 100));
+        add(optimizer, matrix((char[]){(char)('a' + i), 0}, 800 / matrices, 2000 / matrices));
     }
     assert_ok(instep_optimizer_commit(optimizer));
     for (int i = matrices - 1; i >= 0; i--) {
