@@ -1,6 +1,7 @@
 #include "collective/runner.h"
 
 #include "base/array.h"
+#include "base/clock.h"
 #include "collective/mpi_calls.h"
 #include "collective/transport.h"
 
@@ -26,10 +27,10 @@ struct runner {
     bool has_thread;
     pthread_t thread;
     int finalize_key;     // Of an attribute that calls before_finalize().
-    pthread_mutex_t lock; // For the fields below.
+    pthread_mutex_t lock; // For changing the fields below.
     pthread_cond_t changed;
-    ticket sent;
-    ticket finished; // By the thread.
+    _Atomic ticket sent;
+    _Atomic ticket finished; // By the thread.
     bool is_closing;
 };
 
@@ -50,23 +51,39 @@ static instep_status run_to_the_end(runner *self, const slot *next)
     return device_synchronize(self->fork);
 }
 
+// Waking a thread can take longer than a small errand does, so each side polls before it sleeps.
+// Without this, overlap added a third to a step of 2.6 ms.
+static void poll_briefly(const _Atomic ticket *counter, ticket wanted)
+{
+    const double seconds = 2e-3;
+    const double start = clock_seconds();
+    while (*counter < wanted && clock_seconds() - start < seconds) {
+        sched_yield();
+    }
+}
+
+// False once the runner closes, and has none left.
+static bool wait_for_errand(runner *self)
+{
+    poll_briefly(&self->sent, self->finished + 1);
+    pthread_mutex_lock(&self->lock);
+    while (self->finished == self->sent && !self->is_closing) {
+        pthread_cond_wait(&self->changed, &self->lock);
+    }
+    pthread_mutex_unlock(&self->lock);
+    return self->finished < self->sent;
+}
+
 static void *work(void *context)
 {
     runner *self = context;
-    pthread_mutex_lock(&self->lock);
-    while (self->finished < self->sent || !self->is_closing) {
-        if (self->finished == self->sent) {
-            pthread_cond_wait(&self->changed, &self->lock);
-            continue;
-        }
-        const slot *next = slot_of(self, self->finished + 1);
-        pthread_mutex_unlock(&self->lock);
-        world_lose(self->world, run_to_the_end(self, next));
+    while (wait_for_errand(self)) {
+        world_lose(self->world, run_to_the_end(self, slot_of(self, self->finished + 1)));
         pthread_mutex_lock(&self->lock);
         self->finished++;
         pthread_cond_broadcast(&self->changed);
+        pthread_mutex_unlock(&self->lock);
     }
-    pthread_mutex_unlock(&self->lock);
     return NULL;
 }
 
@@ -88,6 +105,7 @@ static instep_status start_thread(runner *self)
 // This needs no deadline, as each of the thread's own waits has one.
 static instep_status wait_for_thread(runner *self, ticket awaited)
 {
+    poll_briefly(&self->finished, awaited);
     pthread_mutex_lock(&self->lock);
     while (self->finished < awaited) {
         pthread_cond_wait(&self->changed, &self->lock);

@@ -50,7 +50,8 @@ static float *train(instep_world *world, recipe plan)
 // The ranks do not divide the micro-batches.
 static void check_against_one_rank(bool reproducible)
 {
-    recipe plan = {.unit_elements = UNIT_ELEMENTS, .dtype = INSTEP_FP32,
+    recipe plan = {.unit_elements = UNIT_ELEMENTS,
+                   .dtype = INSTEP_FP32,
                    .reproducible = reproducible,
                    .shard_ranks = INSTEP_SHARD_BY_NODE,
                    .micro_batches = 6,
@@ -85,8 +86,9 @@ static void in_reproducible_mode_it_has_the_same_bits(void **state)
 static void unequal_hosts_are_refused_on_every_rank(void **state)
 {
     (void)state;
-    const trainer model = trainer_create(
-        test_world, (recipe){.unit_elements = 1, .shard_ranks = INSTEP_SHARD_BY_NODE, .micro_batches = test_ranks});
+    const trainer model = trainer_create(test_world, (recipe){.unit_elements = 1,
+                                                              .shard_ranks = INSTEP_SHARD_BY_NODE,
+                                                              .micro_batches = test_ranks});
     assert_all_fail(instep_optimizer_commit(model.optimizer), INSTEP_ERROR_MISMATCH, "west",
                     "groups of 1 rank", "groups of 2 rank", "on its host");
     printf("%s\n", instep_error_message());
