@@ -1,8 +1,8 @@
 // The teams that an optimizer works in, and its runner.
 //
-// With overlap the runner has connections of its own, so its exchanges need no fixed order with
-// those of the caller or of another optimizer. Connecting takes NCCL a second or more, so the world
-// keeps a channel that is given back, for the next optimizer that wants the same.
+// With overlap the runner has connections of its own, so it shares none with another thread or
+// stream. Connecting takes NCCL a second or more, so the world keeps a channel that is given back,
+// for the next optimizer that wants the same.
 #pragma once
 
 #include "collective/runner.h"

@@ -29,7 +29,7 @@ struct runner {
     int finalize_key;     // Of an attribute that calls before_finalize().
     pthread_mutex_t lock; // For changing the fields below.
     pthread_cond_t changed;
-    _Atomic ticket sent;
+    ticket sent;
     _Atomic ticket finished; // By the thread.
     bool is_closing;
 };
@@ -51,27 +51,16 @@ static instep_status run_to_the_end(runner *self, const slot *next)
     return device_synchronize(self->fork);
 }
 
-// Waking a thread can take longer than a small errand does, so each side polls before it sleeps.
-// Without this, overlap added a third to a step of 2.6 ms.
-static void poll_briefly(const _Atomic ticket *counter, ticket wanted)
-{
-    const double seconds = 2e-3;
-    const double start = clock_seconds();
-    while (*counter < wanted && clock_seconds() - start < seconds) {
-        sched_yield();
-    }
-}
-
 // False once the runner closes, and has none left.
 static bool wait_for_errand(runner *self)
 {
-    poll_briefly(&self->sent, self->finished + 1);
     pthread_mutex_lock(&self->lock);
     while (self->finished == self->sent && !self->is_closing) {
         pthread_cond_wait(&self->changed, &self->lock);
     }
+    const bool has_errand = self->finished < self->sent;
     pthread_mutex_unlock(&self->lock);
-    return self->finished < self->sent;
+    return has_errand;
 }
 
 static void *work(void *context)
@@ -105,7 +94,12 @@ static instep_status start_thread(runner *self)
 // This needs no deadline, as each of the thread's own waits has one.
 static instep_status wait_for_thread(runner *self, ticket awaited)
 {
-    poll_briefly(&self->finished, awaited);
+    // Waking a thread can take longer than a small errand does, and this one is idle anyway.
+    const double seconds_to_poll = 2e-3;
+    const double start = clock_seconds();
+    while (self->finished < awaited && clock_seconds() - start < seconds_to_poll) {
+        sched_yield();
+    }
     pthread_mutex_lock(&self->lock);
     while (self->finished < awaited) {
         pthread_cond_wait(&self->changed, &self->lock);

@@ -101,10 +101,19 @@ static void a_report_does_not_wait_for_other_ranks(void **state)
     instep_optimizer_destroy(optimizer);
 }
 
+// NCCL needs one order of launches on all ranks, even among different communicators.
+static void skip_over_nccl(void)
+{
+    if (!has_thread()) {
+        skip();
+    }
+}
+
 // Rank 0 makes the calls in one order, and the others in the opposite one.
 static void other_collectives_may_come_between_reports(void **state)
 {
     enum { CALLS = 2 * TENSORS + 1 };
+    skip_over_nccl();
     instep_optimizer *pair[] = {with_buckets(state, INSTEP_OVERLAP_ON),
                                 with_buckets(state, INSTEP_OVERLAP_ON)};
     const instep_memory ranks = memory_with(&(float){1}, sizeof(float));
@@ -132,6 +141,7 @@ static void other_collectives_may_come_between_reports(void **state)
 
 static void weights_may_change_while_only_one_rank_has_reported(void **state)
 {
+    skip_over_nccl();
     instep_optimizer *optimizer = with_buckets(state, INSTEP_OVERLAP_ON);
     if (test_rank == 0) {
         report_uniform(optimizer, TENSORS - 1, (float)test_ranks);
