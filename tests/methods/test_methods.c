@@ -102,7 +102,7 @@ static instep_optimizer *set_up(job *run)
         assert_ok(instep_optimizer_set(optimizer, 0, "strong_wolfe", 1));
     }
     for (int tensor = 0; tensor < TENSORS; tensor++) {
-        char name[16];
+        char name[32];
         snprintf(name, sizeof name, "matrix %d", tensor);
         instep_parameter matrix = zeros(name, shapes[tensor][0], INSTEP_FP32);
         matrix.shape[matrix.dims++] = shapes[tensor][1];
