@@ -1,11 +1,6 @@
 add_executable(instep-bench-offload offload.c offload_link.c)
 target_link_libraries(instep-bench-offload PRIVATE instep::instep ${CMAKE_DL_LIBS} m)
 
-if(NOT JANSSON_FOUND)
-    summarize(instep-bench "left out, as jansson was not found")
-    return()
-endif()
-
 add_executable(instep-bench
     main.c models.c ranks.c recipes.c request.c stand_in.c subject.c trials.c
     footprint.c overlap.c scaling.c timing.c)

@@ -1,12 +1,13 @@
-# MPI, hwloc and OpenMP are linked. Vendors' libraries are opened at run time, so the build needs
-# only their headers, and leaves out a part whose header is missing.
+# MPI, hwloc, OpenMP, jansson and xxHash are linked. Vendors' libraries are opened at run time, so the
+# build needs only their headers, and leaves out a part whose header is missing.
 
 find_package(MPI REQUIRED COMPONENTS C)
 find_package(OpenMP REQUIRED COMPONENTS C)
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(HWLOC REQUIRED IMPORTED_TARGET hwloc>=2.1)
-pkg_check_modules(JANSSON IMPORTED_TARGET jansson) # For the programs; the library does without.
+pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson>=2.11)
+pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash>=0.8)
 
 # Adds a line to what the configuration prints at its end.
 function(summarize part outcome)

@@ -3,7 +3,8 @@ add_library(instep_internal INTERFACE)
 target_include_directories(instep_internal INTERFACE
     ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/kernels)
 target_link_libraries(instep_internal INTERFACE
-    instep_vendors MPI::MPI_C PkgConfig::HWLOC OpenMP::OpenMP_C Threads::Threads ${CMAKE_DL_LIBS} m)
+    instep_vendors MPI::MPI_C PkgConfig::HWLOC PkgConfig::JANSSON PkgConfig::XXHASH OpenMP::OpenMP_C
+    Threads::Threads ${CMAKE_DL_LIBS} m)
 # A fused multiply-add would round differently from the GPU. The other two let loops with a square
 # root or a condition be vectorised, and change no result.
 target_compile_options(instep_internal INTERFACE

@@ -1,8 +1,3 @@
-if(NOT JANSSON_FOUND)
-    summarize("instep command" "left out, as jansson was not found")
-    return()
-endif()
-
 add_executable(instep_command arguments.c info.c main.c report.c topology.c values.c
     plan/model.c plan/plain_header.c plan/plan.c plan/presets.c plan/safetensors.c
     plan/shapes.c plan/show.c)

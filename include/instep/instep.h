@@ -17,12 +17,14 @@
 #ifndef INSTEP_INSTEP_H
 #define INSTEP_INSTEP_H
 
+#include <instep/checkpoint.h>
 #include <instep/closure.h>
 #include <instep/collectives.h>
 #include <instep/device.h>
 #include <instep/ops.h>
 #include <instep/optimizer.h>
 #include <instep/plan.h>
+#include <instep/preemption.h>
 #include <instep/rule.h>
 #include <instep/schedule.h>
 #include <instep/sparse.h>
