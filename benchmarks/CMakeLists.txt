@@ -1,7 +1,8 @@
 add_executable(instep-bench-offload offload.c offload_link.c)
-target_link_libraries(instep-bench-offload PRIVATE instep::instep ${CMAKE_DL_LIBS} m)
+target_link_libraries(instep-bench-offload PRIVATE instep::instep ${CMAKE_DL_LIBS} quantities m)
 
 add_executable(instep-bench
     main.c models.c ranks.c recipes.c request.c stand_in.c subject.c trials.c
     footprint.c overlap.c scaling.c timing.c)
-target_link_libraries(instep-bench PRIVATE instep::instep MPI::MPI_C PkgConfig::JANSSON m)
+target_link_libraries(instep-bench
+    PRIVATE instep::instep MPI::MPI_C PkgConfig::JANSSON quantities m)

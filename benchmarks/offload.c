@@ -1,6 +1,7 @@
 // instep-bench-offload: trains an MLP on a GPU that has no room for its optimizer's state, and
 // compares the step's traffic with plain copies over the same link.
 #include "offload_link.h"
+#include "quantities.h"
 
 #include <instep/instep.h>
 
@@ -42,16 +43,9 @@ typedef struct model {
 
 static instep_device *device;
 
-static double read_number(const char *flag, double least, double most)
+static double in_range(const char *flag, double value, double least, double most)
 {
-    char *end = NULL;
-    double value = strtod(optarg, &end);
-    end += strspn(end, " \t");
-    if (*end == '%') {
-        value /= 100;
-        end += 1 + strspn(end + 1, " \t");
-    }
-    if (*end || !(value >= least && value <= most)) {
+    if (!(value >= least && value <= most)) {
         errx(2, "%s is \"%s\"; it must be a number from %g to %g", flag, optarg, least, most);
     }
     return value;
@@ -67,9 +61,9 @@ static request read_request(int argc, char **argv)
     request asked = {.width = 16384, .share = 1, .caps = true};
     for (int flag; (flag = getopt_long(argc, argv, "", flags, NULL)) != -1;) {
         if (flag == 'w') {
-            asked.width = (int64_t)read_number("--width", 64, 65536);
+            asked.width = (int64_t)in_range("--width", (double)parse_number(optarg), 64, 65536);
         } else if (flag == 'o') {
-            asked.share = read_number("--offload", 0.01, 1);
+            asked.share = in_range("--offload", parse_share(optarg), 0.01, 1);
         } else if (flag == 'n') {
             asked.caps = false;
         } else {

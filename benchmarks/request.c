@@ -1,5 +1,6 @@
 // The command line.
 #include "bench.h"
+#include "quantities.h"
 
 #include <ctype.h>
 #include <getopt.h>
@@ -65,15 +66,6 @@ static const named_value holders[] = {{"library", HOLDER_LIBRARY}, {"caller", HO
 static const named_value overlaps[] = {
     {"off", INSTEP_OVERLAP_OFF}, {"on", INSTEP_OVERLAP_ON}, {"full", INSTEP_OVERLAP_FULL}};
 
-static const named_value sizes[] = {
-    {"", 1},         {"B", 1},    {"K", 0x1p10}, {"KiB", 0x1p10}, {"KB", 1e3}, {"M", 0x1p20},
-    {"MiB", 0x1p20}, {"MB", 1e6}, {"G", 0x1p30}, {"GiB", 0x1p30}, {"GB", 1e9},
-};
-
-static const named_value times[] = {{"s", 1}, {"ms", 1e-3}, {"us", 1e-6}};
-
-static const named_value shares[] = {{"", 1}, {"%", 0.01}};
-
 const char *overlap_name(instep_overlap overlap)
 {
     const named_value *each = overlaps;
@@ -117,31 +109,18 @@ static int whole_number(const char *flag, int least, int most)
     return (int)value;
 }
 
-// A number with one of the units; NaN if it is not.
-static double quantity(const named_value *units, int count)
-{
-    char *end = NULL;
-    const double value = strtod(optarg, &end);
-    for (int i = 0; i < count && end > optarg; i++) {
-        if (spells(end, units[i].name)) {
-            return value * units[i].value;
-        }
-    }
-    return NAN;
-}
-
 static int64_t bucket_bytes(void)
 {
-    const double bytes = quantity(sizes, COUNT_OF(sizes));
-    if (!(bytes >= 1 && bytes <= 0x1p40)) {
+    const double bytes = parse_bytes(optarg);
+    if (!(bytes <= 0x1p40)) {
         die("--bucket-size is \"%s\"; it takes a size up to 1024G, such as 4M or 25 MB", optarg);
     }
-    return llround(bytes);
+    return (int64_t)bytes;
 }
 
 static double pass_seconds(void)
 {
-    const double seconds = quantity(times, COUNT_OF(times));
+    const double seconds = parse_seconds(optarg);
     if (!(seconds > 0 && seconds <= 100)) {
         die("--passes is \"%s\"; it takes a time up to 100s, such as 200ms or 1.5s", optarg);
     }
@@ -150,8 +129,8 @@ static double pass_seconds(void)
 
 static double offloaded_share(void)
 {
-    const double share = quantity(shares, COUNT_OF(shares));
-    if (!(share >= 0 && share <= 1)) {
+    const double share = parse_share(optarg);
+    if (isnan(share)) {
         die("--offload is \"%s\"; it takes a share from 0 to 1, such as 0.5 or 50%%", optarg);
     }
     return share;

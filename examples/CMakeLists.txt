@@ -19,7 +19,8 @@ add_library(examples_common STATIC
     common/tensors.c common/values.c)
 target_include_directories(examples_common PUBLIC .)
 target_link_libraries(examples_common
-    PUBLIC instep::instep m PRIVATE PkgConfig::EXAMPLES_jansson PkgConfig::EXAMPLES_libxxhash)
+    PUBLIC instep::instep quantities m
+    PRIVATE PkgConfig::EXAMPLES_jansson PkgConfig::EXAMPLES_libxxhash)
 
 add_executable(train_mlp mlp/data.c mlp/idx.c mlp/main.c mlp/model.c)
 target_link_libraries(train_mlp PRIVATE examples_common PkgConfig::EXAMPLES_zlib)

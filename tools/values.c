@@ -1,21 +1,11 @@
 #include "values.h"
 
+#include "quantities.h"
+
 #include <ctype.h>
 #include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <strings.h>
-
-typedef struct unit {
-    const char *name;
-    double factor;
-} unit;
-
-typedef struct quantity {
-    double number; // NaN if there is none.
-    char unit[16]; // What follows, without its spaces.
-} quantity;
 
 static bool refuse(const arguments *given, int position, const char *accepted)
 {
@@ -74,112 +64,51 @@ bool read_choice(const arguments *given, int position, const choice *choices, in
 
 // ---- Quantities
 
-static quantity split_quantity(const char *text)
+// `parse` gives NaN for what it cannot read.
+static bool read_quantity(const arguments *given, int position, double (*parse)(const char *),
+                          const char *accepted, double *value)
 {
-    char *end = NULL;
-    quantity found = {.number = strtod(text, &end)};
-    const bool is_decimal =
-        end > text && strspn(text, " \t0123456789.eE+-") >= (size_t)(end - text);
-    for (size_t length = 0; *end && length + 1 < sizeof found.unit; end++) {
-        if (!isspace((unsigned char)*end)) {
-            found.unit[length++] = *end;
-        }
+    if (!given->values[position]) {
+        return true;
     }
-    found.number = is_decimal && !*end && isfinite(found.number) ? found.number : NAN;
-    return found;
-}
-
-// NaN if the unit is none of `units`, which end with a null name.
-static double in_units(quantity typed, const unit *units)
-{
-    while (units->name && strcasecmp(typed.unit, units->name) != 0) {
-        units++;
+    const double found = parse(given->values[position]);
+    if (isnan(found)) {
+        return refuse(given, position, accepted);
     }
-    return units->name ? typed.number * units->factor : NAN;
+    *value = found;
+    return true;
 }
 
 bool read_bytes(const arguments *given, int position, int64_t *value)
 {
-    static const unit units[] = {
-        {"", 1},       {"B", 1},        {"K", 0x1p10},   {"KiB", 0x1p10}, {"KB", 1e3},
-        {"M", 0x1p20}, {"MiB", 0x1p20}, {"MB", 1e6},     {"G", 0x1p30},   {"GiB", 0x1p30},
-        {"GB", 1e9},   {"T", 0x1p40},   {"TiB", 0x1p40}, {"TB", 1e12},    {NULL, 0},
-    };
-    if (!given->values[position]) {
-        return true;
-    }
-    const double bytes = in_units(split_quantity(given->values[position]), units);
-    if (!(bytes >= 1 && bytes <= 0x1p62)) {
-        return refuse(given, position, "a positive size, such as 4096, 512M, 80GiB or 80 GB");
-    }
-    *value = llround(bytes);
-    return true;
-}
-
-// Cuts the unit down to its prefix, and gives the bytes in what was cut off; or NaN.
-static double cut_rate(char *name)
-{
-    static const unit rates[] = {{"bit/s", 0.125}, {"bits/s", 0.125}, {"bit", 0.125},
-                                 {"B/s", 1},       {"Bps", 1},        {NULL, 0}};
-    char *rate = name + strcspn(name, "bB");
-    quantity rest = {.number = 1};
-    snprintf(rest.unit, sizeof rest.unit, "%s", rate);
-    double factor = in_units(rest, rates);
-    if (factor == 1 && rate[0] == 'b') {
-        // "Gb/s" and "gbps" are bits. "gb/s" may be meant either way.
-        factor = isupper((unsigned char)name[0]) || rate[1] != '/' ? 0.125 : NAN;
-    }
-    *rate = '\0';
-    return factor;
+    double bytes = 0;
+    const bool is_read =
+        read_quantity(given, position, parse_bytes,
+                      "a positive size, such as 4096, 512M, 80GiB or 80 GB", &bytes);
+    *value = bytes > 0 ? (int64_t)bytes : *value;
+    return is_read;
 }
 
 bool read_bandwidth(const arguments *given, int position, double *value)
 {
-    static const unit prefixes[] = {
-        {"", 1},        {"K", 1e3},     {"M", 1e6},     {"G", 1e9},     {"T", 1e12},
-        {"Ki", 0x1p10}, {"Mi", 0x1p20}, {"Gi", 0x1p30}, {"Ti", 0x1p40}, {NULL, 0},
-    };
-    if (!given->values[position]) {
-        return true;
-    }
-    quantity typed = split_quantity(given->values[position]);
-    typed.number *= cut_rate(typed.unit);
-    const double bandwidth = in_units(typed, prefixes);
-    if (!(bandwidth >= 1 && isfinite(bandwidth))) {
-        return refuse(given, position, "a rate with its unit: 50GB/s in bytes, or 400Gb/s in bits");
-    }
-    *value = bandwidth;
-    return true;
+    return read_quantity(given, position, parse_bandwidth,
+                         "a rate with its unit: 50GB/s in bytes, or 400Gb/s in bits", value);
+}
+
+static double parse_up_to_an_hour(const char *text)
+{
+    const double seconds = parse_seconds(text);
+    return seconds <= 3600 ? seconds : NAN;
 }
 
 bool read_seconds(const arguments *given, int position, double *value)
 {
-    static const unit units[] = {
-        {"s", 1},       {"sec", 1},          {"ms", 1e-3},        {"msec", 1e-3}, {"us", 1e-6},
-        {"usec", 1e-6}, {u8"\u00b5s", 1e-6}, {u8"\u03bcs", 1e-6}, {"ns", 1e-9},   {NULL, 0},
-    };
-    if (!given->values[position]) {
-        return true;
-    }
-    const quantity typed = split_quantity(given->values[position]);
-    const double seconds = typed.number == 0 && !typed.unit[0] ? 0 : in_units(typed, units);
-    if (!(seconds >= 0 && seconds <= 3600)) {
-        return refuse(given, position, "a time with its unit, such as 5us or 0.2ms");
-    }
-    *value = seconds;
-    return true;
+    return read_quantity(given, position, parse_up_to_an_hour,
+                         "a time with its unit, such as 5us or 0.2ms", value);
 }
 
 bool read_share(const arguments *given, int position, double *value)
 {
-    static const unit units[] = {{"", 1}, {"%", 0.01}, {NULL, 0}};
-    if (!given->values[position]) {
-        return true;
-    }
-    const double share = in_units(split_quantity(given->values[position]), units);
-    if (!(share >= 0 && share <= 1)) {
-        return refuse(given, position, "a share from 0 to 1, or from 0% to 100%");
-    }
-    *value = share;
-    return true;
+    return read_quantity(given, position, parse_share, "a share from 0 to 1, or from 0% to 100%",
+                         value);
 }

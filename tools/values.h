@@ -22,14 +22,8 @@ const choice *find_choice(const choice *choices, const char *typed);
 
 bool read_choice(const arguments *given, int position, const choice *choices, int *value);
 
-// "4096", "512M", "2GiB" (powers of 1024) or "2 GB" (of 1000).
+// quantities.h has the spellings.
 bool read_bytes(const arguments *given, int position, int64_t *value);
-
-// "50GB/s", "400Gb/s" or "400 Gbps", into bytes a second. Only here the case counts: b is a bit.
 bool read_bandwidth(const arguments *given, int position, double *value);
-
-// "5us", "0.2 ms".
 bool read_seconds(const arguments *given, int position, double *value);
-
-// "0.25", "25%".
 bool read_share(const arguments *given, int position, double *value);

@@ -1,34 +1,14 @@
 #include "common/values.h"
 
 #include "common/job.h"
+#include "quantities.h"
 
 #include <ctype.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
-
-// A list of them ends with a null name.
-typedef struct unit {
-    const char *name;
-    long double factor;
-} unit;
-
-static const unit no_units[] = {{"", 1}, {0}};
-static const unit share_units[] = {{"", 1}, {"%", 0.01L}, {0}};
-
-// clang-format off
-static const unit size_units[] = {
-    {"", 1},       {"B", 1},
-    {"K", 0x1p10}, {"KiB", 0x1p10}, {"KB", 1e3},
-    {"M", 0x1p20}, {"MiB", 0x1p20}, {"MB", 1e6},
-    {"G", 0x1p30}, {"GiB", 0x1p30}, {"GB", 1e9},
-    {"T", 0x1p40}, {"TiB", 0x1p40}, {"TB", 1e12},
-    {0},
-};
-// clang-format on
 
 char *trim(char *text)
 {
@@ -41,19 +21,6 @@ char *trim(char *text)
     return text;
 }
 
-// NaN unless the text is a number and one of the units. A long double holds every 64-bit integer.
-static long double to_number(char *text, const unit *units)
-{
-    char *end = NULL;
-    const long double number = strtold(text, &end);
-    for (const unit *each = units; end != text && each->name; each++) {
-        if (strcasecmp(trim(end), each->name) == 0) {
-            return number * each->factor;
-        }
-    }
-    return NAN;
-}
-
 static _Noreturn void refuse(const char *flag, const char *value, const char *accepted)
 {
     job_fail(INSTEP_ERROR_ARGUMENT, "--%s is \"%s\"; it accepts %s", flag, value, accepted);
@@ -61,7 +28,7 @@ static _Noreturn void refuse(const char *flag, const char *value, const char *ac
 
 int64_t read_integer(const char *flag, char *value, int64_t least, int64_t most)
 {
-    const long double number = to_number(value, no_units);
+    const long double number = parse_number(value);
     if (!(number >= least && number <= most && number == floorl(number))) {
         char accepted[80];
         snprintf(accepted, sizeof accepted, "a whole number from %" PRId64 " to %" PRId64, least,
@@ -73,7 +40,7 @@ int64_t read_integer(const char *flag, char *value, int64_t least, int64_t most)
 
 double read_rate(const char *flag, char *value)
 {
-    const double number = (double)to_number(value, no_units);
+    const double number = (double)parse_number(value);
     if (!isfinite(number) || number < 0) {
         refuse(flag, value, "a number of 0 or more, such as 0.001 or 1e-3");
     }
@@ -82,8 +49,8 @@ double read_rate(const char *flag, char *value)
 
 double read_share(const char *flag, char *value)
 {
-    const double number = (double)to_number(value, share_units);
-    if (!(number >= 0 && number <= 1)) {
+    const double number = parse_share(value);
+    if (isnan(number)) {
         refuse(flag, value, "a share from 0 to 1, such as 0.5 or 50%");
     }
     return number;
@@ -91,11 +58,11 @@ double read_share(const char *flag, char *value)
 
 int64_t read_size(const char *flag, char *value)
 {
-    const long double number = to_number(value, size_units);
-    if (!(number >= 1 && number <= 0x1p62)) {
+    const double number = parse_bytes(value);
+    if (isnan(number)) {
         refuse(flag, value, "a positive size, such as 4096, 512K, 2MiB or 2 MB");
     }
-    return llroundl(number);
+    return (int64_t)number;
 }
 
 int read_choice(const char *flag, char *value, const choice *choices)
