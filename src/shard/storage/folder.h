@@ -25,9 +25,17 @@ instep_status path_join(const char *folder, const char *name, path_text *joined)
 
 // Within a checkpoint.
 #define MANIFEST_FILE "manifest.json"
+#define SHARD_FILE "shard-%05d.safetensors"
 instep_status shard_path(const char *checkpoint, int32_t shard, path_text *path);
 
 // ---- files.c
+
+// After a system call has failed: "cannot <action> <path>: <cause>". It keeps errno.
+#define FAIL_ON_FILE(action, path) (set_file_message(action, path), INSTEP_ERROR_FILE)
+__attribute__((cold)) void set_file_message(const char *action, const char *path);
+
+// Like open(), but no signal interrupts it, and no program that is started inherits the file.
+int file_open(const char *path, int flags);
 
 // Opens a plain file to read, and never waits as on a pipe. A file of a checkpoint may not be a
 // link, which could lead out of the folder.
@@ -42,6 +50,9 @@ instep_status file_write(int file, const char *path, const void *data, int64_t b
 
 // Closes it even if this fails.
 instep_status file_sync_and_close(int file, const char *path);
+
+// Makes the names in it last.
+instep_status folder_sync(const char *folder);
 
 // ---- lock.c
 

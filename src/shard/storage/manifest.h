@@ -123,6 +123,7 @@ const saved_array *saved_array_find(const saved_parameter *owner, const char *na
 
 // As the manifest spells it.
 const char *saved_format_name(int format);
+int saved_format_named(const char *name); // ABSENT if there is none.
 
 // The bytes of so many elements, from a block's edge on. In the 8-bit formats each block's codes
 // are followed by its bases; a last block has only the codes and the bases that are in use.
