@@ -84,7 +84,7 @@ function(test_on_backends name)
     endforeach()
 endfunction()
 
-foreach(folder unit layout placement collective optimizer rules schedule
+foreach(folder unit layout placement collective failure optimizer rules schedule
         adafactor lbfgs muon sparse methods offload ops plan programs hosts)
     add_subdirectory(${folder})
 endforeach()

@@ -12,15 +12,17 @@
 enum { INSTEP_EXIT_PREEMPTED = 75 };
 
 // Makes the signal call instep_request_stop(), in place of its present handler. It needs no world:
-// call it first, so that a signal during start-up does not end the process.
+// call it first, so that a signal during start-up does not end the process. If you start
+// MPI yourself, call it again afterwards. Signals that report a fault, such as SIGSEGV, are
+// refused.
 INSTEP_API instep_status instep_stop_on_signal(int signal_number);
 
 // Sets this process's flag. It is safe in a signal handler, and on any thread.
 INSTEP_API void instep_request_stop(void);
 
-// Whether any rank's flag is set. Every rank gets the same answer from the same call, which may be
-// a few calls after the request; it then stays 1 for this world. It does not wait for the device.
-// Collective.
+// Whether any rank's flag is set. Every rank gets the same answer from the same call, and it then
+// stays 1 for this world. That is the second call after the request, or at most the fifth while
+// steps take under 20 ms. It does not wait for the device. Collective.
 INSTEP_API instep_status instep_world_should_stop(instep_world *world, int32_t *stop);
 
 #endif

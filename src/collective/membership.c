@@ -79,7 +79,7 @@ instep_status membership_join(instep_world *world, const MPI_Comm *communicator)
     TRY(MPI_CALL(world, MPI_Query_thread, &thread_level));
     world->main_thread_only = thread_level < MPI_THREAD_SERIALIZED;
     TRY(NEW_ARRAY(world->scratch, CONTROL_SCRATCH_BYTES));
-    TRY(mpi_duplicate(world, original, &world->control));
+    TRY(mpi_duplicate(world, "start-up", original, &world->control));
     joined_worlds++;
     double allows_threads = thread_level == MPI_THREAD_MULTIPLE;
     TRY(control_all_reduce(world, "start-up", INSTEP_MIN, 1, &allows_threads));

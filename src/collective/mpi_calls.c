@@ -134,12 +134,13 @@ instep_status mpi_meet(instep_world *world, MPI_Comm ranks, const char *operatio
     return are_alike ? INSTEP_OK : world_lose_to_unlike_calls(world, operation);
 }
 
-instep_status mpi_duplicate(instep_world *world, MPI_Comm original, MPI_Comm *copy)
+instep_status mpi_duplicate(instep_world *world, const char *operation, MPI_Comm original,
+                            MPI_Comm *copy)
 {
     MPI_Comm *pending = (MPI_Comm *)world->scratch;
     MPI_Request request = MPI_REQUEST_NULL;
     TRY(MPI_CALL(world, MPI_Comm_idup, original, pending, &request));
-    TRY(mpi_wait(world, "start-up", &request));
+    TRY(mpi_wait(world, operation, &request));
     *copy = *pending;
     return MPI_CALL(world, MPI_Comm_set_errhandler, *copy, MPI_ERRORS_RETURN);
 }

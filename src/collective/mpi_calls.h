@@ -33,7 +33,8 @@ uint64_t call_fingerprint(const char *operation, uint64_t details);
 instep_status world_lose_to_unlike_calls(instep_world *world, const char *operation);
 
 // Under the deadline. The copy returns its errors, whatever the original does with them.
-instep_status mpi_duplicate(instep_world *world, MPI_Comm original, MPI_Comm *copy);
+instep_status mpi_duplicate(instep_world *world, const char *operation, MPI_Comm original,
+                            MPI_Comm *copy);
 
 instep_status world_check_not_lost(const instep_world *world, const char *operation);
 

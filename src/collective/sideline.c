@@ -24,7 +24,7 @@ instep_status sideline_open(instep_world *world, instep_world **line)
     *line = NULL;
     instep_status status = control_agree(world, make(world, line));
     if (status == INSTEP_OK && world_has_company(world)) {
-        status = mpi_duplicate(world, world->control, &(*line)->control);
+        status = mpi_duplicate(world, "a checkpoint", world->control, &(*line)->control);
     }
     if (status != INSTEP_OK) {
         sideline_close(*line);

@@ -5,6 +5,7 @@
 #include "base/array.h"
 #include "base/environment.h"
 #include "base/log.h"
+#include "base/signals.h"
 #include "base/sized.h"
 #include "collective/affinity/placement.h"
 #include "collective/channel.h"
@@ -12,6 +13,7 @@
 #include "collective/launcher.h"
 #include "collective/membership.h"
 #include "collective/mpi_calls.h"
+#include "collective/preemption.h"
 #include "collective/transport.h"
 #include "collective/world_options.h"
 
@@ -139,6 +141,7 @@ static instep_status start(instep_world *world, const instep_world_options *give
 static void stop(instep_world *world, bool may_finalize)
 {
     channels_close(world);
+    preemption_close(world);
     transport_close(world);
     device_close(world->device);
     world->device = NULL;
@@ -159,8 +162,12 @@ static instep_status create(const instep_world_options *options, const MPI_Comm 
     created->info = (instep_world_info){.ranks = 1, .local_ranks = 1, .numa_node = -1};
     gethostname(created->info.host, sizeof created->info.host - 1);
 
+    // No thread that a driver starts here may take a signal while its handler is replaced.
+    sigset_t deferred;
+    signals_defer(&deferred);
     failure outcome;
     failure_keep(&outcome, start(created, options, communicator));
+    signals_admit(&deferred);
     if (outcome.status == INSTEP_OK) {
         *world = created;
     } else {

@@ -32,6 +32,9 @@ struct instep_world {
     _Atomic int64_t bytes_sent;
     int64_t step; // The last that an optimizer queued work in, for errors that surface later.
 
+    struct ballot *ballot; // On whether to stop. Null until the first vote.
+    bool should_stop;
+
     int references;     // The caller's, and one for each optimizer.
     int32_t optimizers; // Committed so far. It numbers them alike on all ranks.
 };

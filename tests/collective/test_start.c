@@ -6,7 +6,6 @@
 #include <mpi.h>
 #include <signal.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 static void use(instep_world *world)
@@ -152,12 +151,5 @@ int main(int argc, char **argv)
         cmocka_unit_test(single_gpu_mode_ignores_the_launcher),
         cmocka_unit_test(signal_handlers_survive),
     };
-    for (int i = 0; argc == 2 && i < COUNT_OF(tests); i++) {
-        if (strcmp(tests[i].name, argv[1]) == 0) {
-            const struct CMUnitTest chosen[] = {tests[i]};
-            return cmocka_run_group_tests(chosen, NULL, NULL);
-        }
-    }
-    print_error("usage: test_start NAME_OF_A_TEST\n");
-    return EXIT_FAILURE;
+    return harness_run_named(tests, COUNT_OF(tests), argc, argv);
 }

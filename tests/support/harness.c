@@ -58,6 +58,18 @@ void harness_start_with_pattern(int argc, char **argv)
     }
 }
 
+int harness_run_named(const struct CMUnitTest *tests, int count, int argc, char **argv)
+{
+    for (int i = 0; argc == 2 && i < count; i++) {
+        if (strcmp(tests[i].name, argv[1]) == 0) {
+            const struct CMUnitTest chosen[] = {tests[i]};
+            return cmocka_run_group_tests(chosen, NULL, NULL);
+        }
+    }
+    print_error("usage: %s NAME_OF_A_TEST\n", argv[0]);
+    return EXIT_FAILURE;
+}
+
 int harness_finish(int failures)
 {
     finalize();

@@ -26,6 +26,9 @@ void harness_start(void);
 // The same, for a program whose one optional argument picks tests by name, as in "*stage 2".
 void harness_start_with_pattern(int argc, char **argv);
 
+// For tests that each need a process of their own: runs the one that the only argument names.
+int harness_run_named(const struct CMUnitTest *tests, int count, int argc, char **argv);
+
 // Ends the world and MPI, and returns the program's exit status.
 int harness_finish(int failures);
 
