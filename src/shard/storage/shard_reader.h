@@ -27,6 +27,9 @@ instep_status shard_reader_check_shard(shard_reader *reader, int32_t shard);
 // `data` gets saved_bytes() of the range.
 instep_status shard_reader_read(shard_reader *reader, array_range range, void *data);
 
+// Every byte of it, and that it has every piece that the manifest says.
+instep_status shard_reader_verify_shard(shard_reader *reader, int32_t shard);
+
 // ---- Many ranges at once, in the order of the files, a window at a time
 
 typedef struct sweep sweep;

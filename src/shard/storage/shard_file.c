@@ -1,0 +1,160 @@
+#include "shard/storage/shard_file.h"
+
+#include "base/arithmetic.h"
+#include "base/text.h"
+#include "shard/storage/shard_pieces.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <omp.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+// ---- Refusals
+
+instep_status shard_file_refuse_stranger(const shard_file *file, const char *identity,
+                                         const char *number)
+{
+    char ours[32];
+    FORMAT_TEXT(ours, SHARD_IDENTITY, file->contents->identity);
+    if (strcmp(identity, ours) != 0) {
+        return FAIL(INSTEP_ERROR_FILE,
+                    "%s is from another save: its identity is \"%.32s\", and the manifest's \"%s\"",
+                    file->path.text, identity, ours);
+    }
+    FORMAT_TEXT(ours, "%d", file->number);
+    if (strcmp(number, ours) != 0) {
+        return FAIL(INSTEP_ERROR_FILE, "%s has the wrong name: it is shard %.32s of its save",
+                    file->path.text, number);
+    }
+    return INSTEP_OK;
+}
+
+// A file that was mixed up has the wrong size or checksums, as a damaged one has. Its first bytes
+// tell which it is. They are not verified, so they only choose the message.
+static instep_status refuse_if_mixed_up(const shard_file *file)
+{
+    char start[128] = {0};
+    char identity[17];
+    char number[8];
+    const bool has_label =
+        pread(file->descriptor, start, sizeof start - 1, HEADER_LENGTH_BYTES) > 0 &&
+        sscanf(start, "{\"" METADATA_KEY "\":{\"identity\":\"%16[0-9a-f]\",\"shard\":\"%7[0-9]",
+               identity, number) == 2;
+    return has_label ? shard_file_refuse_stranger(file, identity, number) : INSTEP_OK;
+}
+
+static instep_status check_size(const shard_file *file, int64_t bytes)
+{
+    const int64_t saved = file->contents->shards[file->number].bytes;
+    if (bytes == saved) {
+        return INSTEP_OK;
+    }
+    TRY(refuse_if_mixed_up(file));
+    return FAIL(INSTEP_ERROR_FILE, "%s is %s: it has %" PRId64 " bytes, and %" PRId64 " were saved",
+                file->path.text, bytes < saved ? "truncated" : "too long", bytes, saved);
+}
+
+// ---- Opening
+
+instep_status shard_file_open(const char *checkpoint, const manifest *contents, int32_t number,
+                              shard_file *opened)
+{
+    opened->contents = contents;
+    opened->number = number;
+    TRY(shard_path(checkpoint, number, &opened->path));
+    const char *path = opened->path.text;
+    int64_t bytes = 0;
+    instep_status status = file_open_plain(path, false, &opened->descriptor, &bytes);
+    if (status != INSTEP_OK) {
+        struct stat facts;
+        const bool is_missing = lstat(path, &facts) != 0 && errno == ENOENT;
+        return is_missing ? FAIL(INSTEP_ERROR_FILE, "%s is missing", path) : status;
+    }
+    status = check_size(opened, bytes);
+    if (status != INSTEP_OK) {
+        shard_file_close(opened);
+    }
+    return status;
+}
+
+void shard_file_close(shard_file *file)
+{
+    close(file->descriptor);
+    file->descriptor = -1;
+}
+
+// ---- Chunks
+
+chunk_list chunks_between(int64_t first, int64_t end)
+{
+    chunk_list chunks = {0};
+    for (int64_t chunk = first; chunk < end && chunks.count < WINDOW_CHUNKS; chunk++) {
+        chunks.numbers[chunks.count++] = chunk;
+    }
+    return chunks;
+}
+
+static instep_status read_chunk(const shard_file *file, int64_t chunk, char *data)
+{
+    const saved_shard *saved = &file->contents->shards[file->number];
+    const int64_t offset = chunk * file->contents->chunk_bytes;
+    const int64_t bytes = smaller(file->contents->chunk_bytes, saved->bytes - offset);
+    TRY(file_read_at(file->descriptor, file->path.text, offset, bytes, data));
+    if (chunk_checksum(data, bytes) == saved->checksums[chunk]) {
+        return INSTEP_OK;
+    }
+    TRY(refuse_if_mixed_up(file));
+    return FAIL(INSTEP_ERROR_FILE,
+                "%s is damaged: the checksum differs at bytes %" PRId64 " to %" PRId64,
+                file->path.text, offset, offset + bytes - 1);
+}
+
+static instep_status read_chunks(const shard_file *file, const chunk_list *chunks, int threads,
+                                 bool keeps, char *data)
+{
+    int first_failed = chunks->count;
+    failure kept;
+    kept.status = INSTEP_OK;
+#pragma omp parallel for schedule(dynamic) num_threads(threads) if (chunks->count > 1)
+    for (int i = 0; i < chunks->count; i++) {
+        const int place = keeps ? i : omp_get_thread_num();
+        const instep_status status =
+            read_chunk(file, chunks->numbers[i], data + place * file->contents->chunk_bytes);
+        if (status != INSTEP_OK) {
+#pragma omp critical(instep_failed_chunk)
+            if (i < first_failed) {
+                first_failed = i;
+                failure_keep(&kept, status);
+            }
+        }
+    }
+    return failure_raise(&kept);
+}
+
+instep_status shard_file_read(const shard_file *file, const chunk_list *chunks, int threads,
+                              char *data)
+{
+    return read_chunks(file, chunks, threads, true, data);
+}
+
+instep_status shard_file_check(const shard_file *file, const chunk_list *chunks, int threads,
+                               char *scratch)
+{
+    return read_chunks(file, chunks, threads, false, scratch);
+}
+
+void shard_file_expect(const shard_file *file, const chunk_list *chunks)
+{
+#ifdef POSIX_FADV_WILLNEED
+    const int64_t bytes = file->contents->chunk_bytes;
+    for (int i = 0; i < chunks->count; i++) {
+        posix_fadvise(file->descriptor, chunks->numbers[i] * bytes, bytes, POSIX_FADV_WILLNEED);
+    }
+#else
+    (void)file;
+    (void)chunks;
+#endif
+}
