@@ -85,6 +85,6 @@ function(test_on_backends name)
 endfunction()
 
 foreach(folder unit layout placement collective failure optimizer rules schedule
-        adafactor lbfgs muon sparse methods offload ops plan programs hosts)
+        adafactor lbfgs muon sparse methods health offload ops plan programs hosts)
     add_subdirectory(${folder})
 endforeach()

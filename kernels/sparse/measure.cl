@@ -20,7 +20,8 @@ KERNEL measure(MEMORY(tables), MEMORY(entries), MEMORY(sums), MEMORY(tally), pie
     const real mine = add_as_neighbours(columns, QUAD);
     const real squares = SUM_32_LANES(mine, scratch);
     if (THREAD_INDEX == 0 && count > 0) {
-        deposit_into(VIEW(u64, tally) + GROUP_INDEX % TALLY_COPIES * TALLY_BINS,
-                     without_overflow(squares, REAL_TYPE, gradients, count));
+        const double sum = without_overflow(squares, REAL_TYPE, gradients, count);
+        deposit_into(VIEW(u64, tally) + GROUP_INDEX % TALLY_COPIES * TALLY_BINS, sum);
+        mark_unless_finite(VIEW(u64, tally), part.table->tensor, sum);
     }
 }

@@ -61,21 +61,36 @@ FUNCTION void count_step(const step_settings *settings, bool is_finite, loss_sca
     }
 }
 
+// Returns the first tensor that is marked as not finite, and clears the marks: one rank does not
+// send its census again unless it changes. This is rare enough for one thread to do.
+FUNCTION i64 collect_marks(GLOBAL u64 *tally, u32 tensors)
+{
+    i64 first = NO_TENSOR;
+    for (i64 tensor = (i64)tensors - 1; tensor >= 0; tensor--) {
+        if (tally[TALLY_GRADIENTS + tensor] >= NOT_FINITE_MARK) {
+            tally[TALLY_GRADIENTS + tensor] %= NOT_FINITE_MARK;
+            first = tensor;
+        }
+    }
+    return first;
+}
+
 // `census` has the tally's entries from TALLY_MICRO_BATCHES up to TALLY_GRADIENTS.
-FUNCTION void decide_step(SHARED_POINTER const u64 *bins, const u64 *census,
-                          const step_settings *settings, bool is_probe, loss_scaler *scaler,
+FUNCTION void decide_step(SHARED_POINTER const u64 *bins, const u64 *census, GLOBAL u64 *tally,
+                          const step_settings *settings, decide_launch launch, loss_scaler *scaler,
                           verdict *result)
 {
     const double parts = settings->takes_mean && census[0] > 0 ? (double)census[0] : 1;
     const double divisor = parts * settings->divisor * scaler->scale;
     const double norm = settings->measures_norm ? global_norm(bins) / divisor : -1;
-    const bool clips = !is_probe && settings->max_grad_norm < bits_float(FP32_INFINITY);
+    const bool clips = !launch.is_probe && settings->max_grad_norm < bits_float(FP32_INFINITY);
     const double ratio = clips ? settings->max_grad_norm / (norm + 1e-6) : 1;
     result->gradient_norm = norm;
     result->clip_factor = ratio > 1 ? 1 : ratio; // A NaN stays, as in PyTorch.
     result->gradient_factor = result->clip_factor / divisor;
 
     const bool is_finite = bins[BIN_NAN] + bins[BIN_INFINITE] == 0;
+    const i64 first_not_finite = is_finite ? NO_TENSOR : collect_marks(tally, launch.tensors);
     result->alarm = ALARM_NONE;
     const u64 announced = census[TALLY_ANNOUNCED - TALLY_MICRO_BATCHES];
     if (census[TALLY_FINGERPRINTS - TALLY_MICRO_BATCHES] != settings->fingerprints ||
@@ -83,10 +98,14 @@ FUNCTION void decide_step(SHARED_POINTER const u64 *bins, const u64 *census,
         result->applies = false;
         result->mismatched_steps++;
         result->alarm = ALARM_MISMATCH;
-    } else if (is_probe) {
+    } else if (launch.is_probe) {
         result->applies = is_finite;
     } else {
         count_step(settings, is_finite, scaler, result);
+        if (!result->applies) {
+            result->last_skip = launch.step;
+            result->first_not_finite = first_not_finite;
+        }
     }
 }
 

@@ -36,8 +36,9 @@ KERNEL measure(MEMORY(owners), MEMORY(segments), MEMORY(tally), MEMORY(gradients
 
     GLOBAL const char *values = VIEW(char, gradients);
     int count = 0;
+    u32 tensor = 0;
     if (block >= range.first) {
-        const u32 tensor = VIEW(const u32, owners)[block];
+        tensor = VIEW(const u32, owners)[block];
         GLOBAL const segment *part = VIEW(const segment, segments) + tensor;
         const bool absent = VIEW(const u64, tally)[TALLY_GRADIENTS + tensor] == 0;
         const i64 start = block_start(part, block);
@@ -49,7 +50,8 @@ KERNEL measure(MEMORY(owners), MEMORY(segments), MEMORY(tally), MEMORY(gradients
                           : lane_squares(values, count, false, lane);
     const real squares = SUM_32_LANES(mine, scratch);
     if (lane == 0 && count > 0) {
-        deposit_into(VIEW(u64, tally) + block % TALLY_COPIES * TALLY_BINS,
-                     without_overflow(squares, GRADIENT, values, count));
+        const double sum = without_overflow(squares, GRADIENT, values, count);
+        deposit_into(VIEW(u64, tally) + block % TALLY_COPIES * TALLY_BINS, sum);
+        mark_unless_finite(VIEW(u64, tally), tensor, sum);
     }
 }

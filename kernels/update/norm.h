@@ -46,6 +46,16 @@ FUNCTION void deposit_into(GLOBAL u64 *bins, double sum)
     }
 }
 
+// Marks the tensor if the squares of one of its blocks are not finite.
+FUNCTION void mark_unless_finite(GLOBAL u64 *tally, i64 tensor, double squares)
+{
+    if (deposit_of(squares, 0).bin >= BIN_INFINITE) {
+        GLOBAL u64 *entry = tally + TALLY_GRADIENTS + tensor;
+        const u64 marked = *entry | NOT_FINITE_MARK;
+        atomic_max_u64(entry, marked);
+    }
+}
+
 // The order for gradients. Lane l of 32 takes elements 4l to 4l + 3 of each row of 128. It adds
 // each of its four columns from the top down. Those 128 sums are then added as neighbours.
 //

@@ -78,6 +78,7 @@ typedef struct __attribute__((aligned(16))) segment {
     u32 dims;
     u32 group;
     u32 norm_slot; // Where its passes' norms are added up.
+    u32 tensor;    // Its number.
 } segment;
 
 // The numbers that a pass works with.
@@ -145,6 +146,12 @@ enum {
     TALLY_GRADIENTS, // From here on, for each tensor, how many ranks have a gradient.
 };
 
+// Set in a tensor's entry from when it is measured until the verdict, if it is not finite. The
+// ranks' marks add up above their count of gradients.
+#define NOT_FINITE_MARK ((u64)1 << 32)
+
+enum { NO_TENSOR = -1 };
+
 enum { ALARM_NONE, ALARM_SKIPS, ALARM_MISMATCH };
 
 // What the device decided in the last step, or probe. A probe looks at a gradient as a step does,
@@ -159,7 +166,15 @@ typedef struct verdict {
     double gradient_factor; // Clipping, the loss scale and every division, in one.
     u32 applies;
     u32 alarm;
+    i64 last_skip;        // That step's number, or 0;
+    i64 first_not_finite; // and its first such tensor, or NO_TENSOR.
 } verdict;
+
+typedef struct decide_launch {
+    i64 step; // Its number.
+    u32 tensors;
+    u32 is_probe;
+} decide_launch;
 
 // What one pass does to one batch. CUDA and OpenCL compile it in.
 typedef struct pass_plan {
@@ -178,7 +193,6 @@ typedef struct launch_range {
     u32 end;
     u32 batch;
     u32 skips_absent; // Whether a gradient that this rank lacks may not be read.
-    u32 is_probe;
 } launch_range;
 
 // Threads in a group, and what each group takes on.

@@ -3,8 +3,19 @@
 #include "base/arithmetic.h"
 #include "base/fingerprint.h"
 #include "collective/mpi_calls.h"
+#include "single/runtime/stopwatch.h"
 
 #include <string.h>
+
+// This is where an exchange waits for late ranks. During start-up there is no device yet.
+static instep_status meet(instep_world *world, MPI_Comm ranks, const char *operation,
+                          uint64_t details)
+{
+    const activity before = stopwatch_switch(world->device, ACTIVITY_HELD_UP);
+    const instep_status status = mpi_meet(world, ranks, operation, details);
+    stopwatch_switch(world->device, before);
+    return status;
+}
 
 instep_status control_broadcast(instep_world *world, const char *operation, int root, int64_t bytes,
                                 void *data)
@@ -18,7 +29,7 @@ instep_status control_broadcast_among(instep_world *world, const char *operation
     if (!world_has_company(world)) {
         return INSTEP_OK;
     }
-    TRY(mpi_meet(world, ranks, operation, fingerprint_add(bytes, root)));
+    TRY(meet(world, ranks, operation, fingerprint_add(bytes, root)));
     int rank = 0;
     TRY(MPI_CALL(world, MPI_Comm_rank, ranks, &rank));
     for (int64_t done = 0; done < bytes; done += CONTROL_SCRATCH_BYTES) {
@@ -44,7 +55,7 @@ instep_status control_all_gather(instep_world *world, const char *operation, MPI
         }
         return INSTEP_OK;
     }
-    TRY(mpi_meet(world, ranks, operation, bytes));
+    TRY(meet(world, ranks, operation, bytes));
     int rank = 0;
     int count = 0;
     TRY(MPI_CALL(world, MPI_Comm_rank, ranks, &rank));
@@ -70,7 +81,7 @@ instep_status control_all_reduce(instep_world *world, const char *operation,
     if (!world_has_company(world)) {
         return INSTEP_OK;
     }
-    TRY(mpi_meet(world, world->control, operation, fingerprint_add(count, reduction)));
+    TRY(meet(world, world->control, operation, fingerprint_add(count, reduction)));
     const int64_t most = CONTROL_SCRATCH_BYTES / sizeof *values;
     for (int64_t done = 0; done < count; done += most) {
         const int length = (int)smaller(count - done, most);

@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "collective/mpi_calls.h"
 #include "collective/transport.h"
+#include "single/runtime/stopwatch.h"
 
 #include <pthread.h>
 #include <signal.h>
@@ -240,8 +241,13 @@ instep_status runner_await(runner *self, ticket awaited)
         return INSTEP_OK;
     }
     self->awaited = awaited;
-    return self->has_thread ? wait_for_thread(self, awaited)
-                            : device_follow(self->world->device, slot_of(self, awaited)->done);
+    instep_device *device = self->world->device;
+    const activity before = stopwatch_switch(device, ACTIVITY_HELD_UP);
+    const instep_status status = self->has_thread
+                                     ? wait_for_thread(self, awaited)
+                                     : device_follow(device, slot_of(self, awaited)->done);
+    stopwatch_switch(device, before);
+    return status;
 }
 
 instep_status runner_await_all(runner *self)

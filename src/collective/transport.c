@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "collective/control.h"
 #include "collective/mpi_calls.h"
+#include "single/runtime/stopwatch.h"
 #include "single/update/sum_rows.h"
 
 #include <inttypes.h>
@@ -159,8 +160,14 @@ static instep_status run(const team *among, exchange job)
     }
     const bool has_parts = job.kind != SWAP && job.kind != MEETING;
     const bool has_work = has_parts ? job.part_bytes > 0 : among->ranks > 1;
-    return has_work ? world_lose(among->world, among->world->transport->run(among, &job))
-                    : INSTEP_OK;
+    if (!has_work) {
+        return INSTEP_OK;
+    }
+    const activity before = stopwatch_switch(among->device, ACTIVITY_HELD_UP);
+    const instep_status status =
+        world_lose(among->world, among->world->transport->run(among, &job));
+    stopwatch_switch(among->device, before);
+    return status;
 }
 
 instep_status transport_reduce(const team *among, exchange_kind kind, instep_dtype dtype,

@@ -4,6 +4,7 @@
 #include "collective/control.h"
 #include "shard/methods/methods.h"
 #include "shard/schedules.h"
+#include "single/runtime/stopwatch.h"
 
 #include "exact_sum.h"
 #include "update/norm.h"
@@ -40,7 +41,9 @@ static instep_status run_closure(const closure_step *step, double *loss)
     optimizer->in_closure = true;
     optimizer->world->log.topic = 0;
     set_error_message("%s", "");
+    const activity before = stopwatch_switch(optimizer->device, ACTIVITY_OTHER);
     const instep_status status = step->closure(optimizer, step->context, loss);
+    stopwatch_switch(optimizer->device, before);
     optimizer->in_closure = false;
     together_begin(optimizer);
     if (status == INSTEP_OK) {
@@ -267,7 +270,9 @@ instep_status instep_optimizer_step_with_closure(instep_optimizer *optimizer,
     closure_step step = {.optimizer = optimizer, .closure = closure, .context = context};
     double unwanted = 0;
     together_begin(optimizer);
+    const activity before = stopwatch_switch(optimizer->device, ACTIVITY_UPDATE);
     const instep_status status = take_step(&step, loss ? loss : &unwanted);
+    stopwatch_switch(optimizer->device, before);
     TRY(together_end(optimizer, step.closure_failed ? INSTEP_OK : status));
     return status == INSTEP_OK ? step_raise_alarm(optimizer, &step.record) : recover(&step, status);
 }

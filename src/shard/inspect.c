@@ -5,6 +5,8 @@
 #include "shard/methods/methods.h"
 #include "shard/schedules.h"
 
+#include <instep/health.h>
+
 #include <inttypes.h>
 
 instep_status instep_optimizer_get_statistics(instep_optimizer *optimizer,
@@ -25,6 +27,20 @@ instep_status instep_optimizer_get_statistics(instep_optimizer *optimizer,
         .loss_scale = scaler.scale,
     };
     return SIZED_WRITE(instep_step_statistics, &result, statistics);
+}
+
+instep_status instep_optimizer_get_last_skip(instep_optimizer *optimizer, instep_skip *skip)
+{
+    TRY(optimizer_check_committed(optimizer));
+    verdict last;
+    TRY(fused_step_read_verdict(optimizer->update, &last));
+    const int64_t number = last.last_skip > 0 ? last.first_not_finite : NO_TENSOR;
+    const instep_skip result = {
+        .step = last.last_skip,
+        .parameter = number,
+        .name = number == NO_TENSOR ? NULL : optimizer->parameters[number]->name,
+    };
+    return SIZED_WRITE(instep_skip, &result, skip);
 }
 
 static int64_t bytes_for(const instep_optimizer *optimizer, purpose use)

@@ -5,6 +5,7 @@
 #include "collective/transport.h"
 #include "shard/methods/methods.h"
 #include "shard/schedules.h"
+#include "single/runtime/stopwatch.h"
 
 #include <inttypes.h>
 
@@ -154,6 +155,7 @@ instep_status step_queue_update(instep_optimizer *optimizer)
         optimizer->overlap == INSTEP_OVERLAP_FULL && optimizer->layout.stage < 3;
     TRY(gathers_run_on ? INSTEP_OK : runner_await_all(optimizer->channel->runner));
     optimizer->step_number++;
+    stopwatch_count_step(optimizer->device);
     optimizer->is_mid_step = false;
     step_begin_gradient(optimizer);
     return INSTEP_OK;
@@ -172,17 +174,27 @@ instep_status step_queue_perturbation(instep_optimizer *optimizer)
     return INSTEP_OK;
 }
 
+static instep_status fail_for_skips(const instep_optimizer *optimizer, const verdict *decided)
+{
+    set_error_message("%" PRId64 " steps in a row, up to step %" PRId64
+                      ", were skipped because their "
+                      "gradients were not finite (max_skips sets the limit)",
+                      decided->skips_in_a_row, decided->last_skip);
+    if (decided->first_not_finite == NO_TENSOR) {
+        return FAIL(INSTEP_ERROR_NOT_FINITE, "%s; in the last, only the closure's loss was not",
+                    instep_error_message());
+    }
+    return FAIL(INSTEP_ERROR_NOT_FINITE, "%s; in the last, the first such was that of \"%s\"",
+                instep_error_message(), optimizer->parameters[decided->first_not_finite]->name);
+}
+
 // Every rank sees the same verdict in the same call, so all of them stop together.
 instep_status step_raise_alarm(const instep_optimizer *optimizer, const step_record *record)
 {
     const step_outcome *earlier = &record->earlier;
     switch (earlier->decided.alarm) {
     case ALARM_SKIPS:
-        return FAIL(INSTEP_ERROR_NOT_FINITE,
-                    "%" PRId64 " steps in a row, up to step %" PRId64
-                    ", were skipped because their "
-                    "gradients were not finite (max_skips sets the limit)",
-                    earlier->decided.skips_in_a_row, earlier->number);
+        return fail_for_skips(optimizer, &earlier->decided);
     case ALARM_MISMATCH:
         return FAIL(INSTEP_ERROR_MISMATCH,
                     "step %" PRId64 " was left out, because the ranks had set different "
@@ -225,14 +237,22 @@ static instep_status check_needs_no_closure(const instep_optimizer *optimizer)
                      : INSTEP_OK;
 }
 
+static instep_status queue_all(instep_optimizer *optimizer, bool is_probe, step_record *record)
+{
+    TRY(TOGETHER(optimizer, step_queue_verdict(optimizer, is_probe, record)));
+    return TOGETHER(optimizer,
+                    is_probe ? step_queue_perturbation(optimizer) : step_queue_update(optimizer));
+}
+
 static instep_status decide_and_act(instep_optimizer *optimizer, bool is_probe)
 {
     TRY(micro_batches_check_complete(optimizer));
     TRY(schedules_ask_callbacks(optimizer));
     step_record record = {0};
-    TRY(TOGETHER(optimizer, step_queue_verdict(optimizer, is_probe, &record)));
-    TRY(TOGETHER(optimizer,
-                 is_probe ? step_queue_perturbation(optimizer) : step_queue_update(optimizer)));
+    const activity before = stopwatch_switch(optimizer->device, ACTIVITY_UPDATE);
+    const instep_status status = queue_all(optimizer, is_probe, &record);
+    stopwatch_switch(optimizer->device, before);
+    TRY(status);
     return step_raise_alarm(optimizer, &record);
 }
 

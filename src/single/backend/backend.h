@@ -97,6 +97,11 @@ typedef struct backend_table {
     instep_status (*record)(instep_device *device, void **event);
     instep_status (*reach)(instep_device *device, void *event, bool *reached);
     void (*forget)(instep_device *device, void *event);
+    // As `record`, for an event that also keeps the time at which it is reached. That costs more.
+    instep_status (*stamp)(instep_device *device, void **event);
+    // For two of those that have been reached.
+    instep_status (*seconds_between)(instep_device *device, void *earlier, void *later,
+                                     double *seconds);
     // Makes later work on device->stream wait for an event of another stream.
     instep_status (*follow)(instep_device *device, void *event);
     // A stream that runs beside the others, and before them where it can.
@@ -148,6 +153,7 @@ struct instep_device {
     _Atomic int64_t launches;
     void *last_event;
     void *pace_events[2];
+    struct stopwatch *stopwatch; // Null unless the stream is timed.
 
     // And these are the root's: see device_fork.
     instep_device *root;

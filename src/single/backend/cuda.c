@@ -192,14 +192,34 @@ static instep_status cuda_fill(instep_device *device, uint8_t value, instep_memo
 
 // ---- Ordering
 
-static instep_status cuda_record(instep_device *device, void **event)
+static instep_status record_with(instep_device *device, CUevent_flags flags, void **event)
 {
     if (!*event) {
         CUevent created = NULL;
-        TRY(CUDA(cuEventCreate, &created, CU_EVENT_DISABLE_TIMING));
+        TRY(CUDA(cuEventCreate, &created, flags));
         *event = created;
     }
     return CUDA(cuEventRecord, *event, device->stream);
+}
+
+static instep_status cuda_record(instep_device *device, void **event)
+{
+    return record_with(device, CU_EVENT_DISABLE_TIMING, event);
+}
+
+static instep_status cuda_stamp(instep_device *device, void **event)
+{
+    return record_with(device, CU_EVENT_DEFAULT, event);
+}
+
+static instep_status cuda_seconds_between(instep_device *device, void *earlier, void *later,
+                                          double *seconds)
+{
+    (void)device;
+    float milliseconds = 0;
+    TRY(CUDA(cuEventElapsedTime, &milliseconds, earlier, later));
+    *seconds = 1e-3 * milliseconds;
+    return INSTEP_OK;
 }
 
 static instep_status cuda_reach(instep_device *device, void *event, bool *reached)
@@ -323,6 +343,8 @@ const backend_table cuda_backend = {
     .record = cuda_record,
     .reach = cuda_reach,
     .forget = cuda_forget,
+    .stamp = cuda_stamp,
+    .seconds_between = cuda_seconds_between,
     .follow = cuda_follow,
     .open_stream = cuda_open_stream,
     .close_stream = cuda_close_stream,

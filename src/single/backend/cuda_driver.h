@@ -27,7 +27,7 @@
     X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuEventQuery) X(cuEventSynchronize)      \
     X(cuCtxGetStreamPriorityRange) X(cuStreamCreateWithPriority) X(cuStreamDestroy)                \
     X(cuStreamWaitEvent) X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction)              \
-    X(cuLaunchKernel) HOPPER_FUNCTIONS(X)
+    X(cuLaunchKernel) X(cuEventElapsedTime) HOPPER_FUNCTIONS(X)
 // clang-format on
 
 typedef struct cuda_functions {

@@ -9,6 +9,7 @@
 typedef struct opencl_device {
     cl_device_id id;
     cl_context context;
+    cl_command_queue timer;    // For stamps, from the first on.
     pthread_mutex_t launching; // A kernel holds its arguments, and forks share kernels.
 } opencl_device;
 
@@ -60,6 +61,9 @@ static void opencl_close(instep_device *device)
     opencl_device *self = device->native;
     if (device->stream) {
         opencl.clReleaseCommandQueue(device->stream);
+    }
+    if (self->timer) {
+        opencl.clReleaseCommandQueue(self->timer);
     }
     if (self->context) {
         opencl.clReleaseContext(self->context);
@@ -217,6 +221,39 @@ static instep_status opencl_record(instep_device *device, void **event)
     return OPENCL(clFlush, device->stream);
 }
 
+// Only a queue that was made for it keeps times, and the stream may be the caller's. So a marker on
+// such a queue follows one on the stream.
+static instep_status opencl_stamp(instep_device *device, void **event)
+{
+    opencl_device *self = device->native;
+    if (!self->timer) {
+        cl_int result = CL_SUCCESS;
+        self->timer = opencl.clCreateCommandQueue(self->context, self->id,
+                                                  CL_QUEUE_PROFILING_ENABLE, &result);
+        TRY(opencl_check("clCreateCommandQueue", result));
+    }
+    TRY(opencl_record(device, event));
+    cl_event followed = *event;
+    cl_event marker = NULL;
+    TRY(OPENCL(clEnqueueMarkerWithWaitList, self->timer, 1, &followed, &marker));
+    opencl_forget(device, followed);
+    *event = marker;
+    return OPENCL(clFlush, self->timer);
+}
+
+static instep_status opencl_seconds_between(instep_device *device, void *earlier, void *later,
+                                            double *seconds)
+{
+    (void)device;
+    cl_ulong start = 0;
+    cl_ulong end = 0;
+    TRY(OPENCL(clGetEventProfilingInfo, earlier, CL_PROFILING_COMMAND_END, sizeof start, &start,
+               NULL));
+    TRY(OPENCL(clGetEventProfilingInfo, later, CL_PROFILING_COMMAND_END, sizeof end, &end, NULL));
+    *seconds = 1e-9 * (double)(int64_t)(end - start);
+    return INSTEP_OK;
+}
+
 static instep_status opencl_reach(instep_device *device, void *event, bool *reached)
 {
     (void)device;
@@ -331,6 +368,8 @@ const backend_table opencl_backend = {
     .record = opencl_record,
     .reach = opencl_reach,
     .forget = opencl_forget,
+    .stamp = opencl_stamp,
+    .seconds_between = opencl_seconds_between,
     .follow = opencl_follow,
     .open_stream = opencl_open_stream,
     .close_stream = opencl_close_stream,

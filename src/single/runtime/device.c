@@ -6,6 +6,7 @@
 #include "base/environment.h"
 #include "base/sized.h"
 #include "single/runtime/kernel.h"
+#include "single/runtime/stopwatch.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -43,6 +44,7 @@ void device_close(instep_device *device)
     if (!device || !device_settle(device)) {
         return;
     }
+    stopwatch_remove(device);
     device_release_all(device);
     kernel_discard_all(device);
     while (device->attachments) {

@@ -18,8 +18,8 @@ struct fused_step {
 
     // The step under way.
     instep_memory settings;
+    decide_launch to_decide;
     bool measures;
-    bool is_probe;
     bool is_alone;
 };
 
@@ -134,7 +134,8 @@ instep_status fused_step_begin(fused_step *step, const step_inputs *inputs, step
 {
     TRY(courier_send(&step->post, inputs, &step->work, earlier));
     step->measures = measures_norm(inputs);
-    step->is_probe = inputs->is_probe;
+    step->to_decide =
+        (decide_launch){inputs->number, (u32)step->work.tensor_count, inputs->is_probe};
     // With several ranks, what was absent here has been reduced as zeros.
     step->is_alone = inputs->ranks == 1;
     if (step->is_alone) {
@@ -190,9 +191,9 @@ instep_memory fused_step_tally(const fused_step *step, bool with_squares)
 instep_status fused_step_decide(fused_step *step, instep_memory settings, instep_memory scaler)
 {
     step->settings = settings;
-    const launch_range range = {.is_probe = step->is_probe};
     const instep_memory memories[] = {step->tables.tally, settings, scaler, step->tables.decided};
-    return kernel_launch(step->memory.device, step->decide, 1, KERNEL_ARGUMENTS(memories, range));
+    return kernel_launch(step->memory.device, step->decide, 1,
+                         KERNEL_ARGUMENTS(memories, step->to_decide));
 }
 
 static bool advances(const batch *members, int pass)

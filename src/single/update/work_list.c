@@ -41,6 +41,7 @@ static instep_status sort_into_batches(instep_device *device, work_list *list)
     int64_t capacity = 0;
     for (int32_t t = 0; t < list->tensor_count; t++) {
         const update_variant *variant = &list->tensors[t].variant;
+        list->segments[t].tensor = (u32)t;
         list->segments[t].batch = NO_BATCH;
         if (!variant->rule) {
             continue;

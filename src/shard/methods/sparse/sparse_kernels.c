@@ -71,8 +71,10 @@ typedef struct block_list {
 static void list_block(const host_launch *launch, row_piece part, int count, block_list *list)
 {
     segment *block = &list->parts[list->count];
-    *block = (segment){
-        .count = count, .first_block = list->count, .begin = part.element + part.first_owned};
+    *block = (segment){.count = count,
+                       .first_block = list->count,
+                       .begin = part.element + part.first_owned,
+                       .tensor = (u32)part.table->tensor};
     for (int array = ARRAY_WEIGHTS; array < ARRAY_STATE + ROW_STATES; array++) {
         block->arrays[array] = place_of_owned(part, array);
     }

@@ -42,6 +42,7 @@ FUNCTION void measure_groups(const host_launch *launch, int64_t first, int64_t e
             const deposit share = deposit_of(squares, piece);
             bins[share.bin] += share.amount;
         }
+        mark_unless_finite(tally, part->tensor, squares);
     }
     for (int bin = 0; bin < TALLY_BINS; bin++) {
         if (bins[bin] > 0) {

@@ -11,13 +11,13 @@ FUNCTION void decide_group(const host_launch *launch, int64_t first, int64_t end
 {
     (void)first;
     (void)end;
-    const launch_range *range = launch->parameters;
+    u64 *tally = launch->memory[0];
     u64 bins[TALLY_BINS];
     for (u32 bin = 0; bin < TALLY_BINS; bin++) {
-        bins[bin] = collect_bin(launch->memory[0], bin);
+        bins[bin] = collect_bin(tally, bin);
     }
-    decide_step(bins, (u64 *)launch->memory[0] + TALLY_MICRO_BATCHES, launch->memory[1],
-                range->is_probe, launch->memory[2], launch->memory[3]);
+    decide_step(bins, tally + TALLY_MICRO_BATCHES, tally, launch->memory[1],
+                *(const decide_launch *)launch->parameters, launch->memory[2], launch->memory[3]);
 }
 
 FUNCTION void advance_groups(const host_launch *launch, int64_t first, int64_t end)

@@ -1,0 +1,5 @@
+test_program(health main.c skip_tests.c timing_tests.c ../sparse/rows.c)
+target_link_libraries(test_health PRIVATE test_fixture)
+test_on_backends(health RANKS 1 4 BACKENDS cpu)
+test_on_backends(health RANKS 2 BACKENDS opencl)
+test_on_backends(health RANKS 1 4 BACKENDS cuda)
