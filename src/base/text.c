@@ -23,6 +23,42 @@ void append_text(char *target, size_t capacity, const char *format, ...)
     va_end(arguments);
 }
 
+// The bytes of the character at `text`, or 0 if it is a control character or is not UTF-8.
+static int printable_bytes(const unsigned char *text)
+{
+    if (text[0] < 0x80) {
+        return text[0] >= 0x20 && text[0] != 0x7f;
+    }
+    static const unsigned least[] = {[2] = 0xa0, [3] = 0x800, [4] = 0x10000};
+    const int bytes = 2 + (text[0] >= 0xe0) + (text[0] >= 0xf0);
+    unsigned code = text[0] & 0xffU >> bytes;
+    for (int i = 1; i < bytes; i++) {
+        if ((text[i] & 0xc0) != 0x80) {
+            return 0;
+        }
+        code = code << 6 | (text[i] & 0x3fU);
+    }
+    const bool is_surrogate = code >> 11 == 0x1b;
+    const bool fits = text[0] >= 0xc0 && text[0] < 0xf8 && code >= least[bytes] && code < 0x110000;
+    return fits && !is_surrogate ? bytes : 0;
+}
+
+shown_text shown(const char *text)
+{
+    shown_text made = {""};
+    while (*text && strlen(made.text) + sizeof "\\xNN..." <= sizeof made.text) {
+        const int bytes = printable_bytes((const unsigned char *)text);
+        if (bytes > 0) {
+            APPEND_TEXT(made.text, "%.*s", bytes, text);
+        } else {
+            APPEND_TEXT(made.text, "\\x%02x", (unsigned char)*text);
+        }
+        text += bytes > 0 ? bytes : 1;
+    }
+    APPEND_TEXT(made.text, "%s", *text ? "..." : "");
+    return made;
+}
+
 static const char *skip_spaces(const char *text)
 {
     while (isspace((unsigned char)*text)) {

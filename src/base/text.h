@@ -19,5 +19,12 @@ PRINTF_LIKE(3) void append_text(char *target, size_t capacity, const char *forma
 #define APPEND_TEXT(array, ...) append_text(array, sizeof(array), __VA_ARGS__)
 #define APPEND_TO_LIST(array, item) APPEND_TEXT(array, "%s%s", (array)[0] ? ", " : "", item)
 
+// Text from a file, made fit for a terminal: shown(name).text lasts until the end of the
+// expression. Control characters and bytes that are not UTF-8 become \xNN, and a long text is cut.
+typedef struct shown_text {
+    char text[512];
+} shown_text;
+shown_text shown(const char *text);
+
 // Whether `typed` is `word`, in any letter case and with any spaces around it.
 bool is_word(const char *typed, const char *word);

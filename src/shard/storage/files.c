@@ -130,3 +130,35 @@ instep_status folder_sync(const char *folder)
     close(opened);
     return status;
 }
+
+static instep_status make_one(const char *folder)
+{
+    // Looking comes first, as some file systems refuse to make what exists with another error.
+    struct stat facts;
+    if (stat(folder, &facts) == 0) {
+        return S_ISDIR(facts.st_mode) ? INSTEP_OK
+                                      : FAIL(INSTEP_ERROR_FILE, "%s is not a folder", folder);
+    }
+    if (mkdir(folder, 0777) != 0 && errno != EEXIST) {
+        return FAIL_ON_FILE("make the folder", folder);
+    }
+    path_text parent;
+    TRY(path_join(folder, "..", &parent));
+    if (stat(folder, &facts) != 0) {
+        return FAIL_ON_FILE("follow the link", folder);
+    }
+    // A parent that may be written but not read cannot be synced.
+    return access(parent.text, R_OK) == 0 ? folder_sync(parent.text) : INSTEP_OK;
+}
+
+instep_status folder_make(const char *folder)
+{
+    path_text whole;
+    TRY(path_make_absolute(folder, &whole));
+    for (char *slash = strchr(whole.text + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        TRY(make_one(whole.text));
+        *slash = '/';
+    }
+    return make_one(whole.text);
+}

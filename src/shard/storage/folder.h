@@ -3,6 +3,7 @@
 //   instep.lock
 //   save-000011-step-1100/          manifest.json, shard-00000.safetensors, ...
 //   save-000012-step-1200.partial/  Being written, or given up. Renaming it is the commit.
+//   save-000008-step-800.removing/  Being removed. It is not listed.
 //
 // The first number orders them, as a run may go back to an earlier step. Every message names the
 // path and the cause. These may run on any thread.
@@ -54,6 +55,9 @@ instep_status file_sync_and_close(int file, const char *path);
 // Makes the names in it last.
 instep_status folder_sync(const char *folder);
 
+// With its parents, if need be, and so that they last.
+instep_status folder_make(const char *folder);
+
 // ---- lock.c
 
 typedef struct folder_lock folder_lock;
@@ -94,6 +98,8 @@ instep_status folder_begin(const char *folder, int64_t step, folder_entry *begun
 // Once every shard is synced: writes and syncs the manifest, renames, and syncs the folder.
 instep_status folder_commit(const char *folder, const folder_entry *begun,
                             const char *manifest_text, int64_t bytes);
+
+// ---- folder_removal.c
 
 // After a failure: frees its room, but leaves it to be seen. It keeps this thread's message.
 void folder_give_up(const char *folder, const folder_entry *begun);

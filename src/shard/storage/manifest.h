@@ -15,7 +15,19 @@ enum {
     MAX_SHARDS = 1 << 20,
     LEAST_CHUNK_BYTES = 1 << 12,
     MOST_CHUNK_BYTES = 1 << 26,
+    MAX_SAVED_GROUPS = 1 << 20,
+    MAX_SAVED_PARAMETERS = 1 << 20,
+    MAX_SAVED_ARRAYS = 1 << 14,  // Of one parameter.
+    MAX_SAVED_NUMBERS = 1 << 10, // In a number_list. It also limits one record's schedules.
+    MAX_SAVED_PIECES = 1 << 26,  // In all.
+    MAX_SAVED_NAME_BYTES = 1024, // Of a parameter.
+    MAX_SAVED_WORD_BYTES = 128,  // Of any other name.
 };
+
+#define MAX_SAVED_ELEMENTS ((int64_t)1 << 50) // In one array.
+
+// Only parameters' names may hold control characters, and need shown() in a message. A schedule's
+// text may hold tabs and line breaks. Every other text is printable ASCII.
 
 // Any double, also one that is not finite.
 typedef struct named_number {
@@ -129,9 +141,26 @@ int saved_format_named(const char *name); // ABSENT if there is none.
 // are followed by its bases; a last block has only the codes and the bases that are in use.
 int64_t saved_bytes(int format, int64_t elements);
 
+// ---- manifest_seal.c
+
+#define MANIFEST_FORMAT "instep checkpoint"
+
+// A manifest ends with SEAL_OPENING, the checksum of all that comes before that, and SEAL_CLOSING.
+#define SEAL_OPENING "\"checksum\": \""
+#define SEAL_CLOSING "\"\n}\n"
+enum { HEX_DIGITS = 16, SEAL_BYTES = sizeof(SEAL_OPENING SEAL_CLOSING) - 1 + HEX_DIGITS };
+
+// Overwrites the last SEAL_BYTES of `text`.
+void manifest_seal(char *text, int64_t bytes);
+
+// What every version has in common: the seal, the format and the version. It fails as
+// manifest_from_text does.
+instep_status manifest_check_seal(const char *text, int64_t bytes);
+
 // ---- manifest_write.c
 
-// `text` is for free().
+// `text` is for free(). It refuses what manifest_from_text would refuse, so that no checkpoint is
+// committed that cannot be loaded.
 instep_status manifest_to_text(const manifest *written, char **text, int64_t *bytes);
 
 // ---- manifest_read.c
