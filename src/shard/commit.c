@@ -1,7 +1,6 @@
 // The commit: plans the new parameters, and gets everything that their steps will need. It only
 // ever adds to what earlier commits made, so undoing it is trimming a few lists.
 #include "base/array.h"
-#include "base/fingerprint.h"
 #include "collective/control.h"
 #include "shard/methods/methods.h"
 #include "shard/schedules.h"
@@ -94,9 +93,7 @@ static segment facts_of(const instep_optimizer *optimizer, const parameter *owne
         .elements = owner->count,
         .rows = owner->dims > 1 ? owner->shape[owner->dims - 2] : 1,
         .columns = owner->dims > 0 ? owner->shape[owner->dims - 1] : 1,
-        // By its name, which stays the same if the parameters are added in another order.
-        .seed = fingerprint_bytes(fingerprint_add(0, optimizer->seed), owner->name,
-                                  strlen(owner->name)),
+        .seed = parameter_seed(optimizer, owner),
         .dims = (u32)owner->dims,
         .group = (u32)owner->group,
     };

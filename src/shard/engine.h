@@ -173,6 +173,8 @@ struct instep_optimizer {
     weight_stash sam_stash;
     weight_stash average_stash;
     stand_in stand_in;
+    struct keeper *keeper; // From the first save or load on.
+    bool is_half_loaded;
 
     // The step under way.
     int64_t step_number;       // From 1.
@@ -195,7 +197,7 @@ struct instep_optimizer {
 
 // ---- optimizer.c
 
-// Fails if `optimizer` is null, or its world has failed.
+// Fails if `optimizer` is null or half loaded, or its world has failed.
 instep_status optimizer_check(const instep_optimizer *optimizer);
 
 // Also fails while something stands in for the weights. `action` is what was tried, as in "commit".
@@ -238,6 +240,7 @@ extern const int optimizer_setting_count;
 int find_setting(int32_t group, const char *name);
 
 void settings_reset(step_settings *settings);
+void settings_put(step_settings *settings, int index, double value);
 double settings_get(const step_settings *settings, int index);
 double *group_options(const instep_optimizer *optimizer, int32_t group);
 
@@ -261,6 +264,12 @@ instep_status groups_check_committed(const instep_optimizer *optimizer);
 
 // A committed parameter, by the caller's number.
 instep_status parameter_find(const instep_optimizer *optimizer, int32_t number, parameter **found);
+
+// By any of its names. Null if there is none.
+parameter *parameter_by_name(const instep_optimizer *optimizer, const char *text);
+
+// What its stochastic rounding starts from.
+uint64_t parameter_seed(const instep_optimizer *optimizer, const parameter *owner);
 
 // Checks a range of the caller's that is to hold the parameter's gradient.
 instep_status parameter_check_gradient(const instep_optimizer *optimizer, const parameter *owner,
@@ -350,7 +359,11 @@ void weights_place(bucket *owner, instep_memory whole);
 // Collective.
 instep_status weights_gather(instep_optimizer *optimizer);
 
-// The same in parts, without waiting: this for each bucket in turn, and then units_release_all.
+// The same after a change of any rows of the sparse tables too.
+instep_status weights_gather_all(instep_optimizer *optimizer);
+
+// A step's gather in parts, without waiting: this for each bucket in turn, and then
+// units_release_all.
 instep_status weights_start_gather(instep_optimizer *optimizer, int32_t index);
 
 // Below stage 3: the errand after which all new weights are there.

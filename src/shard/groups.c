@@ -18,7 +18,7 @@ const int optimizer_setting_count = COUNT_OF(optimizer_settings);
 _Static_assert(offsetof(step_settings, takes_mean) == COUNT_OF(optimizer_settings) * sizeof(double),
                "every double in step_settings has a name");
 
-static void settings_put(step_settings *settings, int index, double value)
+void settings_put(step_settings *settings, int index, double value)
 {
     memcpy((char *)settings + index * sizeof value, &value, sizeof value);
 }

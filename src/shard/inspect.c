@@ -134,15 +134,17 @@ static instep_status find_state(const instep_optimizer *optimizer, const paramet
         APPEND_TO_LIST(known, array_name(rule, array));
     }
     const method *does = rule ? method_for(rule) : NULL;
-    if (does && does->find_state) {
-        const instep_dtype type = variant_real_type(&tensor->variant);
-        const instep_memory own =
-            does->find_state(method_self(optimizer, does), owner, name, known);
-        *found = (stored_array){own, type, .count = own.bytes / instep_dtype_size(type)};
-        *is_whole = true;
-        if (own.handle) {
+    method_array own;
+    for (int i = 0;
+         does && does->array_at && does->array_at(method_self(optimizer, does), owner, i, &own);
+         i++) {
+        if (is_word(name, own.name)) {
+            *found = (stored_array){own.memory, own.dtype,
+                                    .count = own.memory.bytes / instep_dtype_size(own.dtype)};
+            *is_whole |= does->has_whole_arrays;
             return INSTEP_OK;
         }
+        APPEND_TO_LIST(known, own.name);
     }
     return FAIL(INSTEP_ERROR_ARGUMENT, "\"%s\" has no state \"%s\"; it has %s", owner->name, name,
                 known);

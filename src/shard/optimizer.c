@@ -59,8 +59,14 @@ void instep_optimizer_destroy(instep_optimizer *optimizer)
 
 instep_status optimizer_check(const instep_optimizer *optimizer)
 {
-    return optimizer ? world_check(optimizer->world)
-                     : FAIL(INSTEP_ERROR_ARGUMENT, "the optimizer is null");
+    if (!optimizer) {
+        return FAIL(INSTEP_ERROR_ARGUMENT, "the optimizer is null");
+    }
+    if (optimizer->is_half_loaded) {
+        return FAIL(INSTEP_ERROR_FILE, "an earlier load failed after it had begun to copy, so this "
+                                       "optimizer can only be destroyed");
+    }
+    return world_check(optimizer->world);
 }
 
 instep_status optimizer_check_own_weights(const instep_optimizer *optimizer, const char *action)

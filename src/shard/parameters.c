@@ -1,10 +1,12 @@
 // Adding parameters: checking them, and noticing a name or memory that is taken.
 #include "base/array.h"
+#include "base/fingerprint.h"
 #include "base/sized.h"
 #include "base/text.h"
 #include "shard/methods/methods.h"
 
 #include <inttypes.h>
+#include <jansson.h>
 #include <search.h>
 #include <stdlib.h>
 
@@ -33,7 +35,7 @@ static int compare_claims(const void *left, const void *right)
     return (a.offset >= b.offset + b.bytes) - (b.offset >= a.offset + a.bytes);
 }
 
-static parameter *find_by_name(const instep_optimizer *optimizer, const char *text)
+parameter *parameter_by_name(const instep_optimizer *optimizer, const char *text)
 {
     const parameter_name key = {(char *)text, 0};
     parameter_name **node = tfind(&key, &optimizer->by_name, compare_names);
@@ -118,7 +120,14 @@ static instep_status check_name(const instep_optimizer *optimizer, const char *n
         return FAIL(INSTEP_ERROR_ARGUMENT, "the name \"%.40s...\" is longer than %d bytes", name,
                     MAX_NAME_BYTES);
     }
-    if (find_by_name(optimizer, name)) {
+    json_t *as_json = json_string(name);
+    json_decref(as_json);
+    if (!as_json) {
+        return FAIL(INSTEP_ERROR_ARGUMENT,
+                    "the name of parameter %d is not UTF-8, so no checkpoint could hold it",
+                    optimizer->parameter_count);
+    }
+    if (parameter_by_name(optimizer, name)) {
         return FAIL(INSTEP_ERROR_ARGUMENT, "there is already a parameter named \"%s\"", name);
     }
     if (optimizer->name_count == MAX_NAMES) {
@@ -252,8 +261,8 @@ static const char *tie_objection(const instep_device *device, const parameter *o
 static instep_status find_original(const instep_optimizer *optimizer, const parameter *fresh,
                                    const char *tied_to, parameter **original)
 {
-    *original =
-        tied_to ? find_by_name(optimizer, tied_to) : find_by_address(optimizer, fresh->weights);
+    *original = tied_to ? parameter_by_name(optimizer, tied_to)
+                        : find_by_address(optimizer, fresh->weights);
     if (tied_to && !*original) {
         return FAIL(INSTEP_ERROR_ARGUMENT, "\"%s\" is tied to \"%s\", which has not been added",
                     fresh->name, tied_to);
@@ -380,6 +389,12 @@ instep_status parameter_find(const instep_optimizer *optimizer, int32_t number, 
     }
     *found = optimizer->parameters[number];
     return INSTEP_OK;
+}
+
+// By its name, which stays the same if the parameters are added in another order.
+uint64_t parameter_seed(const instep_optimizer *optimizer, const parameter *owner)
+{
+    return fingerprint_bytes(fingerprint_add(0, optimizer->seed), owner->name, strlen(owner->name));
 }
 
 instep_tensor parameter_view(const parameter *owner, instep_dtype dtype, instep_memory memory)

@@ -189,14 +189,14 @@ static instep_status gather_bucket(const errand *job)
     return copy_list_run(group->device, &owner->unpack);
 }
 
-instep_status weights_start_gather(instep_optimizer *optimizer, int32_t index)
+static instep_status start_gather(instep_optimizer *optimizer, int32_t index, bool all_tables)
 {
     bucket *owner = &optimizer->buckets[index];
     owner->gathered = index > 0 ? owner[-1].gathered : 0;
     const bool has_tables = owner->plan.kind.sparse && plan_is_sharded(&optimizer->layout);
     for (const parameter *table = owner->first; has_tables && table;
          table = table->next_in_bucket) {
-        if (has_changed_throughout(optimizer, table)) {
+        if (all_tables || has_changed_throughout(optimizer, table)) {
             TRY(optimizer_send(optimizer, (errand){gather_table, .subject = table},
                                &owner->gathered));
         }
@@ -207,14 +207,29 @@ instep_status weights_start_gather(instep_optimizer *optimizer, int32_t index)
                : INSTEP_OK;
 }
 
-instep_status weights_gather(instep_optimizer *optimizer)
+instep_status weights_start_gather(instep_optimizer *optimizer, int32_t index)
+{
+    return start_gather(optimizer, index, false);
+}
+
+static instep_status gather(instep_optimizer *optimizer, bool all_tables)
 {
     // First to last, as the next forward pass needs them.
     for (int32_t i = 0; i < optimizer->bucket_count; i++) {
-        TRY(weights_start_gather(optimizer, i));
+        TRY(start_gather(optimizer, i, all_tables));
     }
     units_release_all(optimizer);
     return runner_await_all(optimizer->channel->runner);
+}
+
+instep_status weights_gather(instep_optimizer *optimizer)
+{
+    return gather(optimizer, false);
+}
+
+instep_status weights_gather_all(instep_optimizer *optimizer)
+{
+    return gather(optimizer, true);
 }
 
 // ---- Public calls

@@ -9,6 +9,14 @@
 
 struct closure_step;
 
+// State that a method keeps for a parameter.
+typedef struct method_array {
+    char name[32];
+    instep_dtype dtype;
+    instep_memory memory;
+    bool is_idle; // It holds nothing just now.
+} method_array;
+
 // All but `rule`, `create` and `destroy` may be null. `self` is what `create` made.
 struct method {
     const char *rule; // The name of the update_rule that it serves.
@@ -49,8 +57,14 @@ struct method {
     // nothing is sharded each rank's, what does not go by the size of its segments.
     void (*weigh)(const instep_optimizer *optimizer, const void *self, int64_t *bytes);
 
-    // A state of its own that every rank has whole, in the type of the parameter's arithmetic; or
-    // no memory, after adding the names that it does have to the list `known`.
-    instep_memory (*find_state)(const void *self, const parameter *owner, const char *name,
-                                char known[STATE_NAMES_BYTES]);
+    // The parameter's arrays, one for each `index` from 0; false past the last. Each is this rank's
+    // segment of one like the weights; or, with `has_whole_arrays`, all of one of any size.
+    bool (*array_at)(const void *self, const parameter *owner, int index, method_array *found);
+    bool has_whole_arrays;
+
+    // What it keeps on the host, for checkpoints. The first returns how many numbers that is, and
+    // writes them unless `record` is null. The last starts afresh from a null record.
+    int64_t (*save_record)(const void *self, double *record);
+    bool (*accepts_record)(const double *record, int64_t count);
+    void (*load_record)(void *self, const double *record);
 };

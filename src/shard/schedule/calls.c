@@ -21,11 +21,6 @@ static instep_status find_place(const instep_optimizer *optimizer, int32_t group
 
 // ---- Setting schedules. All groups change, or none.
 
-typedef struct replacement {
-    option_place place;
-    schedule *other; // The one that is not in the slot.
-} replacement;
-
 static instep_status read_replacement(const instep_optimizer *optimizer, int32_t group,
                                       const char *name, const char *text, replacement *made)
 {
@@ -37,16 +32,6 @@ static instep_status read_replacement(const instep_optimizer *optimizer, int32_t
     return blame_schedule(
         optimizer, made->place,
         schedule_read(text, group, optimizer->schedules->callbacks, &made->other));
-}
-
-static void exchange(schedules *all, replacement *list, int32_t count)
-{
-    for (int32_t i = 0; i < count; i++) {
-        schedule **slot = &all->slots[slot_of(list[i].place)];
-        schedule *was_there = *slot;
-        *slot = list[i].other;
-        list[i].other = was_there;
-    }
 }
 
 static instep_status put_in_force(instep_optimizer *optimizer, const replacement *list,
@@ -64,10 +49,10 @@ static instep_status replace(instep_optimizer *optimizer, int32_t first, int32_t
     for (int32_t i = 0; i < count; i++) {
         TRY(read_replacement(optimizer, first + i, name, text, &list[i]));
     }
-    exchange(optimizer->schedules, list, count);
+    slots_exchange(optimizer->schedules, list, count);
     const instep_status status = put_in_force(optimizer, list, count);
     if (status != INSTEP_OK) {
-        exchange(optimizer->schedules, list, count);
+        slots_exchange(optimizer->schedules, list, count);
     }
     return status;
 }

@@ -60,6 +60,16 @@ instep_status slots_reserve(instep_optimizer *optimizer)
     return INSTEP_OK;
 }
 
+void slots_exchange(schedules *all, replacement *list, int64_t count)
+{
+    for (int64_t i = 0; i < count; i++) {
+        schedule **slot = &all->slots[slot_of(list[i].place)];
+        schedule *was_there = *slot;
+        *slot = list[i].other;
+        list[i].other = was_there;
+    }
+}
+
 // Of what its text does not say.
 static uint64_t fingerprint_of_state(const schedule *given, bool with_callbacks)
 {

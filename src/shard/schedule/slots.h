@@ -23,6 +23,11 @@ typedef struct option_place {
     int index;
 } option_place;
 
+typedef struct replacement {
+    option_place place;
+    schedule *other; // The one that is not in the slot.
+} replacement;
+
 // ---- slots.c
 
 int64_t slot_of(option_place place);
@@ -32,6 +37,9 @@ void values_as_set(const instep_optimizer *optimizer, int32_t group, double valu
 
 // Makes optimizer->schedules, with a slot for each hyperparameter that there is now.
 instep_status slots_reserve(instep_optimizer *optimizer);
+
+// A second call undoes the first.
+void slots_exchange(schedules *all, replacement *list, int64_t count);
 
 // After schedules were replaced, and after a callback or a plateau has changed one. They block.
 instep_status slots_remake_tables(instep_optimizer *optimizer);

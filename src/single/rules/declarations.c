@@ -163,6 +163,7 @@ static instep_status read_carried(translation *self)
     TRY(read_new_name(self, SYMBOL_CARRIED, &fresh));
     fresh.index = self->carried_count++;
     TRY(check_room(&fresh, MAX_CARRIED, "carried values"));
+    self->rule->carried[fresh.index] = fresh.name;
     return declare(self, fresh);
 }
 

@@ -62,7 +62,11 @@ typedef struct update_rule {
     bool needs_master;            // INSTEP_MASTER_NONE does not suit it.
     rule_pass passes[MAX_PASSES]; // Only the last may assign to the weight.
     int pass_count;
-    rule_pass evaluation;       // It writes nothing if the rule has none.
+    rule_pass evaluation; // It writes nothing if the rule has none.
+    // The names that checkpoints keep these by, or null: of the carried values, and of those among
+    // the last step's values that the evaluation reads.
+    const char *carried[MAX_CARRIED];
+    const char *evaluated[MAX_RULE_VALUES];
     const host_rule *host_fp32; // Both are null for a user's rule.
     const host_rule *host_fp64;
 

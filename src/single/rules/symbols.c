@@ -143,6 +143,10 @@ instep_status read_source(translation *self, term *source)
         source->kind = SYMBOL_CONSTANT;
         source->index = known->copy;
     }
+    if (self->within == EVALUATION &&
+        (source->kind == SYMBOL_OPTION || source->kind == SYMBOL_CONSTANT)) {
+        self->rule->evaluated[source->index] = known->name;
+    }
     return INSTEP_OK;
 }
 

@@ -119,6 +119,13 @@ instep_status courier_fetch(courier *post)
     return device_record(post->device, &now->landed);
 }
 
+void courier_forget_verdicts(courier *post)
+{
+    for (int i = 0; i < INSTEP_STEPS_IN_FLIGHT; i++) {
+        *post->flights[i].decided = (verdict){0};
+    }
+}
+
 bool courier_has_unseen_mismatch(const courier *post)
 {
     if (!device_settle(post->device)) {

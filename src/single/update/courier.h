@@ -38,6 +38,9 @@ instep_status courier_send(courier *post, const step_inputs *inputs, work_list *
 // Has the flight bring back the verdict.
 instep_status courier_fetch(courier *post);
 
+// The device must be idle.
+void courier_forget_verdicts(courier *post);
+
 // Blocks.
 bool courier_has_unseen_mismatch(const courier *post);
 

@@ -23,6 +23,8 @@ struct fused_step {
     bool is_alone;
 };
 
+static const verdict before_any_step = {.gradient_norm = -1, .clip_factor = 1};
+
 // ---- Set-up
 
 static instep_status allocate_tables(fused_step *step, int32_t groups)
@@ -72,7 +74,6 @@ static instep_status set_up(fused_step *step, update_tensor *tensors, int32_t co
     TRY(ferry_create(&step->memory, &step->work, &step->ferry));
     TRY(allocate_tables(step, groups));
     TRY(courier_make(device, &step->tables, previous ? &previous->post : NULL, &step->post));
-    const verdict before_any_step = {.gradient_norm = -1, .clip_factor = 1};
     return previous ? inherit(step, previous)
                     : device_write(device, &before_any_step, step->tables.decided);
 }
@@ -325,6 +326,18 @@ instep_status fused_step_forget_weights(const fused_step *step, int32_t tensor)
         step->tables.progresses, tensor * (int64_t)sizeof(progress) + first, end - first);
     TRY(device_fill(step->memory.device, 0, marks));
     return state_clear(step->memory.device, &step->work.tensors[tensor], ARRAY_REMAINDER);
+}
+
+instep_status fused_step_restart(fused_step *step, const u64 *seeds)
+{
+    instep_device *device = step->memory.device;
+    for (int32_t t = 0; t < step->work.tensor_count; t++) {
+        step->work.tensors[t].facts.seed = step->work.segments[t].seed = seeds[t];
+    }
+    TRY(device_write(device, step->work.segments, step->tables.segments));
+    TRY(device_write(device, &before_any_step, step->tables.decided));
+    courier_forget_verdicts(&step->post);
+    return INSTEP_OK;
 }
 
 // ---- Reading back

@@ -86,6 +86,11 @@ instep_status fused_step_run_alone(const fused_step *step, int pass);
 instep_status fused_step_forget_weights(const fused_step *step, int32_t tensor);
 
 // These block.
+
+// For a run that goes on from elsewhere: gives each tensor a new seed, and forgets every verdict,
+// those in flight too.
+instep_status fused_step_restart(fused_step *step, const u64 *seeds);
+
 bool fused_step_has_unseen_mismatch(const fused_step *step);
 instep_status fused_step_read_verdict(const fused_step *step, verdict *last);
 instep_status fused_step_read_progress(const fused_step *step, int32_t tensor, progress *result);

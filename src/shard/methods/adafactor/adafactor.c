@@ -191,25 +191,28 @@ static int64_t unsharded_state(const void *created)
     return bytes(created, FOR_STATE);
 }
 
-static instep_memory find_state(const void *created, const parameter *owner, const char *name,
-                                char known[STATE_NAMES_BYTES])
+static int compare_with_stack(const void *number, const void *stack)
+{
+    return *(const int32_t *)number - (int32_t)((const matrix_stack *)stack)->tensor;
+}
+
+static bool array_at(const void *created, const parameter *owner, int index, method_array *found)
 {
     const adafactor *self = created;
-    for (int32_t i = 0; i < self->layout.count; i++) {
-        const matrix_stack *stack = &self->layout.stacks[i];
-        if (stack->tensor != (u32)owner->number) {
-            continue;
-        }
-        const int64_t rows = stacked_rows(stack);
-        if (is_word(name, "row_var")) {
-            return entries_of(self->variances, stack, 0, rows);
-        }
-        if (is_word(name, "col_var")) {
-            return entries_of(self->variances, stack, rows, line_count(stack) - rows);
-        }
-        append_text(known, STATE_NAMES_BYTES, ", row_var, col_var");
+    const matrix_stack *stack =
+        bsearch(&owner->number, self->layout.stacks, (size_t)self->layout.count, sizeof *stack,
+                compare_with_stack);
+    if (!stack || index > 1) {
+        return false;
     }
-    return (instep_memory){0};
+    const int64_t rows = stacked_rows(stack);
+    *found = (method_array){
+        .dtype = stack->words == 2 ? INSTEP_FP64 : INSTEP_FP32,
+        .memory = index == 0 ? entries_of(self->variances, stack, 0, rows)
+                             : entries_of(self->variances, stack, rows, line_count(stack) - rows),
+    };
+    COPY_TEXT(found->name, index == 0 ? "row_var" : "col_var");
+    return true;
 }
 
 const method adafactor_method = {
@@ -219,5 +222,6 @@ const method adafactor_method = {
     .after_pass = after_pass,
     .bytes = bytes,
     .unsharded_state = unsharded_state,
-    .find_state = find_state,
+    .array_at = array_at,
+    .has_whole_arrays = true,
 };

@@ -47,6 +47,30 @@ void history_inherit(history *past, const history *previous)
     }
 }
 
+int64_t history_record_count(int32_t pairs)
+{
+    return 1 + (int64_t)pairs * (pairs + 1L) / 2 * PAIR_VECTORS;
+}
+
+void history_save(const history *past, double *record)
+{
+    *record++ = past->count;
+    for (int64_t i = 0; i < past->count; i++) {
+        memcpy(record, past->pairs[i].products, (past->count - i) * sizeof *past->pairs->products);
+        record += (past->count - i) * PAIR_VECTORS;
+    }
+}
+
+void history_load(history *past, const double *record)
+{
+    const int64_t saved = (int64_t)*record++;
+    past->count = (int32_t)smaller(saved, past->capacity);
+    for (int64_t i = 0; i < past->count; i++) {
+        memcpy(past->pairs[i].products, record, (past->count - i) * sizeof *past->pairs->products);
+        record += (saved - i) * PAIR_VECTORS;
+    }
+}
+
 // Returns the end of the list.
 static term *list_pairs(const history *past, term *list)
 {

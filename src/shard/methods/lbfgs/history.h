@@ -33,6 +33,12 @@ void history_free(history *past);
 // Takes over the pairs of a history with no more capacity, and the same first vector.
 void history_inherit(history *past, const history *previous);
 
+// As numbers: how many pairs there are, and then each one's products. A history with less capacity
+// loads the newest.
+int64_t history_record_count(int32_t pairs);
+void history_save(const history *past, double *record);
+void history_load(history *past, const double *record);
+
 // Remembers a new pair unless its curvature is too slight, keeps the newest `most`, and writes
 // minus the inverse Hessian times `gradient` to `direction`. `fresh` holds the new pair's vectors,
 // and gets two that are free. Collective. Blocks.

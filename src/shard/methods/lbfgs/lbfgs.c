@@ -1,5 +1,6 @@
 // L-BFGS as a method: what it refuses, and its memory from commit to commit.
 #include "base/array.h"
+#include "base/text.h"
 #include "shard/methods/lbfgs/iteration.h"
 #include "shard/methods/methods.h"
 
@@ -160,6 +161,56 @@ static int64_t unsharded_state(const void *self)
     return space_unsharded_bytes(&((const shared_lbfgs *)self)->state.space);
 }
 
+// ---- What lasts from step to step
+
+static bool array_at(const void *self, const parameter *owner, int index, method_array *found)
+{
+    enum { LASTING_VECTORS = 2 };
+    const lbfgs *state = &((const shared_lbfgs *)self)->state;
+    const int age = (index - LASTING_VECTORS) / PAIR_VECTORS;
+    int32_t vector = 0;
+    *found = (method_array){.dtype = state->space.shape.type};
+    if (index < LASTING_VECTORS) {
+        vector = state->vectors[index == 0 ? POINT : GRADIENT];
+        COPY_TEXT(found->name, index == 0 ? "last_point" : "last_gradient");
+    } else if (age < state->past.capacity) {
+        const int which = (index - LASTING_VECTORS) % PAIR_VECTORS;
+        vector = state->past.pairs[age].vectors[which];
+        FORMAT_TEXT(found->name, "%s.%d", which == PAIR_STEP ? "s" : "y", age);
+        found->is_idle = age >= state->past.count;
+    } else {
+        return false;
+    }
+    found->memory = space_segment(&state->space, owner, vector);
+    return true;
+}
+
+// Whether it has iterated, and then its history.
+static int64_t save_record(const void *self, double *record)
+{
+    const lbfgs *state = &((const shared_lbfgs *)self)->state;
+    if (record) {
+        record[0] = state->has_iterated;
+        history_save(&state->past, record + 1);
+    }
+    return 1 + history_record_count(state->past.count);
+}
+
+static bool accepts_record(const double *record, int64_t count)
+{
+    return count >= 2 && record[1] >= 0 && record[1] <= INT32_MAX &&
+           count == 1 + history_record_count((int32_t)record[1]);
+}
+
+static void load_record(void *self, const double *record)
+{
+    static const double fresh[2] = {0};
+    lbfgs *state = &((shared_lbfgs *)self)->state;
+    record = record ? record : fresh;
+    state->has_iterated = record[0] != 0;
+    history_load(&state->past, record + 1);
+}
+
 // ---- The step
 
 static instep_status iterate(void *self, closure_step *step)
@@ -182,4 +233,8 @@ const method lbfgs_method = {
     .iterate = iterate,
     .bytes = bytes,
     .unsharded_state = unsharded_state,
+    .array_at = array_at,
+    .save_record = save_record,
+    .accepts_record = accepts_record,
+    .load_record = load_record,
 };

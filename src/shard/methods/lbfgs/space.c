@@ -104,6 +104,23 @@ int64_t space_unsharded_bytes(const vector_space *space)
     return space->unsharded_length * format_size((int)space->shape.type) * space->vector_count;
 }
 
+static int compare_with_owner(const void *number, const void *owner)
+{
+    return *(const int32_t *)number - (*(const parameter *const *)owner)->number;
+}
+
+instep_memory space_segment(const vector_space *space, const parameter *owner, int32_t vector)
+{
+    const parameter **found = bsearch(&owner->number, space->owners, (size_t)space->piece_count,
+                                      sizeof(parameter *), compare_with_owner);
+    if (!found) {
+        return (instep_memory){0};
+    }
+    const piece *part = &space->pieces[found - space->owners];
+    return elements_of(space->pool, space->shape.type, vector * space->shape.length + part->start,
+                       part->count);
+}
+
 // ---- Transfers
 
 typedef struct outside_array {

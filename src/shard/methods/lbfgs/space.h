@@ -40,6 +40,9 @@ void space_free(vector_space *space);
 
 int64_t space_unsharded_bytes(const vector_space *space);
 
+// This rank's segment of a parameter, in one vector.
+instep_memory space_segment(const vector_space *space, const parameter *owner, int32_t vector);
+
 // The reduced gradient, times `factor`. One that no rank has is zeros.
 instep_status space_take_gradient(vector_space *space, double factor, int32_t target);
 instep_status space_take_weights(vector_space *space, int32_t target);
