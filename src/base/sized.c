@@ -6,7 +6,7 @@
 // Far more than any struct will have: a larger size was never set.
 enum { LARGEST_STRUCT = 4096 };
 
-static instep_status read_size(const char *type, const void *theirs, uint64_t *size)
+instep_status sized_read_size(const char *type, const void *theirs, uint64_t *size)
 {
     if (!theirs) {
         return FAIL(INSTEP_ERROR_ARGUMENT, "the %s is null", type);
@@ -26,7 +26,7 @@ instep_status sized_read(const char *type, const void *theirs, void *ours, size_
         return INSTEP_OK;
     }
     uint64_t size = 0;
-    TRY(read_size(type, theirs, &size));
+    TRY(sized_read_size(type, theirs, &size));
     for (size_t i = our_size; i < size; i++) {
         if (((const char *)theirs)[i] != 0) {
             return FAIL(INSTEP_ERROR_UNSUPPORTED, "the %s sets a field that instep %s lacks", type,
@@ -40,7 +40,7 @@ instep_status sized_read(const char *type, const void *theirs, void *ours, size_
 instep_status sized_write(const char *type, const void *ours, size_t our_size, void *theirs)
 {
     uint64_t size = 0;
-    TRY(read_size(type, theirs, &size));
+    TRY(sized_read_size(type, theirs, &size));
     memset(theirs, 0, size);
     memcpy(theirs, ours, size < our_size ? size : our_size);
     memcpy(theirs, &size, sizeof size);

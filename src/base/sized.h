@@ -4,6 +4,7 @@
 #include "base/status.h"
 
 #include <stddef.h>
+#include <stdint.h>
 
 // Copies the caller's struct into ours. Fields that it lacks, or all if it is null, become zero.
 #define SIZED_READ(type, theirs, ours) sized_read(#type, theirs, ours, sizeof(type))
@@ -11,5 +12,9 @@
 // Copies as much of ours as the caller's struct has room for.
 #define SIZED_WRITE(type, ours, theirs) sized_write(#type, ours, sizeof(type), theirs)
 
+// For a call that must refuse before it acts: that SIZED_WRITE will not.
+#define SIZED_CHECK(type, theirs) sized_read_size(#type, theirs, &(uint64_t){0})
+
+instep_status sized_read_size(const char *type, const void *theirs, uint64_t *size);
 instep_status sized_read(const char *type, const void *theirs, void *ours, size_t our_size);
 instep_status sized_write(const char *type, const void *ours, size_t our_size, void *theirs);

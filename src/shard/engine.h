@@ -12,7 +12,8 @@
 typedef struct parameter_group {
     const named_rule *named;
     bool is_committed;
-    unsigned held; // See group_needs.
+    unsigned held;   // See group_needs.
+    unsigned wanted; // By a load that is under way.
 } parameter_group;
 
 // Beside the ARRAY_BITs: room to put the weights aside for SAM.

@@ -53,7 +53,8 @@ unsigned options_need(const update_rule *rule, const double *options)
 unsigned group_needs(const instep_optimizer *optimizer, int32_t group)
 {
     const parameter_group *members = &optimizer->groups[group];
-    return members->held | options_need(members->named->rule, group_options(optimizer, group)) |
+    return members->held | members->wanted |
+           options_need(members->named->rule, group_options(optimizer, group)) |
            schedules_need(optimizer, group);
 }
 

@@ -2,6 +2,8 @@
 #include "base/array.h"
 #include "base/log.h"
 #include "base/sized.h"
+#include "shard/checkpoint/keeper.h"
+#include "shard/checkpoint/save.h"
 #include "shard/methods/methods.h"
 #include "shard/schedules.h"
 
@@ -38,7 +40,9 @@ void instep_optimizer_destroy(instep_optimizer *optimizer)
     if (!optimizer) {
         return;
     }
+    save_await(optimizer);
     channel_give_back(optimizer->channel);
+    keeper_free(optimizer);
     if (optimizer->update && fused_step_has_unseen_mismatch(optimizer->update)) {
         log_line(LOG_WARN,
                  "some of the last %d steps were left out, because the ranks had set "

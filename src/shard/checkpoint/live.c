@@ -46,6 +46,20 @@ const method *method_with_arrays(const instep_optimizer *optimizer, const parame
     return does && does->array_at ? does : NULL;
 }
 
+const method *method_with_record(const instep_optimizer *optimizer, int32_t group)
+{
+    const method *does = method_for(optimizer->groups[group].named->rule);
+    if (!does || !does->save_record || !method_self(optimizer, does)) {
+        return NULL;
+    }
+    for (int32_t earlier = 0; earlier < group; earlier++) {
+        if (method_for(optimizer->groups[earlier].named->rule) == does) {
+            return NULL;
+        }
+    }
+    return does;
+}
+
 static bool next_of_method(const instep_optimizer *optimizer, const parameter *owner,
                            live_array *array)
 {

@@ -32,6 +32,10 @@ int slot_of_array(const update_rule *rule, const char *name);
 // The method of the parameter's rule, if that keeps arrays; or null.
 const method *method_with_arrays(const instep_optimizer *optimizer, const parameter *owner);
 
+// The method of the group's rule, if that keeps a record and this is the group that it serves: the
+// first with that rule. Or null.
+const method *method_with_record(const instep_optimizer *optimizer, int32_t group);
+
 // Waits for the runner and the device. The calls below need that first, for offloaded state.
 instep_status live_settle(instep_optimizer *optimizer);
 

@@ -13,9 +13,7 @@ static instep_status find_place(const instep_optimizer *optimizer, int32_t group
 {
     double unused = 0;
     TRY(instep_optimizer_get(optimizer, group, name, &unused)); // For its refusals.
-    *place = (option_place){
-        group, group == INSTEP_ALL ? find_setting(group, name)
-                                   : rule_find_option(optimizer->groups[group].named->rule, name)};
+    *place = option_place_of(optimizer, group, name);
     return INSTEP_OK;
 }
 

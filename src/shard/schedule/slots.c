@@ -12,6 +12,13 @@ enum { SETTINGS_SLOTS = sizeof(step_settings) / sizeof(double) };
 _Static_assert(offsetof(step_settings, takes_mean) <= MAX_OPTIONS * sizeof(double),
                "the settings fit where a group's options do");
 
+option_place option_place_of(const instep_optimizer *optimizer, int32_t group, const char *name)
+{
+    return (option_place){
+        group, group == INSTEP_ALL ? find_setting(group, name)
+                                   : rule_find_option(optimizer->groups[group].named->rule, name)};
+}
+
 int64_t slot_of(option_place place)
 {
     return place.index +

@@ -30,6 +30,9 @@ typedef struct replacement {
 
 // ---- slots.c
 
+// Its index is -1 if there is no such hyperparameter.
+option_place option_place_of(const instep_optimizer *optimizer, int32_t group, const char *name);
+
 int64_t slot_of(option_place place);
 schedule *schedule_at(const instep_optimizer *optimizer, option_place place);
 const hyperparameter *hyperparameter_at(const instep_optimizer *optimizer, option_place place);
