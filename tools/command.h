@@ -28,8 +28,9 @@ typedef struct command {
     const char *operands; // As the usage shows them. Null if it takes none.
     const char *summary;
     const char *description;
-    option options[MAX_OPTIONS];        // Besides --json, --help and --version.
-    int (*run)(const arguments *given); // Returns the exit status.
+    option options[MAX_OPTIONS];          // Besides --json, --help and --version.
+    const struct command *const *actions; // Its subcommands, if any, ending with a null.
+    int (*run)(const arguments *given);   // Returns the exit status.
 } command;
 
 // These two say what is wrong when they return false.

@@ -9,11 +9,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+extern const command checkpoint_command;
 extern const command info_command;
 extern const command plan_command;
 extern const command topology_command;
 
-static const command *const commands[] = {&info_command, &plan_command, &topology_command, NULL};
+static const command *const commands[] = {&checkpoint_command, &info_command, &plan_command,
+                                          &topology_command, NULL};
 
 static int print_overview(FILE *stream, int exit_status)
 {
@@ -29,6 +31,20 @@ static int print_version(void)
 {
     printf("instep %s\n", instep_version());
     return EXIT_SUCCESS;
+}
+
+// The subcommand that the first operand names, or else `chosen`. That operand stays the first.
+static const command *find_action(const command *chosen, char *const *words)
+{
+    while (*words && **words == '-') {
+        words++;
+    }
+    for (const command *const *row = chosen->actions; *words && row && *row; row++) {
+        if (strcmp(*words, strchr((*row)->name, ' ') + 1) == 0) {
+            return *row;
+        }
+    }
+    return chosen;
 }
 
 static int run_command(const command *chosen, char *const *words)
@@ -54,7 +70,7 @@ static int dispatch(const char *name, char *const *words)
     }
     for (const command *const *row = commands; *row; row++) {
         if (strcmp(name, (*row)->name) == 0) {
-            return run_command(*row, words);
+            return run_command(find_action(*row, words), words);
         }
     }
     complain(NULL, "there is no command \"%s\"", name);

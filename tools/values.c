@@ -2,10 +2,20 @@
 
 #include "quantities.h"
 
+#include <instep/tensor.h>
+
 #include <ctype.h>
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
+
+const choice floating_types[] = {
+    {"fp32", "float32", INSTEP_FP32},
+    {"bf16", "bfloat16", INSTEP_BF16},
+    {"fp16", "float16", INSTEP_FP16},
+    {"fp64", "float64", INSTEP_FP64},
+    {0},
+};
 
 static bool refuse(const arguments *given, int position, const char *accepted)
 {

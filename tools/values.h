@@ -11,6 +11,9 @@ typedef struct choice {
     int value;
 } choice;
 
+// The types that weights can have.
+extern const choice floating_types[];
+
 // Whether the two have the same letters and digits, as "8-bit" and " 8Bit" do.
 bool is_same_word(const char *typed, const char *word);
 

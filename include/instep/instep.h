@@ -21,6 +21,7 @@
 #include <instep/closure.h>
 #include <instep/collectives.h>
 #include <instep/device.h>
+#include <instep/files.h>
 #include <instep/health.h>
 #include <instep/ops.h>
 #include <instep/optimizer.h>

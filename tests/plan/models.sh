@@ -85,7 +85,7 @@ refused 1 'the first is "wte.weight"' whole.safetensors --frozen nothing
 plan whole.safetensors --dtype fp32
 has '(fp32)'
 
-# The same, in a form that only the general reader takes.
+# The same, in a form that the short cut does not take.
 header odd.safetensors "{${first/lm_head/lm_\\u0068ead}, $second, \"__metadata__\": null}"
 plan odd.safetensors --rule muon --json
 has "$whole"
@@ -115,7 +115,7 @@ mkfifo sharded/pipe
 bad_index 'its own folder' '{"weight_map": {"a": "../whole.safetensors"}}'
 bad_index 'its own folder' '{"weight_map": {"a": 1}}'
 bad_index 'not a plain file' '{"weight_map": {"a": "pipe"}}'
-bad_index 'not a plain file' '{"weight_map": {"a": ".."}}'
+bad_index 'is a folder' '{"weight_map": {"a": ".."}}'
 bad_index 'cannot open sharded/3' '{"weight_map": {"a": "3"}}'
 bad_index 'in none of its files' '{"weight_map": {"a": "1.safetensors"}}'
 bad_index 'no "weight_map"' '{"hidden_size": 768}'
@@ -130,21 +130,21 @@ bad_header() {
 
 bad_header 'the format allows' '{}' -1
 bad_header 'the format allows' '{}' 100000001
-bad_header 'cut short' '{}' 3
+bad_header 'is truncated' '{}' 3
 bad_header 'bad JSON' ''
 bad_header 'not an object' '[]'
 bad_header 'bad JSON' "{\"a\": $(printf '[%.0s' {1..5000})"
-bad_header 'already a parameter' "{$(matrix a), $(matrix a)}"
-bad_header 'duplicate' "{$(matrix a), $(matrix '\u0061')}"
+bad_header '"a" twice' "{$(matrix a), $(matrix a)}"
+bad_header '"a" twice' "{$(matrix a), $(matrix '\u0061')}"
 bad_header 'bad JSON' "{$(matrix a),}"
 bad_header 'bad JSON' "{$(matrix a)} x"
 bad_header 'bad JSON' "{$(matrix a)"
 bad_header 'bad JSON' "{$(entry a F32 04 16)}"
 bad_header 'bad JSON' "{\"__metadata__\": {1}, $(matrix a)}"
-bad_header 'too long a name' "{$(matrix "$(printf %2000s a)")}"
+bad_header 'longer than 1024 bytes' "{$(matrix "$(printf %2000s a)")}"
 bad_header 'no tensors' '{}'
 bad_header 'has no name' "{$(matrix '')}"
-bad_header '"?[2J" has no dtype' '{"\u001b[2J": 1}'
+bad_header '"\x1b[2J" has no dtype' '{"\u001b[2J": 1}'
 bad_header 'has no shape' '{"a": {"dtype": "F32"}}'
 bad_header 'data_offsets' '{"a": {"dtype": "F32", "shape": []}}'
 bad_header 'do not fit' "{$(entry a F32 4 15)}"

@@ -1,6 +1,7 @@
 // What tensors' names say of their order, their units and their roles.
 #include "plan/model.h"
 
+#include "phrases.h"
 #include "report.h"
 
 #include <ctype.h>
@@ -16,11 +17,9 @@ bool refuse_input(const char *format, ...)
     va_start(values, format);
     vsnprintf(line, sizeof line, format, values);
     va_end(values);
-    // Text from a file must not be able to steer the terminal.
-    for (char *each = line; *each; each++) {
-        *each = iscntrl((unsigned char)*each) ? '?' : *each;
-    }
-    fprintf(stderr, "instep: %s\n", line);
+    char *escaped = escape_controls(line);
+    fprintf(stderr, "instep: %s\n", escaped);
+    free(escaped);
     return false;
 }
 

@@ -24,14 +24,6 @@ enum {
 };
 // clang-format on
 
-static const choice dtypes[] = {
-    {"fp32", "float32", INSTEP_FP32},
-    {"bf16", "bfloat16", INSTEP_BF16},
-    {"fp16", "float16", INSTEP_FP16},
-    {"fp64", "float64", INSTEP_FP64},
-    {0},
-};
-
 static const choice masters[] = {
     {"exact", "fp32", INSTEP_MASTER_EXACT},
     {"24-bit", NULL, INSTEP_MASTER_24_BIT},
@@ -159,8 +151,8 @@ static bool read_request(const arguments *given, request *asked, plan_result *re
     }
     result->rule = asked->rule;
     return read_cluster(given, &result->cluster) && read_options(given, result, &asked->options) &&
-           read_rule(given, asked) && read_choice(given, DTYPE, dtypes, &asked->dtype) &&
-           read_choice(given, GRADIENT_DTYPE, dtypes, &asked->gradient_dtype) &&
+           read_rule(given, asked) && read_choice(given, DTYPE, floating_types, &asked->dtype) &&
+           read_choice(given, GRADIENT_DTYPE, floating_types, &asked->gradient_dtype) &&
            read_bytes(given, MEMORY, &result->memory);
 }
 

@@ -1,5 +1,6 @@
 #include "plan/show.h"
 
+#include "phrases.h"
 #include "report.h"
 
 #include <inttypes.h>
@@ -118,23 +119,6 @@ void show_json(const plan_result *result)
 }
 
 // ---- Text
-
-typedef struct phrase {
-    char text[32];
-} phrase;
-
-static phrase in_bytes(int64_t bytes)
-{
-    static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
-    double scaled = (double)bytes;
-    int unit = 0;
-    for (; scaled >= 1024; unit++) {
-        scaled /= 1024;
-    }
-    phrase shown;
-    snprintf(shown.text, sizeof shown.text, "%.*f %s", unit > 0 ? 2 : 0, scaled, units[unit]);
-    return shown;
-}
 
 static void print_figure(const char *label, int64_t bytes)
 {

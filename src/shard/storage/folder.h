@@ -60,6 +60,8 @@ instep_status folder_make(const char *folder);
 
 // ---- lock.c
 
+#define LOCK_FILE "instep.lock"
+
 typedef struct folder_lock folder_lock;
 
 // Makes the folder and its parents if need be. INSTEP_ERROR_UNAVAILABLE names the holder, who may

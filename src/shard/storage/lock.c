@@ -16,7 +16,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define LOCK_FILE "instep.lock"
 #define NOTE_START "instep: locked by "
 
 // A job that was killed keeps its lock until the kernel has taken its memory apart.

@@ -2,6 +2,7 @@
 
 #include "base/arithmetic.h"
 #include "base/array.h"
+#include "base/text.h"
 #include "shard/storage/folder.h"
 #include "shard/storage/safetensors_parse.h"
 
@@ -97,7 +98,7 @@ static instep_status add_tensor(const char *path, const header_entry *entry, fil
     const file_type *type = find_type(entry->type);
     const char *fault = find_fault(entry, type);
     if (fault) {
-        return FAIL(INSTEP_ERROR_FILE, "in %s, \"%.200s\" %s", path, entry->name, fault);
+        return FAIL(INSTEP_ERROR_FILE, "in %s, \"%s\" %s", path, shown(entry->name).text, fault);
     }
     file_tensor *added = &header->tensors[header->count++];
     *added = (file_tensor){
@@ -109,7 +110,8 @@ static instep_status add_tensor(const char *path, const header_entry *entry, fil
         .bytes = entry->offsets[1] - entry->offsets[0],
     };
     memcpy(added->shape, entry->shape, sizeof added->shape);
-    return type ? INSTEP_OK : pile_copy_text(&header->memory, entry->type, &added->type);
+    return type ? INSTEP_OK
+                : pile_copy_text(&header->memory, shown(entry->type).text, &added->type);
 }
 
 static int compare_names(const void *left, const void *right)
@@ -130,8 +132,8 @@ static instep_status add_tensors(header_parser *parser, file_header *header)
     qsort(header->tensors, header->count, sizeof *header->tensors, compare_names);
     for (int64_t i = 1; i < header->count; i++) {
         if (compare_names(&header->tensors[i - 1], &header->tensors[i]) == 0) {
-            return FAIL(INSTEP_ERROR_FILE, "%s has \"%.200s\" twice", parser->path,
-                        header->tensors[i].name);
+            return FAIL(INSTEP_ERROR_FILE, "%s has \"%s\" twice", parser->path,
+                        shown(header->tensors[i].name).text);
         }
     }
     return INSTEP_OK;
@@ -167,13 +169,12 @@ static instep_status check_in_order(const occupant *sorted, int64_t count, const
         const file_tensor *next = sorted[i].tensor;
         if (next->offset + next->bytes > file_bytes) {
             return FAIL(INSTEP_ERROR_FILE,
-                        "%s is truncated: it has %" PRId64
-                        " bytes, and \"%.200s\" ends at %" PRId64,
-                        path, file_bytes, next->name, next->offset + next->bytes);
+                        "%s is truncated: it has %" PRId64 " bytes, and \"%s\" ends at %" PRId64,
+                        path, file_bytes, shown(next->name).text, next->offset + next->bytes);
         }
         if (last && next->bytes > 0 && next->offset < last->offset + last->bytes) {
-            return FAIL(INSTEP_ERROR_FILE, "in %s, the data of \"%.200s\" and \"%.200s\" overlap",
-                        path, last->name, next->name);
+            return FAIL(INSTEP_ERROR_FILE, "in %s, the data of \"%s\" and \"%s\" overlap", path,
+                        shown(last->name).text, shown(next->name).text);
         }
         last = next->bytes > 0 ? next : last;
     }

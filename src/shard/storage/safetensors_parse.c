@@ -108,7 +108,7 @@ static bool take_entry(const char **text, header_entry *entry)
 static instep_status refuse_json(const header_parser *parser, const char *reason)
 {
     return FAIL(INSTEP_ERROR_FILE, "%s has bad JSON from byte %td on: %s", parser->path,
-                HEADER_LENGTH_BYTES + parser->at - parser->start, reason);
+                HEADER_LENGTH_BYTES + parser->at - parser->start, shown(reason).text);
 }
 
 static instep_status parse_value(header_parser *parser, json_t **value)

@@ -37,7 +37,7 @@ static instep_status append_name(header_draft *draft, const char *name)
     json_t *quoted = json_string(name);
     if (!quoted) {
         return FAIL(INSTEP_ERROR_UNSUPPORTED,
-                    "a safetensors file cannot hold \"%.200s\", which is not UTF-8", name);
+                    "a safetensors file cannot hold \"%s\", which is not UTF-8", shown(name).text);
     }
     const int failed = json_dump_callback(quoted, append_dumped, draft, JSON_ENCODE_ANY);
     json_decref(quoted);
@@ -62,7 +62,8 @@ instep_status header_draft_add(header_draft *draft, const file_tensor *added)
     }
     const int64_t begin = draft->data_bytes;
     if (added->bytes > INT64_MAX / 2 - begin) {
-        return FAIL(INSTEP_ERROR_UNSUPPORTED, "\"%.200s\" is too large for a file", added->name);
+        return FAIL(INSTEP_ERROR_UNSUPPORTED, "\"%s\" is too large for a file",
+                    shown(added->name).text);
     }
     draft->data_bytes += added->bytes;
     APPEND_TEXT(entry, "],\"data_offsets\":[%" PRId64 ",%" PRId64 "]}", begin, draft->data_bytes);

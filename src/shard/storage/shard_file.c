@@ -21,13 +21,13 @@ instep_status shard_file_refuse_stranger(const shard_file *file, const char *ide
     FORMAT_TEXT(ours, SHARD_IDENTITY, file->contents->identity);
     if (strcmp(identity, ours) != 0) {
         return FAIL(INSTEP_ERROR_FILE,
-                    "%s is from another save: its identity is \"%.32s\", and the manifest's \"%s\"",
-                    file->path.text, identity, ours);
+                    "%s is from another save: its identity is \"%s\", and the manifest's \"%s\"",
+                    file->path.text, shown(identity).text, ours);
     }
     FORMAT_TEXT(ours, "%d", file->number);
     if (strcmp(number, ours) != 0) {
-        return FAIL(INSTEP_ERROR_FILE, "%s has the wrong name: it is shard %.32s of its save",
-                    file->path.text, number);
+        return FAIL(INSTEP_ERROR_FILE, "%s has the wrong name: it is shard %s of its save",
+                    file->path.text, shown(number).text);
     }
     return INSTEP_OK;
 }

@@ -247,13 +247,12 @@ instep_status shard_reader_locate(shard_reader *reader, extent *located)
     const file_tensor *found = file_header_find(&used->header, wanted.name);
     if (!found || strcmp(found->type, wanted.type) != 0 || found->bytes != wanted.bytes) {
         return FAIL(INSTEP_ERROR_FILE,
-                    "%s does not fit the manifest: it has no \"%.400s\" with %" PRId64
-                    " bytes of %s",
-                    used->file.path.text, wanted.name, wanted.bytes, wanted.type);
+                    "%s does not fit the manifest: it has no \"%s\" with %" PRId64 " bytes of %s",
+                    used->file.path.text, shown(wanted.name).text, wanted.bytes, wanted.type);
     }
     if (found->offset % (wanted.bytes / wanted.shape[0]) != 0) {
-        return FAIL(INSTEP_ERROR_FILE, "in %s, \"%.400s\" is not aligned for its type",
-                    used->file.path.text, wanted.name);
+        return FAIL(INSTEP_ERROR_FILE, "in %s, \"%s\" is not aligned for its type",
+                    used->file.path.text, shown(wanted.name).text);
     }
     located->offset += found->offset;
     return INSTEP_OK;
