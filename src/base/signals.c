@@ -52,3 +52,14 @@ void signals_restore(const signal_handlers *saved)
     }
     signals_admit(&saved->deferred);
 }
+
+int signals_start_thread(pthread_t *thread, void *(*run)(void *context), void *context)
+{
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    const int result = pthread_create(thread, NULL, run, context);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return result;
+}

@@ -2,6 +2,7 @@
 // go between signals_save() and signals_restore().
 #pragma once
 
+#include <pthread.h>
 #include <signal.h>
 
 enum { STANDARD_SIGNALS = 32 };
@@ -22,3 +23,6 @@ void signals_protect(int number);
 // them for good.
 void signals_defer(sigset_t *deferred);
 void signals_admit(const sigset_t *deferred);
+
+// pthread_create() for a thread that blocks every signal, as those are for the caller's threads.
+int signals_start_thread(pthread_t *thread, void *(*run)(void *context), void *context);

@@ -95,13 +95,13 @@ instep_status control_all_reduce(instep_world *world, const char *operation,
     return INSTEP_OK;
 }
 
-instep_status control_agree_on_first(instep_world *world, instep_status status, int32_t order)
+static instep_status agree(instep_world *world, const char *operation, instep_status status,
+                           int32_t order)
 {
-    // A rank that has lost the others cannot tell them. They find out at their own deadline.
+    // A rank that has lost the others cannot tell them. The roll call does.
     if (!world_has_company(world) || (world->lost && status != INSTEP_OK)) {
         return status;
     }
-    const char *operation = "an agreement on errors";
     failure agreed = {0};
     if (status != INSTEP_OK) {
         set_error_message("rank %d on %s: %s", world->info.rank, world->info.host,
@@ -118,6 +118,16 @@ instep_status control_agree_on_first(instep_world *world, instep_status status, 
     TRY(control_broadcast(world, operation, (int)((int64_t)first % MAX_RANKS), sizeof agreed,
                           &agreed));
     return failure_raise(&agreed);
+}
+
+instep_status control_agree_in(instep_world *world, const char *operation, instep_status status)
+{
+    return agree(world, operation, status, 0);
+}
+
+instep_status control_agree_on_first(instep_world *world, instep_status status, int32_t order)
+{
+    return agree(world, world->subject ? world->subject : "an agreement on errors", status, order);
 }
 
 instep_status control_agree(instep_world *world, instep_status status)

@@ -13,6 +13,9 @@ enum { CONTROL_SCRATCH_BYTES = 1 << 20 };
 // Call it after any local work that can fail, before the next exchange.
 instep_status control_agree(instep_world *world, instep_status status);
 
+// The same, for the first exchange of a call that a rank may be missing from.
+instep_status control_agree_in(instep_world *world, const char *operation, instep_status status);
+
 // The same, but the failure with the lowest `order` wins.
 instep_status control_agree_on_first(instep_world *world, instep_status status, int32_t order);
 

@@ -6,6 +6,8 @@
 #include "collective/control.h"
 #include "collective/launcher.h"
 #include "collective/mpi_calls.h"
+#include "collective/roll_call.h"
+#include "collective/watchdog.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -13,7 +15,7 @@
 static atomic_bool we_started_mpi;
 static atomic_int joined_worlds;
 
-static instep_status start_mpi(void)
+static instep_status start_mpi(instep_world *world)
 {
     int ended = 0;
     MPI_Finalized(&ended);
@@ -23,20 +25,23 @@ static instep_status start_mpi(void)
     }
     // Without a launcher, Open MPI would start a daemon, and fail on a host that has no ssh.
     const char *isolated = "OMPI_MCA_ess_singleton_isolated";
-    const bool isolate = !launcher_detect().variable && !getenv(isolated);
+    const launcher found = launcher_detect();
+    const bool isolate = !found.variable && !getenv(isolated);
     if (isolate) {
         setenv(isolated, "1", false);
     }
-    int provided = 0;
-    const int result = MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &provided);
+    world->info.rank = found.task; // For a message.
+    watchdog dog;
+    watchdog_start(&dog, world, "MPI_Init_thread");
+    const int result = MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &(int){0});
+    we_started_mpi = result == MPI_SUCCESS;
     if (isolate) {
         unsetenv(isolated);
     }
-    if (result != MPI_SUCCESS) {
-        return FAIL(INSTEP_ERROR_TRANSPORT, "MPI_Init_thread failed with error %d", result);
-    }
-    we_started_mpi = true;
-    return INSTEP_OK;
+    return watchdog_stop(
+        &dog, we_started_mpi
+                  ? INSTEP_OK
+                  : FAIL(INSTEP_ERROR_TRANSPORT, "MPI_Init_thread failed with error %d", result));
 }
 
 static instep_status check_communicator(MPI_Comm communicator)
@@ -63,7 +68,7 @@ instep_status membership_join(instep_world *world, const MPI_Comm *communicator)
         // MPI probes the machine with hwloc, whose OpenCL plug-in loads PoCL.
         signal_handlers handlers;
         signals_save(&handlers);
-        const instep_status status = start_mpi();
+        const instep_status status = start_mpi(world);
         signals_restore(&handlers);
         TRY(status);
     }
@@ -84,9 +89,12 @@ instep_status membership_join(instep_world *world, const MPI_Comm *communicator)
     double allows_threads = thread_level == MPI_THREAD_MULTIPLE;
     TRY(control_all_reduce(world, "start-up", INSTEP_MIN, 1, &allows_threads));
     world->allows_threads = allows_threads != 0;
-    // This has no non-blocking form, but every rank has just been seen to be here.
-    TRY(MPI_CALL(world, MPI_Comm_split_type, world->control, MPI_COMM_TYPE_SHARED, info->rank,
-                 MPI_INFO_NULL, &world->node));
+    TRY(roll_call_open(world));
+    watchdog dog;
+    watchdog_start(&dog, world, "MPI_Comm_split_type");
+    TRY(watchdog_stop(&dog,
+                      MPI_CALL(world, MPI_Comm_split_type, world->control, MPI_COMM_TYPE_SHARED,
+                               info->rank, MPI_INFO_NULL, &world->node)));
     TRY(MPI_CALL(world, MPI_Comm_rank, world->node, &info->local_rank));
     return MPI_CALL(world, MPI_Comm_size, world->node, &info->local_ranks);
 }
@@ -117,6 +125,22 @@ instep_status membership_check_launch(instep_world *world)
     return INSTEP_OK;
 }
 
+static void end_mpi(instep_world *world)
+{
+    int launched = 0;
+    MPI_Comm_size(MPI_COMM_WORLD, &launched);
+    // Ranks outside this world may have hours of work left.
+    if (launched == 1 || launched > world->info.ranks) {
+        MPI_Finalize();
+        return;
+    }
+    watchdog dog;
+    world->is_connecting = true;
+    watchdog_start(&dog, world, "MPI_Finalize");
+    MPI_Finalize();
+    watchdog_stop(&dog, INSTEP_OK);
+}
+
 void membership_leave(instep_world *world, bool may_finalize)
 {
     const bool joined = world->control != MPI_COMM_NULL;
@@ -127,15 +151,18 @@ void membership_leave(instep_world *world, bool may_finalize)
         mpi_meet(world, world->control, "instep_world_destroy", 0) != INSTEP_OK) {
         log_line(LOG_WARN, "MPI was not finalized: %s", instep_error_message());
     }
+    roll_call_close(world);
     if (world->lost) {
         return;
     }
     free(world->scratch);
     if (usable) {
-        MPI_Comm_free(&world->node);
+        if (world->node != MPI_COMM_NULL) {
+            MPI_Comm_free(&world->node);
+        }
         MPI_Comm_free(&world->control);
     }
     if (usable && finalize) {
-        MPI_Finalize();
+        end_mpi(world);
     }
 }

@@ -3,6 +3,8 @@
 #include "base/array.h"
 #include "base/clock.h"
 #include "base/fingerprint.h"
+#include "collective/attendance.h"
+#include "collective/roll_call.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -27,21 +29,30 @@ instep_status world_lose(instep_world *world, instep_status status)
     return status;
 }
 
-instep_status world_check_deadline(instep_world *world, const char *operation,
-                                   double seconds_waited)
+instep_status check_deadline(const instep_world *world, roll_call *roll, const char *operation,
+                             double seconds_waited)
 {
     // Drivers and NCCL take a while to start, however short the deadline for a step is.
     const double start_up_seconds = 300;
-    const double limit =
-        fmax(world->options.timeout_seconds, world->is_connecting ? start_up_seconds : 0);
+    const double usual_wait_seconds = 0.01;
+    const double timeout = world->options.timeout_seconds;
+    const double limit = world->is_connecting ? fmax(2 * timeout, start_up_seconds) : timeout;
     if (seconds_waited <= limit) {
-        return INSTEP_OK;
+        return seconds_waited < usual_wait_seconds ? INSTEP_OK : roll_call_listen(roll, operation);
     }
-    return world_lose(world,
-                      FAIL(INSTEP_ERROR_TIMEOUT,
-                           "rank %d on %s waited %g s for the other ranks in %s: one has stopped, "
-                           "or is in another call (INSTEP_TIMEOUT sets the limit)",
-                           world->info.rank, world->info.host, limit, operation));
+    char name[CALL_CAPACITY];
+    roll_call_name(world->roll, operation, name, sizeof name);
+    return roll_call_give_up(roll, operation,
+                             FAIL(INSTEP_ERROR_TIMEOUT,
+                                  "rank %d on %s waited %g s for the other ranks in %s "
+                                  "(INSTEP_TIMEOUT sets the limit)",
+                                  world->info.rank, world->info.host, limit, name));
+}
+
+instep_status world_check_deadline(instep_world *world, const char *operation,
+                                   double seconds_waited)
+{
+    return world_lose(world, check_deadline(world, world->roll, operation, seconds_waited));
 }
 
 instep_status mpi_check(instep_world *world, const char *function, int result)
@@ -110,10 +121,12 @@ uint64_t call_fingerprint(const char *operation, uint64_t details)
 
 instep_status world_lose_to_unlike_calls(instep_world *world, const char *operation)
 {
+    char name[CALL_CAPACITY];
+    roll_call_name(world->roll, operation, name, sizeof name);
     return world_lose(world, FAIL(INSTEP_ERROR_MISMATCH,
                                   "rank %d on %s is in %s, but another rank is in a different "
                                   "collective call, or gave it other sizes",
-                                  world->info.rank, world->info.host, operation));
+                                  world->info.rank, world->info.host, name));
 }
 
 instep_status mpi_meet(instep_world *world, MPI_Comm ranks, const char *operation, uint64_t details)

@@ -38,7 +38,12 @@ instep_status mpi_duplicate(instep_world *world, const char *operation, MPI_Comm
 
 instep_status world_check_not_lost(const instep_world *world, const char *operation);
 
-// Loses the world if the wait has passed the deadline.
+// Fails if the wait has passed the deadline, or if another rank has given up. With a null `roll` it
+// makes no call to MPI, and names no other rank.
+instep_status check_deadline(const instep_world *world, struct roll_call *roll,
+                             const char *operation, double seconds_waited);
+
+// The same with the world's roll call. A failure loses the world.
 instep_status world_check_deadline(instep_world *world, const char *operation,
                                    double seconds_waited);
 

@@ -11,6 +11,7 @@
 #include "collective/control.h"
 #include "collective/mpi_calls.h"
 #include "collective/parts.h"
+#include "collective/watchdog.h"
 #include "single/update/sum_rows.h"
 
 #include <inttypes.h>
@@ -30,7 +31,6 @@ typedef struct note {
 // A rank's share of the window. Only that rank writes to it.
 typedef struct desk {
     _Atomic int64_t round; // The last that it has come to.
-    atomic_bool has_left;  // It will come to no other.
     note notes[LANES];
     _Alignas(PAGE_BYTES) char lanes[];
 } desk;
@@ -76,19 +76,6 @@ static int peer_at(const window *self, int distance)
     return (self->rank + distance) % self->ranks;
 }
 
-static instep_status check_has_not_left(const window *self, instep_world *world,
-                                        const char *operation, const desk *theirs)
-{
-    // It may have come to this round just before it left.
-    if (!theirs->has_left || theirs->round >= self->round) {
-        return INSTEP_OK;
-    }
-    return world_lose(world, FAIL(INSTEP_ERROR_TRANSPORT,
-                                  "rank %d on %s is in %s, but another rank has already destroyed "
-                                  "its world, after a failure or a time-out",
-                                  world->info.rank, world->info.host, operation));
-}
-
 // `bytes` is what the others may still be copying.
 static instep_status wait_for_all(window *self, instep_world *world, const char *operation,
                                   note mine, int64_t bytes)
@@ -102,7 +89,6 @@ static instep_status wait_for_all(window *self, instep_world *world, const char 
         const int peer = peer_at(self, distance);
         const desk *theirs = self->neighbours[peer].desk;
         while (atomic_load_explicit(&theirs->round, memory_order_acquire) < self->round) {
-            TRY(check_has_not_left(self, world, operation, theirs));
             // That rank may be waiting for a message of the caller's, which moves only within MPI.
             TRY(MPI_CALL(world, MPI_Iprobe, MPI_ANY_SOURCE, MPI_ANY_TAG, self->communicator,
                          &(int){0}, MPI_STATUS_IGNORE));
@@ -361,10 +347,13 @@ static instep_status check_room(const instep_world *world, const window *self)
 
 static instep_status allocate(instep_world *world, window *self)
 {
-    // This has no non-blocking form, but every rank has just been seen to be here.
     char *share = NULL;
-    if (MPI_Win_allocate_shared(share_bytes(self), 1, MPI_INFO_NULL, self->communicator, &share,
-                                &self->handle) != MPI_SUCCESS) {
+    watchdog dog;
+    watchdog_start(&dog, world, "MPI_Win_allocate_shared");
+    const int result = MPI_Win_allocate_shared(share_bytes(self), 1, MPI_INFO_NULL,
+                                               self->communicator, &share, &self->handle);
+    TRY(watchdog_stop(&dog, INSTEP_OK));
+    if (result != MPI_SUCCESS) {
         return FAIL(INSTEP_ERROR_UNAVAILABLE, "MPI_Win_allocate_shared failed");
     }
     TRY(MPI_CALL(world, MPI_Win_set_errhandler, self->handle, MPI_ERRORS_RETURN));
@@ -416,19 +405,10 @@ static instep_status free_together(instep_world *world, window *self)
 {
     TRY(meet(self, world, "instep_world_destroy", 0));
     TRY(meet(self, world, "instep_world_destroy", 0));
+    watchdog dog;
+    watchdog_start(&dog, world, "MPI_Win_free");
     MPI_Win_free(&self->handle);
-    return INSTEP_OK;
-}
-
-static void leave(instep_world *world, window *self)
-{
-    if (!device_has_failed(world->device)) {
-        if (free_together(world, self) == INSTEP_OK) {
-            return;
-        }
-        log_line(LOG_WARN, "shared memory was not freed: %s", instep_error_message());
-    }
-    self->neighbours[self->rank].desk->has_left = true;
+    return watchdog_stop(&dog, INSTEP_OK);
 }
 
 void window_close(instep_world *world, window *closed)
@@ -436,8 +416,9 @@ void window_close(instep_world *world, window *closed)
     if (!closed) {
         return;
     }
-    if (closed->is_open && mpi_is_running()) {
-        leave(world, closed);
+    if (closed->is_open && mpi_is_running() && !device_has_failed(world->device) &&
+        free_together(world, closed) != INSTEP_OK) {
+        log_line(LOG_WARN, "shared memory was not freed: %s", instep_error_message());
     }
     free(closed->neighbours);
     free(closed);

@@ -2,12 +2,12 @@
 
 #include "base/array.h"
 #include "base/clock.h"
+#include "base/signals.h"
 #include "collective/mpi_calls.h"
 #include "collective/transport.h"
 #include "single/runtime/stopwatch.h"
 
 #include <pthread.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -77,15 +77,9 @@ static void *work(void *context)
     return NULL;
 }
 
-// Signals are for the caller's threads.
 static instep_status start_thread(runner *self)
 {
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    const int result = pthread_create(&self->thread, NULL, work, self);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    const int result = signals_start_thread(&self->thread, work, self);
     self->has_thread = result == 0;
     return self->has_thread ? INSTEP_OK
                             : FAIL(INSTEP_ERROR_MEMORY, "could not start a thread for overlap: %s",

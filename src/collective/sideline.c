@@ -8,12 +8,16 @@
 
 enum { DEADLINES_FOR_FILES = 4 };
 
+static const char subject[] = "a save or a load";
+
 static instep_status make(const instep_world *world, instep_world **line)
 {
     TRY(NEW_ARRAY(*line, 1));
     (*line)->options = world->options;
     (*line)->options.timeout_seconds *= DEADLINES_FOR_FILES;
     (*line)->info = world->info;
+    (*line)->subject = subject;
+    (*line)->roll = world->roll;
     (*line)->control = (*line)->node = MPI_COMM_NULL;
     return world_has_company(world) ? NEW_ARRAY((*line)->scratch, CONTROL_SCRATCH_BYTES)
                                     : INSTEP_OK;
@@ -22,9 +26,9 @@ static instep_status make(const instep_world *world, instep_world **line)
 instep_status sideline_open(instep_world *world, instep_world **line)
 {
     *line = NULL;
-    instep_status status = control_agree(world, make(world, line));
+    instep_status status = control_agree_in(world, subject, make(world, line));
     if (status == INSTEP_OK && world_has_company(world)) {
-        status = mpi_duplicate(world, "a checkpoint", world->control, &(*line)->control);
+        status = mpi_duplicate(world, subject, world->control, &(*line)->control);
     }
     if (status != INSTEP_OK) {
         sideline_close(*line);

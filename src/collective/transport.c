@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "collective/control.h"
 #include "collective/mpi_calls.h"
+#include "collective/watchdog.h"
 #include "single/runtime/stopwatch.h"
 #include "single/update/sum_rows.h"
 
@@ -82,10 +83,12 @@ static instep_status add_connection(instep_world *world, connection **added)
 instep_status transport_connect(instep_world *world, int colour, int key, team *made)
 {
     *made = team_of_one(world);
-    // The split has no non-blocking form, but the agreement has shown that every rank is here.
     TRY(control_agree(world, add_connection(world, &made->joined)));
     MPI_Comm *communicator = &made->joined->communicator;
-    TRY(MPI_CALL(world, MPI_Comm_split, world->control, colour, key, communicator));
+    watchdog dog;
+    watchdog_start(&dog, world, "MPI_Comm_split");
+    TRY(watchdog_stop(&dog,
+                      MPI_CALL(world, MPI_Comm_split, world->control, colour, key, communicator)));
     TRY(MPI_CALL(world, MPI_Comm_rank, *communicator, &made->rank));
     TRY(MPI_CALL(world, MPI_Comm_size, *communicator, &made->ranks));
     return control_agree(world, world->transport->open(made));

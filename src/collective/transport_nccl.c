@@ -1,11 +1,13 @@
 // Collectives over NCCL, queued on the device's stream. The communicator is non-blocking, as only
 // then can a wait on it have a deadline, and an abort be safe.
 #include "base/clock.h"
+#include "base/signals.h"
 #include "collective/control.h"
 #include "collective/mpi_calls.h"
+#include "collective/roll_call.h"
 #include "collective/transport.h"
+#include "collective/watchdog.h"
 
-#include <inttypes.h>
 #include <nccl.h>
 #include <pthread.h>
 #include <stdlib.h>
@@ -60,7 +62,11 @@ static instep_status ask_state(instep_world *world, ncclComm_t communicator, con
                                ncclResult_t *state)
 {
     TRY(check(world, operation, nccl.ncclCommGetAsyncError(communicator, state)));
-    return check(world, operation, *state);
+    // NCCL may notice a dead peer long before the deadline, but knows no more than its address.
+    const instep_status status = check(world, operation, *state);
+    return status == INSTEP_OK
+               ? INSTEP_OK
+               : world_lose(world, roll_call_give_up(world->roll, operation, status));
 }
 
 // One turn of any wait on NCCL. A dead peer may raise no error at all, hence the deadline.
@@ -78,10 +84,7 @@ static instep_status keep_waiting(instep_world *world, const char *operation, do
 static instep_status watch_streams(void *context, double seconds_waited)
 {
     instep_world *world = context;
-    char operation[96] = "a queued NCCL collective";
-    if (world->step > 0) {
-        APPEND_TEXT(operation, ", around step %" PRId64, world->step);
-    }
+    const char *operation = "a queued NCCL collective";
     for (const connection *each = world->connections; each; each = each->next) {
         ncclResult_t state = ncclSuccess;
         TRY(each->link ? world_lose(world, ask_state(world, each->link, operation, &state))
@@ -251,25 +254,42 @@ static instep_status nccl_open(const team *among)
     return try_a_collective(among);
 }
 
+static atomic_int aborts_under_way;
+
 static void *abort_communicator(void *communicator)
 {
     nccl.ncclCommAbort(communicator);
+    aborts_under_way--;
     return NULL;
 }
 
 // An abort can itself block, so it runs on a thread that can be left behind.
-static void abort_in_bounded_time(ncclComm_t communicator)
+static void start_abort(ncclComm_t communicator)
 {
     pthread_t thread;
-    if (pthread_create(&thread, NULL, abort_communicator, communicator) != 0) {
-        return;
-    }
-    struct timespec deadline;
-    clock_gettime(CLOCK_REALTIME, &deadline);
-    deadline.tv_sec += ABORT_SECONDS;
-    if (pthread_timedjoin_np(thread, NULL, &deadline) != 0) {
+    aborts_under_way++;
+    if (signals_start_thread(&thread, abort_communicator, communicator) == 0) {
         pthread_detach(thread);
+    } else {
+        aborts_under_way--;
     }
+}
+
+// One abort may wait for another communicator's kernel, so all of them run before any is awaited.
+static void await_aborts(void)
+{
+    const double start_time = clock_seconds();
+    while (aborts_under_way > 0 && clock_seconds() - start_time < ABORT_SECONDS) {
+        clock_spin_then_sleep(clock_seconds() - start_time, 0);
+    }
+}
+
+static void destroy_communicator(instep_world *world, ncclComm_t communicator)
+{
+    watchdog dog;
+    watchdog_start(&dog, world, "ncclCommDestroy");
+    nccl.ncclCommDestroy(communicator);
+    watchdog_stop(&dog, INSTEP_OK);
 }
 
 static void nccl_close(instep_world *world, void *link)
@@ -278,11 +298,14 @@ static void nccl_close(instep_world *world, void *link)
     device_enter(device);
     if (!device_has_failed(device) && device_settle(device) &&
         finish_call(world, link, "NCCL's shutdown", nccl.ncclCommFinalize(link)) == INSTEP_OK) {
-        nccl.ncclCommDestroy(link);
+        destroy_communicator(world, link);
         device->watch = world->connections ? device->watch : NULL;
     } else {
         device_fail(device, INSTEP_ERROR_TRANSPORT);
-        abort_in_bounded_time(link);
+        start_abort(link);
+    }
+    if (!world->connections) {
+        await_aborts();
     }
     device_leave(device);
 }

@@ -14,13 +14,14 @@
 #include "collective/membership.h"
 #include "collective/mpi_calls.h"
 #include "collective/preemption.h"
+#include "collective/roll_call.h"
 #include "collective/transport.h"
+#include "collective/watchdog.h"
 #include "collective/world_options.h"
 
 #include <instep/mpi.h>
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -190,11 +191,16 @@ instep_status instep_world_create_mpi(MPI_Comm communicator, const instep_world_
 
 void world_release(instep_world *world)
 {
-    // After a failure the others may be waiting for this rank. Exiting with MPI still up makes the
-    // launcher end them.
-    if (--world->references == 0) {
-        stop(world, !device_has_failed(world->device));
+    if (--world->references > 0) {
+        return;
     }
+    // After a failure the others may be waiting for this rank. Exiting with MPI still up makes the
+    // launcher end those that do not hear of it.
+    const bool has_failed = device_has_failed(world->device);
+    if (has_failed) {
+        roll_call_take_leave(world->roll, &world->device->failure);
+    }
+    stop(world, !has_failed);
 }
 
 void instep_world_destroy(instep_world *world)
@@ -206,12 +212,11 @@ void instep_world_destroy(instep_world *world)
 
 void instep_world_abort(instep_world *world, int exit_code)
 {
-    fflush(NULL);
-    if (world && world->info.ranks > 1 && mpi_is_running()) {
-        MPI_Abort(world->control, exit_code);
+    int launched = 1;
+    if (world && world->control != MPI_COMM_NULL && mpi_is_running()) {
+        MPI_Comm_size(MPI_COMM_WORLD, &launched);
     }
-    // Exit handlers could wait for a device that is stuck.
-    _exit(exit_code);
+    end_job(launched > 1, exit_code);
 }
 
 instep_status world_check_thread(void)

@@ -15,8 +15,10 @@ struct instep_world {
     atomic_bool lost;          // MPI failed or timed out: no more calls to it, but for MPI_Abort.
     bool main_thread_only;     // The caller started MPI below MPI_THREAD_SERIALIZED.
     bool allows_threads;       // MPI runs at MPI_THREAD_MULTIPLE on every rank.
-    atomic_bool is_connecting; // Waits then have the start-up's deadline, if that is longer.
+    atomic_bool is_connecting; // Waits then have the start-up's deadline, which is longer.
     char *scratch;             // What control messages pass through. It outlives a time-out.
+    struct roll_call *roll;    // Null in a world of one.
+    const char *subject;       // What a sideline's agreements are called in messages.
 
     // For plans: there is no MPI, and the other ranks are taken to do just as this one does.
     bool is_on_paper;
@@ -30,7 +32,7 @@ struct instep_world {
     exchange_log log;        // Of that stream.
     struct channel *channels;
     _Atomic int64_t bytes_sent;
-    int64_t step; // The last that an optimizer queued work in, for errors that surface later.
+    _Atomic int64_t step; // The last that an optimizer queued work in, for messages.
 
     struct ballot *ballot; // On whether to stop. Null until the first vote.
     bool should_stop;

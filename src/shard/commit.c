@@ -257,7 +257,7 @@ instep_status instep_optimizer_commit(instep_optimizer *optimizer)
 {
     TRY(optimizer_check(optimizer));
     instep_world *world = optimizer->world;
-    TRY(control_agree(world, optimizer_check_between_steps(optimizer, "commit")));
+    TRY(control_agree_in(world, "the commit", optimizer_check_between_steps(optimizer, "commit")));
     TRY(signature_compare(optimizer));
     TRY(groups_check_options(optimizer));
     TRY(connect_ranks(optimizer));

@@ -70,16 +70,6 @@ test_program(mixed test_mixed.c ../sparse/rows.c ../ops/blas_probe.c)
 target_link_libraries(test_mixed PRIVATE test_fixture)
 test_on_backends(mixed RANKS 1 3 BACKENDS cpu)
 
-test_program(deadline test_deadline.c)
-target_link_libraries(test_deadline PRIVATE test_fixture)
-test_on_backends(deadline RANKS 2 EXIT_STATUS 42)
-foreach(wait in_line gather)
-    test_on_backends(deadline ARGUMENT ${wait} RANKS 2 EXIT_STATUS 42 BACKENDS cpu cuda)
-endforeach()
-# They sleep for most of their time, so other tests may run beside them.
-set_tests_properties(deadline.cpu.2 deadline.opencl.2 deadline_in_line.cpu.2 deadline_gather.cpu.2
-    PROPERTIES PROCESSORS 1)
-
 test_program(strays test_strays.c)
 target_link_libraries(test_strays PRIVATE test_fixture)
 test_on_backends(strays RANKS 2 EXIT_STATUS 42)

@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/fingerprint.h"
 #include "base/log.h"
+#include "base/signals.h"
 #include "base/sized.h"
 #include "collective/control.h"
 #include "shard/checkpoint/image.h"
@@ -309,7 +310,7 @@ instep_status instep_optimizer_save(instep_optimizer *optimizer, const char *fol
     }
     optimizer->keeper->unfinished = job;
     // A rank that gets no thread does the same work now. The others cannot tell.
-    job->has_thread = job->snapshot && pthread_create(&job->thread, NULL, run, job) == 0;
+    job->has_thread = job->snapshot && signals_start_thread(&job->thread, run, job) == 0;
     if (!job->has_thread) {
         run(job);
     }
