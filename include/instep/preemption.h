@@ -21,7 +21,7 @@ INSTEP_API instep_status instep_stop_on_signal(int signal_number);
 INSTEP_API void instep_request_stop(void);
 
 // Whether any rank's flag is set. Every rank gets the same answer from the same call, and it then
-// stays 1 for this world. That is the second call after the request, or at most the fifth while
+// stays 1 for this world. That is at most the second call after the request, or the fifth while
 // steps take under 20 ms. It does not wait for the device. Collective.
 INSTEP_API instep_status instep_world_should_stop(instep_world *world, int32_t *stop);
 

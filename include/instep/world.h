@@ -65,7 +65,8 @@ typedef struct instep_library_info {
 INSTEP_API const char *instep_transport_name(instep_transport transport);
 
 // Joins all the ranks of MPI_COMM_WORLD, and starts MPI unless it is running. `options` may be
-// null. Collective; if it fails on one rank, it fails on all with the same message.
+// null. Collective; if it fails on one rank, it fails on all with the same message. If a rank
+// never comes, and MPI's start-up therefore cannot return, it ends the process at the deadline.
 INSTEP_API instep_status instep_world_create(const instep_world_options *options,
                                              instep_world **world);
 
@@ -74,8 +75,9 @@ INSTEP_API instep_status instep_world_create(const instep_world_options *options
 // ignored.
 INSTEP_API void instep_world_destroy(instep_world *world);
 
-// Ends every rank of the job with `exit_code`. For an error that only this rank may have met: the
-// others would wait for it until their deadline. With a null world it ends this process.
+// Ends every process of the job with `exit_code`, also those outside this world. For an error that
+// only this rank may have met: the others would wait for it until their deadline. With a null
+// world, or in single-GPU mode, it ends this process.
 INSTEP_API __attribute__((noreturn)) void instep_world_abort(instep_world *world, int exit_code);
 
 INSTEP_API int32_t instep_world_rank(const instep_world *world);

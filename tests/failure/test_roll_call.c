@@ -109,8 +109,8 @@ static void a_rank_destroys_its_world_too_early(void **state)
 static void one_rank_saves_while_the_others_step(void **state)
 {
     (void)state;
-    static const drill plans[] = {{INSTEP_STAGE_1, INSTEP_OVERLAP_OFF, false},
-                                  {INSTEP_STAGE_2, INSTEP_OVERLAP_ON, true}};
+    static const drill plans[] = {{INSTEP_STAGE_1, INSTEP_OVERLAP_OFF, false, 0},
+                                  {INSTEP_STAGE_2, INSTEP_OVERLAP_ON, true, 0}};
     for (int i = 0; i < COUNT_OF(plans); i++) {
         instep_optimizer *optimizer = drill_start(plans[i]);
         drill_shorten_deadline();
