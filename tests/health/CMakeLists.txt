@@ -1,5 +1,15 @@
-test_program(health main.c skip_tests.c timing_tests.c ../sparse/rows.c)
+test_program(health INTERNAL
+    main.c insides.c replica_tests.c skip_tests.c timing_tests.c ../sparse/rows.c)
 target_link_libraries(test_health PRIVATE test_fixture)
-test_on_backends(health RANKS 1 4 BACKENDS cpu)
+test_on_backends(health RANKS 1 6 BACKENDS cpu)
 test_on_backends(health RANKS 2 BACKENDS opencl)
 test_on_backends(health RANKS 1 4 BACKENDS cuda)
+
+test_program(soak test_soak.c)
+target_link_libraries(test_soak PRIVATE test_fixture)
+if(INSTEP_SANITIZE)
+    test_on_backends(soak ARGUMENT 2000 RANKS 2 BACKENDS cpu)
+else()
+    test_on_backends(soak ARGUMENT 100000 RANKS 1 BACKENDS cpu cuda)
+    test_on_backends(soak ARGUMENT 4000 RANKS 2 BACKENDS cpu)
+endif()

@@ -4,5 +4,5 @@
 int main(int argc, char **argv)
 {
     harness_start_with_pattern(argc, argv);
-    return harness_finish(run_skip_tests() + run_timing_tests());
+    return harness_finish(run_skip_tests() + run_timing_tests() + run_replica_tests());
 }

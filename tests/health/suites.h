@@ -3,3 +3,4 @@
 
 int run_skip_tests(void);
 int run_timing_tests(void);
+int run_replica_tests(void);

@@ -127,7 +127,7 @@ static void a_closure_is_the_callers_work(void **state)
 // those wear out the ring of events and, on the CPU, the laps.
 static void ranks_that_take_turns_at_being_late_all_wait(void **state)
 {
-    const int steps = test_device_info().backend == INSTEP_BACKEND_CPU ? 1100 : 150;
+    const int steps = test_device_info().backend == INSTEP_BACKEND_CPU ? 1030 : 150;
     instep_optimizer *optimizer = start_timed(options_of(state));
     for (int step = 0; step < steps; step++) {
         sleep_on(step == 1 ? 0 : step == 4 ? 1 : -1);

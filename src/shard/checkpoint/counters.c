@@ -186,6 +186,7 @@ static instep_status load(instep_optimizer *optimizer, const match *found, table
     TRY(restart(optimizer, contents));
     TRY(read_tables(optimizer, copy));
     TRY(fields_load(run_fields, &contents->counters, copy));
+    copy->decided.last_skip = 0;
     for (int32_t i = 0; i < optimizer->parameter_count; i++) {
         const update_tensor *tensor = fused_step_tensor(optimizer->update, i);
         if (found->pairings[i].takes == TAKES_ALL && tensor->variant.rule) {
