@@ -84,7 +84,7 @@ function(test_on_backends name)
     endforeach()
 endfunction()
 
-foreach(folder unit storage layout placement collective optimizer failure rules schedule
+foreach(folder unit storage files layout placement collective optimizer failure rules schedule
         adafactor lbfgs muon sparse methods health offload ops plan programs hosts)
     add_subdirectory(${folder})
 endforeach()
