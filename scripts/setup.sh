@@ -112,6 +112,19 @@ install_missing() {
     missing=()
 }
 
+# install_python_packages FOLDER REQUIREMENTS: in a virtual environment, unless it has them.
+install_python_packages() {
+    if cmp -s "$2" "$1/installed.txt" || ! is_on INSTEP_INSTALL 1; then
+        return 0
+    fi
+    need python3-venv python3 -c 'import ensurepip'
+    install_missing
+    say "Installing in $1: $(xargs <"$2")"
+    python3 -m venv "$1" >&2 &&
+        "$1/bin/python" -m pip install --quiet --disable-pip-version-check --requirement "$2" >&2 &&
+        cp "$2" "$1/installed.txt"
+}
+
 # ---- Building
 
 configure() {
