@@ -22,6 +22,9 @@ add_library(test_harness STATIC support/arena.c support/checks.c support/harness
 target_include_directories(test_harness PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(test_harness PUBLIC PkgConfig::CMOCKA MPI::MPI_C m)
 
+add_library(test_shell STATIC support/shell.c)
+target_link_libraries(test_shell PUBLIC test_harness PkgConfig::JANSSON)
+
 # test_program(name [INTERNAL] sources...)
 # An INTERNAL one links the library's objects and may include its private headers.
 function(test_program name)
@@ -85,6 +88,6 @@ function(test_on_backends name)
 endfunction()
 
 foreach(folder unit storage files layout placement collective optimizer failure rules schedule
-        adafactor lbfgs muon sparse methods health offload ops plan programs hosts)
+        adafactor lbfgs muon sparse methods health offload ops plan programs check hosts)
     add_subdirectory(${folder})
 endforeach()

@@ -1,12 +1,12 @@
 // `instep info`: where the ranks of a job are, and what instep can use.
 #include "command.h"
+#include "process.h"
 #include "report.h"
 
 #include <instep/instep.h>
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 static const instep_backend backends[] = {INSTEP_BACKEND_CUDA, INSTEP_BACKEND_OPENCL,
                                           INSTEP_BACKEND_CPU};
@@ -18,24 +18,6 @@ typedef struct rank_facts {
 } rank_facts;
 
 // ---- Building the report
-
-static json_t *describe_device(const instep_device_info *device)
-{
-    return json_pack("{si so sb so so si sI}", "index", device->index, "name",
-                     text_or_null(device->name), "is_gpu", device->is_gpu, "uuid",
-                     text_or_null(device->uuid), "pci_address", text_or_null(device->pci_address),
-                     "compute_units", device->compute_units, "memory_bytes",
-                     (json_int_t)device->memory_bytes);
-}
-
-static json_t *describe_rank(const rank_facts *facts)
-{
-    const instep_world_info *world = &facts->world;
-    return json_pack("{si so si so so so sb}", "rank", world->rank, "host",
-                     text_or_null(world->host), "local_rank", world->local_rank, "device",
-                     describe_device(&facts->device), "numa", number_or_null(world->numa_node),
-                     "cpus", text_or_null(world->cpus), "bound", world->bound);
-}
 
 // Collective.
 static instep_status add_job(instep_world *world, json_t *report)
@@ -50,7 +32,7 @@ static instep_status add_job(instep_world *world, json_t *report)
     json_t *ranks = json_array();
     for (int rank = 0; status == INSTEP_OK && own.world.rank == 0 && rank < own.world.ranks;
          rank++) {
-        json_array_append_new(ranks, describe_rank(&all[rank]));
+        json_array_append_new(ranks, describe_placement(&all[rank].world, &all[rank].device));
     }
     free(all);
     json_object_set_new(report, "backend", json_string(instep_backend_name(own.world.backend)));
@@ -60,32 +42,6 @@ static instep_status add_job(instep_world *world, json_t *report)
     return status;
 }
 
-static json_t *describe_backend(instep_backend backend)
-{
-    json_t *devices = json_array();
-    int32_t count = 0;
-    instep_status status = instep_backend_count_devices(backend, &count);
-    for (int index = 0; status == INSTEP_OK && index < count; index++) {
-        instep_device_info device = {.size = sizeof device};
-        status = instep_backend_get_device(backend, index, &device);
-        if (status == INSTEP_OK) {
-            json_array_append_new(devices, describe_device(&device));
-        }
-    }
-    json_t *reason = text_or_null(status == INSTEP_OK ? "" : instep_error_message());
-    return json_pack("{ss sb so so}", "name", instep_backend_name(backend), "available",
-                     status == INSTEP_OK, "reason", reason, "devices", devices);
-}
-
-static json_t *describe_library(int index)
-{
-    instep_library_info library = {.size = sizeof library};
-    const bool is_known = instep_library_get_info(index, &library) == INSTEP_OK;
-    json_t *detail = text_or_null(is_known ? library.detail : instep_error_message());
-    return json_pack("{ss sb so}", "name", library.name, "available", library.available != 0,
-                     "detail", detail);
-}
-
 static void add_installation(json_t *report)
 {
     json_t *described = json_array();
@@ -93,12 +49,7 @@ static void add_installation(json_t *report)
         json_array_append_new(described, describe_backend(backends[i]));
     }
     json_object_set_new(report, "backends", described);
-
-    json_t *libraries = json_array();
-    for (int index = 0; index < instep_library_count(); index++) {
-        json_array_append_new(libraries, describe_library(index));
-    }
-    json_object_set_new(report, "libraries", libraries);
+    json_object_set_new(report, "libraries", describe_libraries());
 }
 
 // ---- Printing it for people
@@ -157,20 +108,6 @@ static void print_tables(const json_t *report)
 
 // ---- The command
 
-// Without a world, only the launcher knows.
-static bool is_first_process(void)
-{
-    static const char *const names[] = {"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK",
-                                        "SLURM_PROCID", NULL};
-    for (const char *const *name = names; *name; name++) {
-        const char *rank = getenv(*name);
-        if (rank && rank[0]) {
-            return strcmp(rank, "0") == 0;
-        }
-    }
-    return true;
-}
-
 // If there can be no world, the rest of the report is what explains why.
 static int run(const arguments *given)
 {
@@ -181,7 +118,7 @@ static int run(const arguments *given)
         json_object_set_new(report, "error", text_or_null(instep_error_message()));
         exit_status = library_failed();
     }
-    if (world ? instep_world_rank(world) == 0 : is_first_process()) {
+    if ((world ? instep_world_rank(world) : launcher_task()) == 0) {
         add_installation(report);
         (given->json ? print_json : print_tables)(report);
     }

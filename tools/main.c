@@ -9,13 +9,14 @@
 #include <stdlib.h>
 #include <string.h>
 
+extern const command check_command;
 extern const command checkpoint_command;
 extern const command info_command;
 extern const command plan_command;
 extern const command topology_command;
 
-static const command *const commands[] = {&checkpoint_command, &info_command, &plan_command,
-                                          &topology_command, NULL};
+static const command *const commands[] = {&check_command, &checkpoint_command, &info_command,
+                                          &plan_command,  &topology_command,   NULL};
 
 static int print_overview(FILE *stream, int exit_status)
 {

@@ -1,18 +1,26 @@
 #include "report.h"
 
+#include "phrases.h"
+
+#include <stdarg.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_COLUMNS = 16, LONGEST_CHARACTER = 4 };
+enum { MAX_COLUMNS = 16, LONGEST_CHARACTER = 4, LINE_WIDTH = 100 };
+
+void exit_for_memory(void)
+{
+    fputs("instep: the host is out of memory\n", stderr);
+    exit(EXIT_FAILURE);
+}
 
 void *allocate_or_exit(size_t bytes)
 {
     void *memory = malloc(bytes > 0 ? bytes : 1);
     if (!memory) {
-        fputs("instep: the host is out of memory\n", stderr);
-        exit(EXIT_FAILURE);
+        exit_for_memory();
     }
     return memory;
 }
@@ -59,6 +67,41 @@ const char *text_at(const json_t *object, const char *key)
     return text ? text : "";
 }
 
+int integer_at(const json_t *object, const char *key)
+{
+    return (int)json_integer_value(json_object_get(object, key));
+}
+
+json_t *formatted(const char *format, ...)
+{
+    char text[2048];
+    va_list values;
+    va_start(values, format);
+    vsnprintf(text, sizeof text, format, values);
+    va_end(values);
+    return text_or_null(text);
+}
+
+void print_paragraph(int indent, const char *text)
+{
+    static const char spaces[] = " \n";
+    int used = 0;
+    while (*(text += strspn(text, spaces))) {
+        const int length = (int)strcspn(text, spaces);
+        if (used > 0 && used + 1 + length > LINE_WIDTH) {
+            putchar('\n');
+            used = 0;
+        }
+        json_t *word = formatted("%.*s", length, text);
+        char *escaped = escape_controls(json_string_value(word));
+        used += printf("%*s%s", used == 0 ? indent : 1, "", escaped);
+        text += length;
+        free(escaped);
+        json_decref(word);
+    }
+    putchar('\n');
+}
+
 void print_json(const json_t *report)
 {
     // One write, so that the lines of several processes do not mix.
@@ -77,8 +120,9 @@ static cell cell_of(const json_t *row, const column *field)
     const json_t *value = json_object_get(row, field->key);
     cell shown = {"-"};
     if (!row || json_is_string(value)) {
-        snprintf(shown.text, sizeof shown.text, "%s",
-                 row ? json_string_value(value) : field->heading);
+        char *escaped = escape_controls(row ? json_string_value(value) : field->heading);
+        snprintf(shown.text, sizeof shown.text, "%s", escaped);
+        free(escaped);
     } else if (json_is_integer(value)) {
         snprintf(shown.text, sizeof shown.text, "%" JSON_INTEGER_FORMAT, json_integer_value(value));
     } else if (json_is_boolean(value)) {

@@ -6,6 +6,8 @@
 
 #define COUNT_OF(array) ((int)(sizeof(array) / sizeof((array)[0])))
 
+_Noreturn void exit_for_memory(void);
+
 // jansson allocates with it too, so building a report cannot fail.
 void *allocate_or_exit(size_t bytes);
 
@@ -16,6 +18,15 @@ json_t *text_or_null(const char *text);
 json_t *number_or_null(json_int_t number);
 
 const char *text_at(const json_t *object, const char *key);
+
+// 0 if it is missing.
+int integer_at(const json_t *object, const char *key);
+
+// A JSON string.
+__attribute__((format(printf, 1, 2))) json_t *formatted(const char *format, ...);
+
+// Breaks lines between words, starts each with `indent` spaces, and escapes control characters.
+void print_paragraph(int indent, const char *text);
 
 void print_json(const json_t *report);
 

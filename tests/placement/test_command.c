@@ -2,75 +2,15 @@
 // programs.
 #include "placement/machines.h"
 #include "support/harness.h"
+#include "support/shell.h"
 
 #include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/wait.h>
 
 #define INSTEP "\"$INSTEP\" "
 #define TOPOLOGY INSTEP "topology --xml \"$MACHINE\" "
-
-static char output[1 << 16];
-static json_t *report;
-
-static void run(int exit_status, const char *line)
-{
-    FILE *pipe = popen(line, "r"); // NOLINT(cert-env33-c): the shell is part of the test.
-    assert_non_null(pipe);
-    output[fread(output, 1, sizeof output - 1, pipe)] = '\0';
-    const int status = pclose(pipe);
-    if (!WIFEXITED(status) || WEXITSTATUS(status) != exit_status) {
-        fail_msg("%s: wait status %#x, not exit status %d:\n%s", line, status, exit_status, output);
-    }
-}
-
-static void assert_printed(const char *text)
-{
-    if (!strstr(output, text)) {
-        fail_msg("\"%s\" is not in:\n%s", text, output);
-    }
-}
-
-// Nothing but the complaint is read, so it has to be on stderr.
-#define assert_refused(exit_status, line, text)                                                    \
-    (run(exit_status, line " 2>&1 >/dev/null"), assert_printed(text))
-
-// All of stdout must be one line of JSON.
-static void run_for_json(int exit_status, const char *line)
-{
-    run(exit_status, line);
-    assert_ptr_equal(strchr(output, '\n'), output + strlen(output) - 1);
-    json_decref(report);
-    report = json_loads(output, 0, NULL);
-    assert_non_null(report);
-}
-
-// `path` is keys and positions, each followed by a slash.
-static json_t *at(const char *path)
-{
-    json_t *value = report;
-    for (; *path; path = strchr(path, '/') + 1) {
-        char key[32];
-        snprintf(key, sizeof key, "%.*s", (int)strcspn(path, "/"), path);
-        value = json_is_array(value) ? json_array_get(value, strtoul(key, NULL, 10))
-                                     : json_object_get(value, key);
-    }
-    return value;
-}
-
-// In `expected`, ' stands for ".
-static void assert_json(const char *path, const char *expected)
-{
-    char *text = json_dumps(at(path), JSON_ENCODE_ANY);
-    assert_non_null(text);
-    for (char *quote = strchr(text, '"'); quote; quote = strchr(quote, '"')) {
-        *quote = '\'';
-    }
-    assert_string_equal(text, expected);
-    free(text);
-}
 
 static int set_up(void **state)
 {

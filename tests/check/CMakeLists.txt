@@ -1,0 +1,20 @@
+test_program(check_advice test_advice.c cluster.c)
+target_link_libraries(test_check_advice PRIVATE launch_check)
+test_run(check_advice COMMAND test_check_advice LABELS cpu)
+
+# The check, with a part of one rank broken.
+test_program(check_faulty faulty.c)
+target_link_libraries(test_check_faulty PRIVATE launch_check)
+foreach(function all_reduce reduce_scatter all_gather all_to_all broadcast optimizer_step
+        optimizer_load world_create)
+    target_link_options(test_check_faulty PRIVATE LINKER:--wrap=instep_${function})
+endforeach()
+
+test_program(check test_check.c)
+target_link_libraries(test_check PRIVATE test_shell)
+set(check COMMAND test_check ENVIRONMENT INSTEP=$<TARGET_FILE:instep_command>
+    FAULTY=$<TARGET_FILE:test_check_faulty> PROBE=$<TARGET_FILE:test_probe> MPIRUN=${mpirun}
+    ROOT=${PROJECT_SOURCE_DIR})
+foreach(backend cpu opencl cuda)
+    test_run(check.${backend} ${check} INSTEP_BACKEND=${backend} LABELS ${backend})
+endforeach()

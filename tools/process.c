@@ -1,0 +1,70 @@
+#include "process.h"
+
+#include "report.h"
+
+#include <stdlib.h>
+
+json_t *describe_device(const instep_device_info *device)
+{
+    return json_pack("{si so sb so so si sI}", "index", device->index, "name",
+                     text_or_null(device->name), "is_gpu", device->is_gpu, "uuid",
+                     text_or_null(device->uuid), "pci_address", text_or_null(device->pci_address),
+                     "compute_units", device->compute_units, "memory_bytes",
+                     (json_int_t)device->memory_bytes);
+}
+
+json_t *describe_backend(instep_backend backend)
+{
+    json_t *devices = json_array();
+    int32_t count = 0;
+    instep_status status = instep_backend_count_devices(backend, &count);
+    for (int index = 0; status == INSTEP_OK && index < count; index++) {
+        instep_device_info device = {.size = sizeof device};
+        status = instep_backend_get_device(backend, index, &device);
+        if (status == INSTEP_OK) {
+            json_array_append_new(devices, describe_device(&device));
+        }
+    }
+    json_t *reason = text_or_null(status == INSTEP_OK ? "" : instep_error_message());
+    return json_pack("{ss sb so so}", "name", instep_backend_name(backend), "available",
+                     status == INSTEP_OK, "reason", reason, "devices", devices);
+}
+
+json_t *describe_placement(const instep_world_info *world, const instep_device_info *device)
+{
+    return json_pack("{si so si so so so sb}", "rank", world->rank, "host",
+                     text_or_null(world->host), "local_rank", world->local_rank, "device",
+                     describe_device(device), "numa", number_or_null(world->numa_node), "cpus",
+                     text_or_null(world->cpus), "bound", world->bound);
+}
+
+static json_t *describe_library(int index)
+{
+    instep_library_info library = {.size = sizeof library};
+    const bool is_known = instep_library_get_info(index, &library) == INSTEP_OK;
+    json_t *detail = text_or_null(is_known ? library.detail : instep_error_message());
+    return json_pack("{ss sb so}", "name", library.name, "available", library.available != 0,
+                     "detail", detail);
+}
+
+json_t *describe_libraries(void)
+{
+    json_t *libraries = json_array();
+    for (int index = 0; index < instep_library_count(); index++) {
+        json_array_append_new(libraries, describe_library(index));
+    }
+    return libraries;
+}
+
+int launcher_task(void)
+{
+    static const char *const names[] = {"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK",
+                                        "SLURM_PROCID", NULL};
+    for (const char *const *name = names; *name; name++) {
+        const char *task = getenv(*name);
+        if (task && task[0]) {
+            return (int)strtol(task, NULL, 10);
+        }
+    }
+    return 0;
+}

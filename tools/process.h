@@ -1,0 +1,20 @@
+// What a process can say about itself, for `instep info` and `instep check`.
+#pragma once
+
+#include <instep/world.h>
+
+#include <jansson.h>
+#include <stdbool.h>
+
+json_t *describe_device(const instep_device_info *device);
+
+// With its name, whether it is available, its devices, and the reason if there are none.
+json_t *describe_backend(instep_backend backend);
+
+json_t *describe_placement(const instep_world_info *world, const instep_device_info *device);
+
+// Tries to load each.
+json_t *describe_libraries(void);
+
+// This process's number by its launcher, for when there is no world to ask. 0 without a launcher.
+int launcher_task(void);
