@@ -25,7 +25,7 @@ typedef struct instep_save_options {
     int32_t asynchronous;
 } instep_save_options;
 
-// The same on every rank.
+// Rank 0's are used.
 typedef struct instep_load_options {
     uint64_t size;
     // For a job that will save to this folder. It takes the folder's lock now, and if there is no
@@ -65,9 +65,9 @@ INSTEP_API instep_status instep_optimizer_save(instep_optimizer *optimizer, cons
 INSTEP_API instep_status instep_optimizer_finish_save(instep_optimizer *optimizer);
 
 // Loads the newest valid checkpoint of the folder `path`, or the one checkpoint that `path` is.
-// Everything is verified first, so a refusal changes nothing. If a file fails after that, the
-// optimizer can only be destroyed. `options` and `result` may be null. Between steps. Collective.
-// Blocks.
+// Damage is INSTEP_ERROR_FILE, and another model INSTEP_ERROR_MISMATCH. Everything is verified
+// first, so a refusal changes nothing. If a file fails after that, the optimizer can only be
+// destroyed. `options` and `result` may be null. Between steps. Collective. Blocks.
 INSTEP_API instep_status instep_optimizer_load(instep_optimizer *optimizer, const char *path,
                                                const instep_load_options *options,
                                                instep_load_result *result);

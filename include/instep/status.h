@@ -20,7 +20,7 @@ typedef enum instep_status {
     INSTEP_ERROR_UNAVAILABLE = 4, // A driver, library or device is missing or taken.
     INSTEP_ERROR_MEMORY = 5,      // The host or the device is out of memory.
     INSTEP_ERROR_FILE = 6,        // A file is missing or damaged.
-    INSTEP_ERROR_MISMATCH = 7,    // The ranks disagree with each other, or with the launcher.
+    INSTEP_ERROR_MISMATCH = 7,    // Ranks disagree with each other, the launcher or a checkpoint.
     INSTEP_ERROR_NOT_FINITE = 8,  // Too many steps in a row were skipped.
     INSTEP_ERROR_DEVICE = 9,      // The device or its compiler failed.
     INSTEP_ERROR_TRANSPORT = 10,  // MPI or NCCL failed.

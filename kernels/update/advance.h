@@ -61,7 +61,9 @@ FUNCTION void begin_step(tensor_rows *rows, const launch_range *range)
     if (format_in(formats, ARRAY_AVERAGE) != ABSENT) {
         record->is_averaging = options[OPTION_EMA_DECAY] > 0;
         put_value(constants, VALUE_AVERAGE_GAIN,
-                  record->averaged_steps++ > 0 ? 1 - options[OPTION_EMA_DECAY] : 1);
+                  record->averaged_steps > 0 ? 1 - options[OPTION_EMA_DECAY] : 1);
+        // It starts with its first ema_decay, however long the array has been held.
+        record->averaged_steps += record->averaged_steps > 0 || record->is_averaging;
     }
 }
 

@@ -25,7 +25,7 @@ void differences_add(differences *list, const char *name, const char *format, ..
 bool differences_compare_shapes(differences *list, const parameter *owner, int32_t dims,
                                 const int64_t *shape)
 {
-    if (dims == owner->dims && memcmp(shape, owner->shape, dims * sizeof *shape) == 0) {
+    if (has_shape(owner, dims, shape)) {
         return true;
     }
     differences_add(list, owner->name, "is %s, but was saved as %s",

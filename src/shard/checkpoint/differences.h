@@ -11,6 +11,11 @@ typedef struct differences {
 // As in: differences_add(list, "fc.weight", "is not in the file").
 PRINTF_LIKE(3) void differences_add(differences *list, const char *name, const char *format, ...);
 
+static inline bool has_shape(const parameter *owner, int32_t dims, const int64_t *shape)
+{
+    return dims == owner->dims && memcmp(shape, owner->shape, dims * sizeof *shape) == 0;
+}
+
 // Adds one unless the saved shape is the parameter's.
 bool differences_compare_shapes(differences *list, const parameter *owner, int32_t dims,
                                 const int64_t *shape);

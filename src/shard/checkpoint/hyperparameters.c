@@ -93,13 +93,14 @@ static instep_status read_values(const instep_optimizer *optimizer, int32_t grou
 static instep_status load_plateaus(const saved_schedule *saved, schedule *made)
 {
     int32_t loaded = 0;
-    for (driver *mover = made->drivers; mover < made->drivers + made->count; mover++) {
-        if (mover->is_plateau && loaded < saved->plateau_count) {
-            plateau_record *record = &mover->watch.record;
+    for (int64_t i = 0; i < made->count; i++) {
+        if (made->drivers[i].is_plateau && loaded < saved->plateau_count) {
+            plateau_record *record = &made->drivers[i].watch.record;
             TRY(fields_load(plateau_fields, &saved->plateaus[loaded++], record));
             if (!(record->scale >= 0 && record->scale <= 1)) {
                 return FAIL(INSTEP_ERROR_FILE, "a plateau cannot have the scale %g", record->scale);
             }
+            made->parts[i].to = record->scale;
         }
     }
     return INSTEP_OK;

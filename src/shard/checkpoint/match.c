@@ -114,6 +114,7 @@ static void pair_by_names(const instep_optimizer *optimizer, int32_t number,
 {
     const saved_parameter *saved = &found->contents->parameters[number];
     const parameter *taker = NULL;
+    bool is_used = false;
     for (int32_t i = 0; i < saved->name_count; i++) {
         const parameter *owner = parameter_by_name(optimizer, saved->names[i]);
         pairing *its = owner ? &found->pairings[owner->number] : NULL;
@@ -125,9 +126,10 @@ static void pair_by_names(const instep_optimizer *optimizer, int32_t number,
             }
             its->saved = number;
             taker = owner;
+            is_used |= has_shape(owner, saved->dims, saved->shape);
         }
     }
-    found->unused += !taker;
+    found->unused += !is_used;
     if (!taker && !options->weights_only && !parameter_by_name(optimizer, saved->names[0])) {
         differences_add(&found->changes, saved->names[0], "is only in the checkpoint");
     }
