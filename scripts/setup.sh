@@ -89,6 +89,20 @@ need_for_testing() {
     need pocl-opencl-icd grep -rqi pocl /etc/OpenCL/vendors
 }
 
+has_fuzzer() {
+    clang -fsanitize=fuzzer,address -fopenmp -x c -o /dev/null - \
+        <<<$'#include <omp.h>\nint LLVMFuzzerTestOneInput(void) { return omp_in_parallel(); }'
+}
+
+need_for_fuzzing() {
+    need pkg-config has_program pkg-config
+    need libjansson-dev has_library jansson
+    need libxxhash-dev has_library libxxhash
+    need clang has_program clang
+    need libclang-rt-dev has_fuzzer
+    need libomp-dev has_fuzzer
+}
+
 install_missing() {
     if ! is_on INSTEP_INSTALL 1 || ((${#missing[@]} == 0)); then
         return

@@ -87,7 +87,7 @@ function(test_on_backends name)
     endforeach()
 endfunction()
 
-foreach(folder unit storage files layout placement collective optimizer failure rules schedule
+foreach(folder unit storage fuzz files layout placement collective optimizer failure rules schedule
         adafactor lbfgs muon sparse methods health offload ops plan programs check hosts)
     add_subdirectory(${folder})
 endforeach()

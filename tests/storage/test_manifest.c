@@ -209,6 +209,7 @@ static void each_broken_rule_is_named(void **state)
         {"\"shards\"", "\"shards\": [], \"old\"", "no shard"},
         {"c0\"}", "c0\"},", "nothing follows a ','"},
         {"1100", "-1", "\"step\" must be a whole number from 0"},
+        {"1100", "9223372036854775807", "from 0 to 9007199254740992"},
         {"1100", "9223372036854775808", "too big"},
         {"1100", "\033", "not JSON"},
         {"f123", "F123", "\"identity\" must be a string of 16 hexadecimal"},

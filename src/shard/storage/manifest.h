@@ -25,6 +25,7 @@ enum {
 };
 
 #define MAX_SAVED_ELEMENTS ((int64_t)1 << 50) // In one array.
+#define MAX_SAVED_STEP ((int64_t)1 << 53)
 
 // Only parameters' names may hold control characters, and need shown() in a message. A schedule's
 // text may hold tabs and line breaks. Every other text is printable ASCII.

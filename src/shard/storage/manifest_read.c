@@ -371,7 +371,7 @@ static instep_status read_members(manifest *into, const json_t *root)
 {
     TRY_IN(read_origin(into, json_object_get(root, "origin")), "%s", "origin");
     TRY(expect_hex(MEMBER(root, "identity"), 1, &into->identity));
-    TRY(expect_integer(MEMBER(root, "step"), 0, INT64_MAX, &into->step));
+    TRY(expect_integer(MEMBER(root, "step"), 0, MAX_SAVED_STEP, &into->step));
     TRY(expect_hex(MEMBER(root, "seed"), 1, &into->seed));
     TRY(read_numbers(into, MEMBER(root, "counters"), &into->counters));
     TRY(read_settings(into, root, &into->settings));
