@@ -9,6 +9,8 @@
 #include "shard/storage/shard_pieces.h"
 #include "shard/storage/shard_reader.h"
 
+#include <instep/files.h>
+
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,6 +20,7 @@ enum { MOST_SHARDS = 8, MOST_BYTES = 1 << 16 }; // For speed.
 
 // In the working folder, which scripts/fuzz makes.
 #define CHECKPOINT "checkpoint"
+#define EXPORTED "exported.safetensors"
 
 typedef struct mutant_header {
     const uint8_t *text; // May be null.
@@ -137,6 +140,43 @@ static bool reads_all(const manifest *contents)
     return is_good;
 }
 
+// ---- What `instep checkpoint` does
+
+static void check_exported(const instep_export_result *result)
+{
+    int file = -1;
+    int64_t bytes = 0;
+    file_header header;
+    REQUIRE(file_open_plain(EXPORTED, false, &file, &bytes) == INSTEP_OK);
+    REQUIRE(file_header_read(file, EXPORTED, bytes, &header) == INSTEP_OK);
+    REQUIRE(header.count == result->tensors && bytes == result->bytes);
+    file_header_free(&header);
+    close(file);
+}
+
+static bool passes_the_command(instep_dtype dtype)
+{
+    instep_checkpoint *opened = NULL;
+    const char *text = NULL;
+    REQUIRE(instep_checkpoint_open(CHECKPOINT, &opened) == INSTEP_OK);
+    REQUIRE(instep_checkpoint_describe(opened, &text) == INSTEP_OK);
+    json_t *described = json_loads(text, 0, NULL);
+    REQUIRE(json_is_object(described));
+    json_decref(described);
+
+    const bool is_verified = is_accepted(instep_checkpoint_verify(opened));
+    const instep_export_options options = {
+        .size = sizeof options, .dtype = dtype, .overwrites = 1, .threads = 1};
+    instep_export_result result = {.size = sizeof result};
+    const instep_status status = instep_checkpoint_export(opened, EXPORTED, &options, &result);
+    if (is_accepted(status)) {
+        check_exported(&result);
+    }
+    REQUIRE(!is_verified || status != INSTEP_ERROR_FILE);
+    instep_checkpoint_close(opened);
+    return is_verified;
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     const uint8_t *null = memchr(data, '\0', size);
@@ -145,8 +185,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (manifest_from_mutant(data, null ? (size_t)(null - data) : size, &contents) &&
         is_small(&contents)) {
         put_checkpoint(&contents, mutant);
-        const bool is_read = reads_all(&contents);
-        REQUIRE(is_read || mutant.text);
+        const instep_dtype types[] = {INSTEP_DTYPE_DEFAULT, INSTEP_FP64, INSTEP_FP16};
+        const bool is_verified = passes_the_command(types[size % COUNT_OF(types)]);
+        REQUIRE(is_verified || mutant.text);
+        REQUIRE(reads_all(&contents) || !is_verified);
     }
     manifest_free(&contents);
     return 0;

@@ -198,7 +198,7 @@ static void what_instep_did_not_write_is_never_removed(void **state)
     folder_entry begun;
     assert_ok(save_as('2', 5, &begun));
     save_steps(6, 7);
-    put_file("run/save-000001-step-1/notes\033", "mine");
+    put_file("run/save-000001-step-1/KEEP", "mine");
     put_file("run/save-000002-step-2/shard-1.safetensors", "mine");
     assert_int_equal(symlink("../../elsewhere", "run/save-000003-step-3/shard-00001.safetensors") |
                          rename("run/save-000004-step-4", "elsewhere") |
@@ -207,13 +207,22 @@ static void what_instep_did_not_write_is_never_removed(void **state)
                          symlink("../elsewhere", "run/save-000004-step-4.removing"),
                      0);
     save_steps(8, 8);
-    const char *warnings = prune(1, none_damaged);
-    assert_non_null(strstr(warnings, "step-1 is not removed: instep did not write \"notes\\x1b\""));
-    assert_non_null(strstr(warnings, "step-5 is not removed: the checkpoint has format version 2"));
+    assert_string_equal(prune(1, none_damaged), "");
     assert_string_equal(listed(), "8 5 3 2 1");
     assert_string_equal(names_in("elsewhere"), "manifest.json shard-00000.safetensors");
     assert_string_equal(names_in("run/save-000002-step-2"),
                         "manifest.json shard-00000.safetensors shard-1.safetensors");
+}
+
+static void a_manifest_that_cannot_be_read_may_be_newer_and_stays(void **state)
+{
+    (void)state;
+    save_steps(1, 3);
+    assert_int_equal(truncate("run/save-000001-step-1/manifest.json", MAX_MANIFEST_BYTES + 1), 0);
+    assert_int_equal(unlink("run/save-000002-step-2/manifest.json"), 0);
+    assert_non_null(
+        strstr(prune(1, none_damaged), "warning: run/save-000001-step-1 is not removed"));
+    assert_string_equal(listed(), "3 1");
 }
 
 static void a_file_that_nfs_still_holds_only_delays_the_removal(void **state)
@@ -249,6 +258,7 @@ int test_folder(void)
         scratch_test(a_failed_save_frees_its_room_and_stays_to_be_seen),
         scratch_test(damaged_checkpoints_do_not_count_as_kept),
         scratch_test(what_instep_did_not_write_is_never_removed),
+        scratch_test(a_manifest_that_cannot_be_read_may_be_newer_and_stays),
         scratch_test(a_file_that_nfs_still_holds_only_delays_the_removal),
         scratch_test(a_huge_manifest_is_refused_unread),
     };

@@ -44,7 +44,8 @@ static instep_status refuse_foreign(int opened, const char *name, void *context)
     (void)context;
     return is_our_file(opened, name) || is_nfs_leftover(name)
                ? INSTEP_OK
-               : FAIL(INSTEP_ERROR_FILE, "instep did not write \"%s\" in it", shown(name).text);
+               : FAIL(INSTEP_ERROR_UNSUPPORTED, "instep did not write \"%s\" in it",
+                      shown(name).text);
 }
 
 static instep_status unlink_ours(int opened, const char *name, void *context)
@@ -97,7 +98,7 @@ static bool looks_whole(const char *checkpoint)
     int64_t bytes = 0;
     manifest contents = {0};
     const bool is_whole = checkpoint_read_manifest(checkpoint, &text, &bytes) == INSTEP_OK &&
-                          manifest_from_text(text, bytes, &contents) == INSTEP_OK &&
+                          manifest_shards_from_text(text, bytes, &contents) == INSTEP_OK &&
                           has_its_shards(checkpoint, &contents);
     manifest_free(&contents);
     free(text);
@@ -139,10 +140,12 @@ static instep_status retire(const char *folder, const folder_entry *entry, const
     return remove_whole(removing.text);
 }
 
-static void warn_if_left(instep_status status, const char *path)
+// What is not ours to remove was put there on purpose, and needs no warning at every save.
+static void log_if_left(instep_status status, const char *path)
 {
     if (status != INSTEP_OK) {
-        log_line(LOG_WARN, "%s is not removed: %s", path, instep_error_message());
+        log_line(status == INSTEP_ERROR_UNSUPPORTED ? LOG_INFO : LOG_WARN, "%s is not removed: %s",
+                 path, instep_error_message());
     }
 }
 
@@ -150,11 +153,11 @@ static void clear_all(const char *folder, save_state state, instep_status (*clea
 {
     folder_entry *entries = NULL;
     int64_t count = 0;
-    warn_if_left(folder_list_states(folder, 1U << state, &entries, &count), "what is unfinished");
+    log_if_left(folder_list_states(folder, 1U << state, &entries, &count), "what is unfinished");
     for (int64_t i = 0; i < count; i++) {
         path_text path;
         if (path_join(folder, entries[i].name, &path) == INSTEP_OK) {
-            warn_if_left(clear(path.text), path.text);
+            log_if_left(clear(path.text), path.text);
         }
     }
     free(entries);
@@ -172,7 +175,7 @@ void folder_give_up(const char *folder, const folder_entry *begun)
     failure_keep(&cause, INSTEP_ERROR_FILE);
     path_text path;
     if (folder_entry_path(folder, begun, SAVE_PARTIAL, &path) == INSTEP_OK) {
-        warn_if_left(empty_out(path.text), path.text);
+        log_if_left(empty_out(path.text), path.text);
     }
     failure_raise(&cause);
 }
@@ -181,7 +184,7 @@ void folder_prune(const char *folder, int32_t keep, number_range damaged)
 {
     folder_entry *entries = NULL;
     int64_t count = 0;
-    warn_if_left(folder_list(folder, &entries, &count), "what is old");
+    log_if_left(folder_list(folder, &entries, &count), "what is old");
     int32_t kept = 0;
     for (const folder_entry *entry = entries; count-- > 0; entry++) {
         path_text path;
@@ -190,7 +193,7 @@ void folder_prune(const char *folder, int32_t keep, number_range damaged)
         }
         // The last good one stays, whatever is asked.
         if (entry->is_partial || (keep >= 0 && kept >= keep && kept > 0)) {
-            warn_if_left(retire(folder, entry, path.text), path.text);
+            log_if_left(retire(folder, entry, path.text), path.text);
         } else if (keep >= 0) {
             const bool is_damaged = entry->number > damaged.after && entry->number <= damaged.last;
             kept += !is_damaged && looks_whole(path.text);

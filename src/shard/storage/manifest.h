@@ -170,3 +170,6 @@ instep_status manifest_to_text(const manifest *written, char **text, int64_t *by
 // of its sizes overflows. A newer version is INSTEP_ERROR_UNSUPPORTED, and any damage is
 // INSTEP_ERROR_FILE. Call manifest_free even if this fails.
 instep_status manifest_from_text(const char *text, int64_t bytes, manifest *result);
+
+// The same, and far quicker, without the groups and the parameters.
+instep_status manifest_shards_from_text(const char *text, int64_t bytes, manifest *result);

@@ -396,7 +396,7 @@ static instep_status read_list(manifest *into, long_list *list, item_reader *rea
     return INSTEP_OK;
 }
 
-static instep_status read_all(span text, json_t **root, manifest *into)
+static instep_status read_all(span text, bool only_shards, json_t **root, manifest *into)
 {
     enum { GROUPS, PARAMETERS, SHARDS };
     long_list lists[] = {
@@ -406,14 +406,17 @@ static instep_status read_all(span text, json_t **root, manifest *into)
     };
     TRY(outline_object(text, lists, COUNT_OF(lists), root));
     TRY(read_members(into, *root));
-    into->group_count = lists[GROUPS].count;
-    into->parameter_count = lists[PARAMETERS].count;
     into->shard_count = lists[SHARDS].count;
     if (into->shard_count == 0) {
         return REFUSE("it has no shard");
     }
     TRY(PILE_ARRAY(&into->memory, into->shards, into->shard_count));
     TRY(read_list(into, &lists[SHARDS], read_shard));
+    if (only_shards) {
+        return INSTEP_OK;
+    }
+    into->group_count = lists[GROUPS].count;
+    into->parameter_count = lists[PARAMETERS].count;
     TRY(PILE_ARRAY(&into->memory, into->groups, into->group_count));
     TRY(read_list(into, &lists[GROUPS], read_group));
     TRY(PILE_ARRAY(&into->memory, into->parameters, into->parameter_count));
@@ -422,7 +425,7 @@ static instep_status read_all(span text, json_t **root, manifest *into)
     return check_pieces_fit(into);
 }
 
-instep_status manifest_from_text(const char *text, int64_t bytes, manifest *result)
+static instep_status read_text(const char *text, int64_t bytes, bool only_shards, manifest *result)
 {
     *result = (manifest){0};
     if (bytes > MAX_MANIFEST_BYTES) {
@@ -433,9 +436,19 @@ instep_status manifest_from_text(const char *text, int64_t bytes, manifest *resu
     locale_t previous = NULL;
     TRY(c_locale_enter(&previous));
     json_t *root = NULL;
-    const instep_status status = read_all((span){text, text + bytes}, &root, result);
+    const instep_status status = read_all((span){text, text + bytes}, only_shards, &root, result);
     json_decref(root);
     c_locale_leave(previous);
     TRY_IN(status, "%s", "the manifest is not valid");
     return INSTEP_OK;
+}
+
+instep_status manifest_from_text(const char *text, int64_t bytes, manifest *result)
+{
+    return read_text(text, bytes, false, result);
+}
+
+instep_status manifest_shards_from_text(const char *text, int64_t bytes, manifest *result)
+{
+    return read_text(text, bytes, true, result);
 }
