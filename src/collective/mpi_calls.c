@@ -158,6 +158,31 @@ instep_status mpi_duplicate(instep_world *world, const char *operation, MPI_Comm
     return MPI_CALL(world, MPI_Comm_set_errhandler, *copy, MPI_ERRORS_RETURN);
 }
 
+static int run_hook(MPI_Comm communicator, int key, void *attribute, void *unused)
+{
+    (void)communicator;
+    (void)unused;
+    const finalize_hook *hook = attribute;
+    hook->run(hook->context);
+    return MPI_Comm_free_keyval(&key);
+}
+
+// MPI_Finalize starts by deleting the attributes of MPI_COMM_SELF.
+instep_status mpi_add_hook(instep_world *world, finalize_hook *hook)
+{
+    TRY(MPI_CALL(world, MPI_Comm_create_keyval, MPI_COMM_NULL_COPY_FN, run_hook, &hook->key, NULL));
+    TRY(MPI_CALL(world, MPI_Comm_set_attr, MPI_COMM_SELF, hook->key, hook));
+    hook->is_added = true;
+    return INSTEP_OK;
+}
+
+void mpi_remove_hook(const finalize_hook *hook)
+{
+    if (hook->is_added && mpi_is_running()) {
+        MPI_Comm_delete_attr(MPI_COMM_SELF, hook->key);
+    }
+}
+
 MPI_Datatype mpi_type(instep_dtype dtype)
 {
     switch (dtype) {

@@ -36,6 +36,17 @@ instep_status world_lose_to_unlike_calls(instep_world *world, const char *operat
 instep_status mpi_duplicate(instep_world *world, const char *operation, MPI_Comm original,
                             MPI_Comm *copy);
 
+// Runs once: as MPI_Finalize starts, or when it is removed before that.
+typedef struct finalize_hook {
+    void (*run)(void *context);
+    void *context;
+    int key;
+    bool is_added;
+} finalize_hook;
+
+instep_status mpi_add_hook(instep_world *world, finalize_hook *hook);
+void mpi_remove_hook(const finalize_hook *hook);
+
 instep_status world_check_not_lost(const instep_world *world, const char *operation);
 
 // Fails if the wait has passed the deadline, or if another rank has given up. With a null `roll` it

@@ -44,6 +44,7 @@ struct roll_call {
     double verdict_due;
     bool has_verdict;
     attendance roll;
+    finalize_hook ending;
 };
 
 // ---- Sending
@@ -330,18 +331,27 @@ instep_status roll_call_open(instep_world *world)
     return status;
 }
 
+static void hang_up(void *context)
+{
+    roll_call *self = context;
+    MPI_Comm_free(&self->communicator);
+    // What is still under way may touch it.
+    if (self->chair == NOBODY && self->receiving == MPI_REQUEST_NULL && flush(self, 0)) {
+        release(self);
+    }
+}
+
 void roll_call_close(instep_world *world)
 {
     roll_call *self = world->roll;
     world->roll = NULL;
-    if (self && mpi_is_running()) {
-        if (self->chair != NOBODY || self->receiving != MPI_REQUEST_NULL || !flush(self, 0)) {
-            return;
-        }
+    if (!self || !mpi_is_running()) {
+        release(self);
+    } else if (self->has_verdict) {
         // Unread notices would go to the next communicator that MPI gives the same number.
-        if (!self->has_verdict) {
-            MPI_Comm_free(&self->communicator);
-        }
+        self->ending = (finalize_hook){.run = hang_up, .context = self};
+        mpi_add_hook(world, &self->ending);
+    } else {
+        hang_up(self);
     }
-    release(self);
 }

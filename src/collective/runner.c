@@ -27,7 +27,7 @@ struct runner {
 
     bool has_thread;
     pthread_t thread;
-    int finalize_key;     // Of an attribute that calls before_finalize().
+    finalize_hook ending;
     pthread_mutex_t lock; // For changing the fields below.
     pthread_cond_t changed;
     ticket sent;
@@ -104,21 +104,9 @@ static instep_status wait_for_thread(runner *self, ticket awaited)
 }
 
 // A program may end MPI before it destroys its optimizers, and while a gather is still running.
-// MPI_Finalize starts by deleting the attributes of MPI_COMM_SELF.
-static int before_finalize(MPI_Comm communicator, int key, void *context, void *unused)
+static void before_finalize(void *context)
 {
-    (void)communicator;
-    (void)key;
-    (void)unused;
     runner_await_all(context);
-    return MPI_SUCCESS;
-}
-
-static instep_status watch_for_finalize(runner *self)
-{
-    TRY(MPI_CALL(self->world, MPI_Comm_create_keyval, MPI_COMM_NULL_COPY_FN, before_finalize,
-                 &self->finalize_key, NULL));
-    return MPI_CALL(self->world, MPI_Comm_set_attr, MPI_COMM_SELF, self->finalize_key, self);
 }
 
 // ---- Life
@@ -128,7 +116,6 @@ instep_status runner_open(instep_world *world, bool overlaps, runner **opened)
     TRY(NEW_ARRAY(*opened, 1));
     runner *self = *opened;
     self->world = world;
-    self->finalize_key = MPI_KEYVAL_INVALID;
     pthread_mutex_init(&self->lock, NULL);
     pthread_cond_init(&self->changed, NULL);
     if (!overlaps) {
@@ -140,7 +127,8 @@ instep_status runner_open(instep_world *world, bool overlaps, runner **opened)
         return INSTEP_OK;
     }
     TRY(start_thread(self));
-    return watch_for_finalize(self);
+    self->ending = (finalize_hook){.run = before_finalize, .context = self};
+    return mpi_add_hook(world, &self->ending);
 }
 
 void runner_close(runner *self)
@@ -148,10 +136,7 @@ void runner_close(runner *self)
     if (!self) {
         return;
     }
-    if (self->finalize_key != MPI_KEYVAL_INVALID && mpi_is_running()) {
-        MPI_Comm_delete_attr(MPI_COMM_SELF, self->finalize_key);
-        MPI_Comm_free_keyval(&self->finalize_key);
-    }
+    mpi_remove_hook(&self->ending);
     if (self->has_thread) {
         pthread_mutex_lock(&self->lock);
         self->is_closing = true;

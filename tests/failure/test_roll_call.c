@@ -143,6 +143,23 @@ static void a_failed_rank_tells_the_others_as_it_leaves(void **state)
     drill_pass(MPI_COMM_WORLD);
 }
 
+// Their farewells are never read, and must reach no later world. It ends cleanly, and leaks
+// nothing.
+static void all_ranks_fail_and_start_afresh(void **state)
+{
+    (void)state;
+    for (int attempt = 0; attempt < 3; attempt++) {
+        instep_optimizer *optimizer =
+            drill_start((drill){.stage = INSTEP_STAGE_1, .uses_messages = true});
+        usleep(test_rank == 0 ? 50000 : 0); // So that the others listen.
+        assert_ok(instep_all_reduce_host(test_world, INSTEP_SUM, 1, &(double){0}));
+        gather_round(0);
+        device_fail(test_device, FAIL(INSTEP_ERROR_DEVICE, "a kernel failed"));
+        drill_clear_up(optimizer);
+    }
+    harness_finish(0);
+}
+
 static void *wait_on_the_sideline(void *line)
 {
     assert_fails(control_agree(line, INSTEP_OK), INSTEP_ERROR_TIMEOUT,
@@ -207,6 +224,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(a_rank_destroys_its_world_too_early),
         cmocka_unit_test(one_rank_saves_while_the_others_step),
         cmocka_unit_test(a_failed_rank_tells_the_others_as_it_leaves),
+        cmocka_unit_test(all_ranks_fail_and_start_afresh),
         cmocka_unit_test(a_thread_on_the_sideline_answers),
         cmocka_unit_test(a_call_that_cannot_be_left_ends_the_job),
         cmocka_unit_test(a_world_of_some_ranks_aborts_them_all),
