@@ -257,7 +257,9 @@ static instep_status fail_with_odd_ranks(const audit *self, jury panel, const it
 static instep_status compare(audit *self)
 {
     instep_world *world = self->optimizer->world;
-    TRY(control_agree(world, list_items(self)));
+    const instep_status listed = list_items(self);
+    TRY(control_agree(world, listed));
+    TRY(listed); // It cannot have failed by now, which the analyser does not see.
     int64_t last = self->item_count - 1;
     TRY(hear(self, last));
     jury split = {0};

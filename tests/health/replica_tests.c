@@ -11,7 +11,7 @@ enum { ROWS = 50, COLUMNS = 70, MATRIX = 1 };
 
 static instep_parameter matrix_of(const char *name, instep_dtype dtype)
 {
-    instep_parameter matrix = ones(name, ROWS * COLUMNS, dtype);
+    instep_parameter matrix = ones(name, (int64_t)ROWS * COLUMNS, dtype);
     matrix.dims = 2;
     matrix.shape[0] = ROWS;
     matrix.shape[1] = COLUMNS;

@@ -9,7 +9,7 @@ enum { BLOCK = 1024, TENSORS = 4, NONE = -1 };
 
 static const char *const names[TENSORS] = {"embedding", "bias", "\"quoted\"/名", "head"};
 // Several shards have a part of the long ones.
-static const int64_t counts[TENSORS] = {5 * BLOCK + 1, 3, 2 * BLOCK, 4 * BLOCK + 7};
+static const int64_t counts[TENSORS] = {5 * BLOCK + 1, 3, BLOCK, 4 * BLOCK + 7};
 
 static instep_optimizer *with_tensors(instep_optimizer *optimizer)
 {
