@@ -3,6 +3,6 @@ target_link_libraries(instep-bench-offload PRIVATE instep::instep ${CMAKE_DL_LIB
 
 add_executable(instep-bench
     main.c models.c ranks.c recipes.c request.c stand_in.c subject.c trials.c
-    footprint.c overlap.c scaling.c timing.c)
+    checkpoint.c disk.c footprint.c offload_link.c overlap.c scaling.c timing.c)
 target_link_libraries(instep-bench
-    PRIVATE instep::instep MPI::MPI_C PkgConfig::JANSSON quantities m)
+    PRIVATE instep::instep MPI::MPI_C PkgConfig::JANSSON quantities ${CMAKE_DL_LIBS} m)

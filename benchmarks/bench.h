@@ -93,6 +93,7 @@ typedef struct request {
     instep_optimizer_options options; // All but the stage.
     int steps;
     double pass_seconds; // 0 for the mode's default.
+    const char *folder;  // Null for the current one.
     bool json;
     bool prints; // Whether this rank prints a table.
 } request;
@@ -109,6 +110,7 @@ typedef struct mode {
     int steps;        // The default of --steps; 0 if it times none.
     // It takes --passes, and by default measures one model and recipe at stages 1 to 3.
     bool times_exchanges;
+    bool writes_files; // It takes --folder, and by default measures one model and recipe.
     // Calls measure_each, and adds to the report. It may be null if there is nothing to add.
     void (*run)(const request *asked, json_t *report);
     // Collective over the workload's world.
@@ -120,6 +122,7 @@ extern const mode timing_mode;
 extern const mode footprint_mode;
 extern const mode scaling_mode;
 extern const mode overlap_mode;
+extern const mode checkpoint_mode;
 
 // ---- main.c
 
@@ -164,6 +167,30 @@ void leave_first_ranks(instep_world *joined);
 // A world of just this rank, likewise. It lasts until leave_own_world.
 instep_world *own_world(void);
 void leave_own_world(void);
+
+// ---- disk.c: plain reads and writes, in large blocks and in order
+
+typedef struct file_name {
+    char text[4096];
+} file_name;
+
+__attribute__((format(printf, 1, 2))) file_name name_file(const char *format, ...);
+
+// A new folder within `parent`, the same on every rank. Collective.
+file_name disk_make_folder(const char *parent);
+
+// The first path that matches within `folder`, or an empty name.
+file_name disk_find(const char *folder, const char *pattern);
+
+// Removes all that matches. Folders must be empty.
+void disk_remove(const char *folder, const char *pattern);
+
+int64_t disk_file_bytes(const char *path);
+void disk_write_and_sync(const char *path, int64_t bytes);
+void disk_read(const char *path);
+
+// Drops a synced file from this host's page cache.
+void disk_forget(const char *path);
 
 // ---- stand_in.c
 

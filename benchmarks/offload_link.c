@@ -96,30 +96,64 @@ static bool time_copies(const lane *lanes, int directions, double *rate)
     return true;
 }
 
-static bool measure_in(void *context, link_rates *rates)
+// ---- The GPU's context is current only within these calls, as instep has its own use for it.
+
+static int gpu;
+static void *context;
+static lane lanes[2]; // Up, and down.
+
+static bool enter(void)
 {
-    if (!DRIVER(cuCtxPushCurrent_v2, (void *), context)) {
+    return DRIVER(cuCtxPushCurrent_v2, (void *), context);
+}
+
+// Passes on the outcome of what was done meanwhile.
+static bool leave(bool worked)
+{
+    void *left = NULL;
+    return DRIVER(cuCtxPopCurrent_v2, (void **), &left) && worked;
+}
+
+bool link_open(const char *pci_address)
+{
+    driver = dlopen("libcuda.so.1", RTLD_NOW);
+    return driver && DRIVER(cuInit, (unsigned), 0) &&
+           DRIVER(cuDeviceGetByPCIBusId, (int *, const char *), &gpu, pci_address) &&
+           DRIVER(cuDevicePrimaryCtxRetain, (void **, int), &context, gpu) && enter() &&
+           leave(open_lane(&lanes[1]));
+}
+
+void link_close(void)
+{
+    if (context && enter()) {
+        close_lane(&lanes[0]);
+        close_lane(&lanes[1]);
+        (void)(leave(true) && DRIVER(cuDevicePrimaryCtxRelease_v2, (int), gpu));
+    }
+    context = NULL;
+    memset(lanes, 0, sizeof lanes);
+}
+
+bool link_download(int64_t bytes)
+{
+    if (!enter()) {
         return false;
     }
-    lane lanes[2] = {0};
-    const bool measured =
-        open_lane(&lanes[0]) && open_lane(&lanes[1]) && time_copies(lanes, UP, &rates->up) &&
-        time_copies(lanes, DOWN, &rates->down) && time_copies(lanes, UP | DOWN, &rates->both);
-    close_lane(&lanes[0]);
-    close_lane(&lanes[1]);
-    return DRIVER(cuCtxPopCurrent_v2, (void **), &context) && measured;
+    const lane *down = &lanes[1];
+    bool works = true;
+    for (; works && bytes > 0; bytes -= COPY_BYTES) {
+        works = DRIVER(cuMemcpyDtoHAsync_v2, COPY_TYPES, down->host, down->device,
+                       bytes < COPY_BYTES ? bytes : COPY_BYTES, down->stream);
+    }
+    return leave(works && DRIVER(cuStreamSynchronize, (void *), down->stream));
 }
 
 bool link_measure(const char *pci_address, link_rates *rates)
 {
-    driver = dlopen("libcuda.so.1", RTLD_NOW);
-    int gpu = 0;
-    void *context = NULL;
-    if (!driver || !DRIVER(cuInit, (unsigned), 0) ||
-        !DRIVER(cuDeviceGetByPCIBusId, (int *, const char *), &gpu, pci_address) ||
-        !DRIVER(cuDevicePrimaryCtxRetain, (void **, int), &context, gpu)) {
-        return false;
-    }
-    const bool measured = measure_in(context, rates);
-    return DRIVER(cuDevicePrimaryCtxRelease_v2, (int), gpu) && measured;
+    const bool measured = link_open(pci_address) && enter() &&
+                          leave(open_lane(&lanes[0]) && time_copies(lanes, UP, &rates->up) &&
+                                time_copies(lanes, DOWN, &rates->down) &&
+                                time_copies(lanes, UP | DOWN, &rates->both));
+    link_close();
+    return measured;
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stdint.h>
 
 // In bytes a second.
 typedef struct link_rates {
@@ -13,6 +14,11 @@ typedef struct link_rates {
 
 // False if the CUDA driver is missing, does not know the GPU, or fails.
 bool link_measure(const char *pci_address, link_rates *rates);
+
+// For timing single copies to pinned memory. Call link_close even if link_open fails.
+bool link_open(const char *pci_address);
+bool link_download(int64_t bytes);
+void link_close(void);
 
 double seconds_now(void);
 

@@ -17,6 +17,7 @@ static const char usage[] =
     "  --scaling          time a training step and the link on 1, 2, 4, ... and all ranks\n"
     "  --compare-overlap  how much communication overlap hides behind a stand-in for the passes\n"
     "  --footprint        the fullest rank's memory\n"
+    "  --checkpoint       saves and loads, against plain writes, reads and copies\n"
     "What to measure. Each may be repeated:\n"
     "  --model NAME       124m, 1.5b (the shapes of GPT-2), 2000x4096 or 10m. Default: those of\n"
     "                     the first three that fit\n"
@@ -24,6 +25,7 @@ static const char usage[] =
     "  --recipe NAME      one of those below\n"
     "  --stage 0|1|2|3    Default: 1\n"
     "  For --scaling and --compare-overlap the defaults are 124m, fp32, and stages 1 to 3.\n"
+    "  For --checkpoint they are 124m and fp32.\n"
     "How:\n"
     "  --memory library|caller  who holds weights and gradients. Default: the caller for\n"
     "                           2000x4096 below stage 3, and else the library\n"
@@ -36,11 +38,14 @@ static const char usage[] =
     "  --passes TIME            of the stand-in's passes in a step, such as 200ms. Default: none "
     "for\n"
     "                           --scaling; for --compare-overlap, as long as the rest of the step\n"
-    "  --steps N                how many to time. Default: 30 on one device, and else 10\n"
+    "  --folder PATH            where --checkpoint writes. Default: the current folder\n"
+    "  --steps N                how many to time. Default: 30 on one device, and else 10; for\n"
+    "                           --checkpoint, 5 rounds\n"
     "  --json\n"
     "The families, and their recipes:\n";
 
-static const mode *const modes[] = {&scaling_mode, &overlap_mode, &footprint_mode};
+static const mode *const modes[] = {&scaling_mode, &overlap_mode, &footprint_mode,
+                                    &checkpoint_mode};
 
 static void print_help(void)
 {
@@ -183,6 +188,7 @@ static const struct option flags[] = {
     {"reproducible", no_argument, NULL, 'e'},
     {"bucket-size", required_argument, NULL, 'b'},
     {"passes", required_argument, NULL, 'p'},
+    {"folder", required_argument, NULL, 'd'},
     {"steps", required_argument, NULL, 'n'},
     {"offload", required_argument, NULL, 'f'},
     {"json", no_argument, NULL, 'j'},
@@ -239,6 +245,9 @@ static void read_flag(int flag, request *asked)
     case 'p':
         asked->pass_seconds = pass_seconds();
         break;
+    case 'd':
+        asked->folder = optarg;
+        break;
     case 'n':
         asked->steps = whole_number("--steps", 1, 1000000);
         break;
@@ -256,16 +265,17 @@ static void read_flag(int flag, request *asked)
 static void fill_in_defaults(request *asked)
 {
     const bool times_exchanges = asked->mode->times_exchanges;
+    const bool measures_one = times_exchanges || asked->mode->writes_files;
     unsigned any_recipes = 0;
     for (int f = 0; f < COUNT_OF(families); f++) {
         any_recipes |= asked->recipes[f];
     }
     if (!any_recipes) {
-        asked->recipes[0] = times_exchanges ? 1 : ~0U;
+        asked->recipes[0] = measures_one ? 1 : ~0U;
     }
     asked->names_models = asked->models != 0;
     if (!asked->models) {
-        asked->models = times_exchanges ? 1 : 1 << 0 | 1 << 1 | 1 << 2;
+        asked->models = measures_one ? 1 : 1 << 0 | 1 << 1 | 1 << 2;
     }
     if (!asked->stages) {
         asked->stages = times_exchanges ? 1 << 1 | 1 << 2 | 1 << 3 : 1 << 1;
@@ -296,6 +306,9 @@ request read_request(int argc, char **argv)
     }
     if (asked.pass_seconds > 0 && !asked.mode->times_exchanges) {
         die("--passes goes with --scaling or --compare-overlap");
+    }
+    if (asked.folder && !asked.mode->writes_files) {
+        die("--folder goes with --checkpoint");
     }
     fill_in_defaults(&asked);
     return asked;

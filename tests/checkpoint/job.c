@@ -21,6 +21,12 @@ static bool follows(const job *run, const model_tensor *tensor, const char *rule
     return strcmp(run->net.groups[tensor->group].rule, rule) == 0;
 }
 
+// The group or the tensor that is added in this turn.
+static int in_order(const job *run, int turn, int count)
+{
+    return run->laid.is_reversed ? count - 1 - turn : turn;
+}
+
 // Its random numbers depend on its name, so that a changed model keeps them.
 static uint64_t seed_of(const model_tensor *tensor, int salt)
 {
@@ -79,7 +85,7 @@ static void set_up_groups(job *run)
     }
     const int count = group_count(&run->net);
     for (int turn = 0; turn < count; turn++) {
-        add_group(run, run->laid.is_reversed ? count - 1 - turn : turn);
+        add_group(run, in_order(run, turn, count));
     }
     if (run->laid.is_stranger) {
         set_all(run, INSTEP_ALL, SETTINGS({"divisor", 3}, {"max_skips", 7}));
@@ -150,7 +156,7 @@ job *job_start(instep_world *world, model net, layout laid)
     const int count = tensor_count(&net);
     void *initial[MOST_TENSORS];
     for (int turn = 0; turn < count; turn++) {
-        const int t = laid.is_reversed ? count - 1 - turn : turn;
+        const int t = in_order(run, turn, count);
         initial[turn] = initial_weights(&net.tensors[t], laid.is_stranger);
         add_tensor(run, t, initial[turn]);
         if (laid.commits_often && (turn == 0 || turn == count / 2)) {
@@ -265,7 +271,9 @@ static instep_status evaluate(instep_optimizer *optimizer, void *context, double
     const job *run = context;
     assert_ok(instep_optimizer_set_micro_batch(optimizer, instep_world_rank(run->world),
                                                instep_world_ranks(run->world)));
-    for (int t = tensor_count(&run->net) - 1; t >= 0; t--) {
+    const int count = tensor_count(&run->net);
+    for (int turn = count - 1; turn >= 0; turn--) {
+        const int t = in_order(run, turn, count);
         const model_tensor *tensor = &run->net.tensors[t];
         if (!tensor->frozen && (run->laid.is_stranger || run->step >= tensor->first_gradient)) {
             double *gradient = gradient_of(run, t, loss);
