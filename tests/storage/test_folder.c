@@ -86,16 +86,19 @@ static void only_our_own_names_are_listed(void **state)
     }
     put_file("run/save-1000002-step-1", "a file");
     assert_int_equal(symlink("save-999999-step-900", "run/save-1000003-step-1"), 0);
-    assert_string_equal(listed(), "1000001? 1000000 999999");
+    folder_entry *entries = NULL;
+    int64_t count = 0;
+    assert_fails(folder_list("run", &entries, &count), INSTEP_ERROR_FILE, "run/save-1000003-step-1",
+                 "is a link");
 
     folder_entry begun;
     assert_ok(folder_begin("run", 1, &begun));
     assert_string_equal(begun.name, "save-1000004-step-1.partial");
+    assert_fails(folder_list("run", &entries, &count), INSTEP_ERROR_FILE, "is a link");
+    assert_ok(folder_commit("run", &begun, "", 0));
+    assert_string_equal(listed(), "1000004 1000001? 1000000 999999");
     assert_int_equal(mkdir("run/save-999999999999999999-step-1", 0700), 0);
     assert_fails(folder_begin("run", 1, &begun), INSTEP_ERROR_FILE, "highest number");
-
-    folder_entry *entries = NULL;
-    int64_t count = 0;
     assert_fails(folder_list("run/save-1000002-step-1", &entries, &count), INSTEP_ERROR_FILE,
                  "Not a directory");
 }

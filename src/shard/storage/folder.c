@@ -99,7 +99,8 @@ typedef struct listing {
     folder_entry *entries;
     int64_t count;
     int64_t capacity;
-    int64_t last_number; // Of any name like ours, also a link's or a plain file's.
+    int64_t last_number;   // Of any name like ours, also a link's or a plain file's.
+    folder_entry stand_in; // The newest of those that have a committed checkpoint's name.
 } listing;
 
 static instep_status note_name(int opened, const char *name, void *context)
@@ -122,6 +123,8 @@ static instep_status note_name(int opened, const char *name, void *context)
     if (S_ISDIR(facts.st_mode)) {
         TRY(RESERVE(found->entries, found->capacity, found->count + 1));
         found->entries[found->count++] = entry;
+    } else if (state == SAVE_COMMITTED && entry.number >= found->stand_in.number) {
+        found->stand_in = entry;
     }
     return INSTEP_OK;
 }
@@ -137,13 +140,31 @@ static int compare_ages(const void *first, const void *second)
     return a->step != b->step ? (a->step > b->step ? -1 : 1) : a->is_partial - b->is_partial;
 }
 
+// To resume from an older checkpoint, or afresh, would silently lose what it may lead to.
+static instep_status refuse_newest_stand_in(const listing *found)
+{
+    bool is_newest = found->stand_in.name[0] != '\0';
+    for (int64_t i = 0; i < found->count; i++) {
+        const folder_entry *each = &found->entries[i];
+        is_newest &= each->is_partial || each->number < found->stand_in.number;
+    }
+    if (is_newest) {
+        return FAIL(INSTEP_ERROR_FILE,
+                    "%s/%s has the name of the newest checkpoint, but is a link or a file; put "
+                    "the checkpoint itself there, or rename it",
+                    found->folder, found->stand_in.name);
+    }
+    return INSTEP_OK;
+}
+
 instep_status folder_list_states(const char *folder, unsigned states, folder_entry **entries,
                                  int64_t *count)
 {
     *entries = NULL;
     *count = 0;
     listing found = {.folder = folder, .states = states};
-    const instep_status status = folder_walk(folder, true, note_name, &found);
+    instep_status status = folder_walk(folder, true, note_name, &found);
+    status = status == INSTEP_OK ? refuse_newest_stand_in(&found) : status;
     if (status != INSTEP_OK || !found.entries) {
         free(found.entries);
         return status;

@@ -86,7 +86,8 @@ typedef struct folder_entry {
 // Whether `path` is one checkpoint, and not a folder of them: it has a manifest or a first shard.
 bool path_is_checkpoint(const char *path);
 
-// The newest first. A folder that does not exist is empty. `entries` is for free().
+// The newest first. A folder that does not exist is empty. It fails if the newest committed name is
+// not a real folder's. `entries` is for free().
 instep_status folder_list(const char *folder, folder_entry **entries, int64_t *count);
 
 // Up to MAX_MANIFEST_BYTES. `text` is for free().
