@@ -151,11 +151,17 @@ static void all_ranks_fail_and_start_afresh(void **state)
     for (int attempt = 0; attempt < 3; attempt++) {
         instep_optimizer *optimizer =
             drill_start((drill){.stage = INSTEP_STAGE_1, .uses_messages = true});
-        usleep(test_rank == 0 ? 50000 : 0); // So that the others listen.
+        usleep(test_rank == 1 ? 50000 : 0); // So that rank 0 listens.
         assert_ok(instep_all_reduce_host(test_world, INSTEP_SUM, 1, &(double){0}));
         gather_round(0);
         device_fail(test_device, FAIL(INSTEP_ERROR_DEVICE, "a kernel failed"));
-        drill_clear_up(optimizer);
+        // Rank 1's farewell comes when rank 0's world is gone.
+        for (int turn = 0; turn < test_ranks; turn++) {
+            if (turn == test_rank) {
+                drill_clear_up(optimizer);
+            }
+            gather_round(0);
+        }
     }
     harness_finish(0);
 }
