@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -63,7 +64,10 @@ void job_fail(instep_status status, const char *format, ...)
     // Most errors strike every rank, and one copy of the message is enough. So the others give
     // rank 0 time to end the job. One that is still here afterwards has an error of its own.
     if (!job_leads()) {
-        sleep(GRACE_SECONDS);
+        signal(SIGTERM, SIG_DFL); // The launcher's, which must not be taken for a request to save.
+        for (unsigned left = GRACE_SECONDS; left > 0;) {
+            left = sleep(left);
+        }
     }
     if (job.rank > 0) {
         fprintf(stderr, "%s: rank %d: %s\n", program_invocation_short_name, job.rank, message);

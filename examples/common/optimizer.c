@@ -49,14 +49,29 @@ static const char *group_rule(const training_options *options, int32_t group)
     return group == 0 ? options->optimizer : "adamw";
 }
 
+double optimizer_first_rate(const training_options *options)
+{
+    return isnan(options->learning_rate) ? default_rate(options->optimizer)
+                                         : options->learning_rate;
+}
+
 static void set_rates(instep_optimizer *optimizer, const training_options *options, double divisor)
 {
     for (int32_t group = 0; group <= optimizer_other_group(options); group++) {
-        const bool is_given = group == 0 && !isnan(options->learning_rate);
         const double rate =
-            is_given ? options->learning_rate : default_rate(group_rule(options, group));
+            group == 0 ? optimizer_first_rate(options) : default_rate(group_rule(options, group));
         check(instep_optimizer_set(optimizer, group, "lr", rate / divisor));
     }
+}
+
+void optimizer_tune(instep_optimizer *optimizer, const training_options *options,
+                    bool sets_schedule)
+{
+    set_rates(optimizer, options, 1);
+    if (sets_schedule) {
+        check(instep_optimizer_set_schedule(optimizer, INSTEP_ALL, "lr", options->schedule));
+    }
+    check(instep_optimizer_set(optimizer, INSTEP_ALL, "ema_decay", options->ema_decay));
 }
 
 instep_optimizer *optimizer_create(const training_options *options)
@@ -86,10 +101,8 @@ instep_optimizer *optimizer_create(const training_options *options)
     for (int32_t group = 0; group <= optimizer_other_group(options); group++) {
         check(instep_optimizer_add_group(optimizer, group_rule(options, group), NULL));
     }
-    set_rates(optimizer, options, 1);
-    check(instep_optimizer_set_schedule(optimizer, INSTEP_ALL, "lr", options->schedule));
+    optimizer_tune(optimizer, options, true);
     check(instep_optimizer_set(optimizer, INSTEP_ALL, "divisor", (double)options->batch));
-    check(instep_optimizer_set(optimizer, INSTEP_ALL, "ema_decay", options->ema_decay));
     check(
         instep_optimizer_set(optimizer, INSTEP_ALL, "loss_scaling", options->dtype == INSTEP_FP16));
     return optimizer;

@@ -6,6 +6,14 @@
 // It has its groups and no parameters. It sums gradients, and divides them by the whole batch.
 instep_optimizer *optimizer_create(const training_options *options);
 
+// Sets what may change on a resume: the rate, the average's decay, and the schedule, which then
+// forgets its plateaus.
+void optimizer_tune(instep_optimizer *optimizer, const training_options *options,
+                    bool sets_schedule);
+
+// That of --lr, or else one that suits the rule.
+double optimizer_first_rate(const training_options *options);
+
 // Hidden matrices belong in group 0, and other parameters in this one. They differ only for Muon.
 int32_t optimizer_other_group(const training_options *options);
 

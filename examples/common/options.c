@@ -8,11 +8,12 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 // With counts up to this, the product of two fits in 64 bits.
 #define MAX_COUNT INT32_MAX
 
-enum { REPRODUCIBLE_MICRO_BATCH = 32 };
+enum { REPRODUCIBLE_MICRO_BATCH = 32, SAVE_EVERY_DEFAULT = 500 };
 
 // Above every character, which is how getopt names a short option.
 enum {
@@ -35,6 +36,12 @@ enum {
     OFFLOAD,
     HYBRID,
     REPRODUCIBLE,
+    CHECKPOINT_DIR,
+    SAVE_EVERY,
+    KEEP,
+    ASYNC_SAVE,
+    CHECK_EVERY,
+    HEALTH,
     JSON,
     HELP
 };
@@ -59,6 +66,12 @@ static const struct option flags[] = {
     {"offload", required_argument, NULL, OFFLOAD},
     {"hybrid", no_argument, NULL, HYBRID},
     {"reproducible", no_argument, NULL, REPRODUCIBLE},
+    {"checkpoint-dir", required_argument, NULL, CHECKPOINT_DIR},
+    {"save-every", required_argument, NULL, SAVE_EVERY},
+    {"keep", required_argument, NULL, KEEP},
+    {"async-save", no_argument, NULL, ASYNC_SAVE},
+    {"check-every", required_argument, NULL, CHECK_EVERY},
+    {"health", no_argument, NULL, HEALTH},
     {"json", no_argument, NULL, JSON},
     {"help", no_argument, NULL, HELP},
     {0},
@@ -103,7 +116,8 @@ static void print_help(const char *purpose, const training_options *defaults)
     job_say("Usage: [mpirun -n RANKS] %s [options]\n\n%s\n", program_invocation_short_name,
             purpose);
     job_say("  --data PATH        where the data is (%s)", defaults->data);
-    job_say("  --steps N          optimizer steps (%" PRId64 ")", defaults->steps);
+    job_say("  --steps N          optimizer steps in all, with those of a checkpoint (%" PRId64 ")",
+            defaults->steps);
     job_say("  --batch N          samples a step, on all ranks together (%" PRId64 ")",
             defaults->batch);
     job_say("  --micro-batch N    the most samples that a rank takes at once (its whole share)");
@@ -128,6 +142,13 @@ static void print_help(const char *purpose, const training_options *defaults)
     job_say("  --offload SHARE    of the state to keep on the host, such as 0.5 or 50%% (0)");
     job_say("  --reproducible     the same bits on any number of ranks; --micro-batch is then %d",
             REPRODUCIBLE_MICRO_BATCH);
+    job_say("  --checkpoint-dir PATH  resume from it and save to it, also on SIGUSR1 or SIGTERM");
+    job_say("  --save-every N     steps; 0 saves only at the end (%d)", SAVE_EVERY_DEFAULT);
+    job_say("  --keep N           of the newest checkpoints, or all (3)");
+    job_say("  --async-save       train on while a checkpoint is written");
+    job_say("  --check-every N    steps, compare the ranks' copies of weights and state (never)");
+    job_say(
+        "  --health           print the gradient's norm, where time goes, and the slowest rank");
     job_say("  --json             end with the results as one line of JSON");
     job_say("  --help             print this");
 }
@@ -211,10 +232,42 @@ static void read_layout_flag(const struct option *flag, char *value, training_op
     }
 }
 
+static void read_survival_flag(const struct option *flag, char *value, training_options *options)
+{
+    switch (flag->val) {
+    case CHECKPOINT_DIR:
+        // As from a shell variable that is not set. To train on without saving would lose the run.
+        if (!*value) {
+            job_fail(INSTEP_ERROR_ARGUMENT, "--checkpoint-dir is empty");
+        }
+        options->checkpoint_folder = value;
+        break;
+    case SAVE_EVERY:
+        options->save_every = read_integer(flag->name, value, 0, MAX_COUNT);
+        break;
+    case KEEP:
+        options->keep = strcasecmp(trim(value), "all") == 0
+                            ? INSTEP_KEEP_ALL
+                            : (int32_t)read_integer(flag->name, value, 1, MAX_COUNT);
+        break;
+    case ASYNC_SAVE:
+        options->saves_asynchronously = true;
+        break;
+    case CHECK_EVERY:
+        options->check_every = read_integer(flag->name, value, 0, MAX_COUNT);
+        break;
+    case HEALTH:
+        options->reports_health = true;
+        break;
+    }
+}
+
 training_options options_parse(int argc, char **argv, const char *purpose,
                                const training_options *defaults)
 {
     training_options options = *defaults;
+    options.save_every = SAVE_EVERY_DEFAULT;
+    const char *needs_folder = NULL;
     while (optind < argc) {
         const char *typed = argv[optind];
         int index = -1;
@@ -232,6 +285,13 @@ training_options options_parse(int argc, char **argv, const char *purpose,
         }
         read_training_flag(&flags[index], optarg, &options);
         read_layout_flag(&flags[index], optarg, &options);
+        read_survival_flag(&flags[index], optarg, &options);
+        if (found == SAVE_EVERY || found == KEEP || found == ASYNC_SAVE) {
+            needs_folder = flags[index].name;
+        }
+    }
+    if (needs_folder && !options.checkpoint_folder) {
+        job_fail(INSTEP_ERROR_ARGUMENT, "--%s needs --checkpoint-dir", needs_folder);
     }
     // A rank's whole share would depend on the number of ranks.
     if (options.reproducible && !options.micro_batch) {

@@ -27,11 +27,25 @@ typedef struct training_options {
     instep_overlap overlap;
     double offload;
     bool reproducible;
+
+    // Lasting through failures.
+    const char *checkpoint_folder; // May be null.
+    int64_t save_every;            // 0 for only at the end.
+    int32_t keep;                  // 0 for the library's default.
+    bool saves_asynchronously;
+    int64_t check_every; // 0 for never.
+    bool reports_health;
 } training_options;
 
 // `purpose` opens the text of --help, which exits. A bad command line ends the job.
 training_options options_parse(int argc, char **argv, const char *purpose,
                                const training_options *defaults);
+
+// Whether something that is done every so many steps, or never if that is 0, follows this step.
+static inline bool is_due(int64_t step, int64_t every)
+{
+    return every > 0 && step % every == 0;
+}
 
 // From 0 to 3.
 int stage_number(instep_stage stage);

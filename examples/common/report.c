@@ -67,6 +67,36 @@ void report_optimizer(instep_optimizer *optimizer)
     }
 }
 
+static void report_last_skip(instep_optimizer *optimizer)
+{
+    instep_skip skip = {.size = sizeof skip};
+    check(instep_optimizer_get_last_skip(optimizer, &skip));
+    if (skip.name) {
+        job_say("  last skip: step %" PRId64 ", where %s was not finite", skip.step, skip.name);
+    }
+}
+
+void report_health(instep_optimizer *optimizer)
+{
+    instep_step_statistics statistics = {.size = sizeof statistics};
+    check(instep_optimizer_get_statistics(optimizer, &statistics));
+    job_say("  gradient norm %.4g, loss scale %g, %" PRId64 " skipped steps",
+            statistics.gradient_norm, statistics.loss_scale, statistics.skipped_steps);
+    report_last_skip(optimizer);
+
+    instep_timing timing = {.size = sizeof timing};
+    check(instep_world_collect_timing(job.world, &timing));
+    const double to_milliseconds = 1000 / fmax(1, (double)timing.steps);
+    job_say("  ms a step: %.2f, with update %.2f, communication %.2f, waiting %.2f",
+            to_milliseconds * timing.seconds, to_milliseconds * timing.update_seconds,
+            to_milliseconds * timing.communication_seconds,
+            to_milliseconds * timing.waiting_seconds);
+    if (job.ranks > 1) {
+        job_say("  slowest: rank %" PRId64 " on %s, by %.2f ms a step", timing.slowest_rank,
+                timing.slowest_host, to_milliseconds * timing.slowest_lag_seconds);
+    }
+}
+
 expense expense_so_far(instep_optimizer *optimizer)
 {
     instep_step_statistics statistics = {.size = sizeof statistics};
@@ -121,9 +151,9 @@ void report_json(instep_optimizer *optimizer, const training_result *result)
     const instep_world_info world = own_placement().world;
 
     // clang-format off
-    json_t *object = json_pack("{sI si so so ss si ss ss sI so so}",
+    json_t *object = json_pack("{sI sI so so ss si ss ss sI so so}",
         "step", (json_int_t)result->step,
-        "resumed_from", 0,
+        "resumed_from", (json_int_t)result->resumed_from,
         "loss", number_or_null(result->loss),
         result->score_name, number_or_null(result->score),
         "weights_hash", hash,

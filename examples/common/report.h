@@ -9,6 +9,9 @@ void report_placement(void);
 // The state on the fullest rank beside the unsharded figure, and any steps that were skipped.
 void report_optimizer(instep_optimizer *optimizer);
 
+// The last step's gradient, and how the time has passed since the last such report.
+void report_health(instep_optimizer *optimizer);
+
 // What this rank has spent so far, or in a step.
 typedef struct expense {
     double seconds;
@@ -23,6 +26,7 @@ expense expense_per_step(instep_optimizer *optimizer, expense start, int64_t ste
 
 typedef struct training_result {
     int64_t step;
+    int64_t resumed_from;
     double loss;
     const char *score_name; // The example's own measure, such as "test_accuracy".
     double score;

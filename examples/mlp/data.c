@@ -3,6 +3,7 @@
 #include "common/job.h"
 
 #include <inttypes.h>
+#include <xxhash.h>
 
 static image_set load_set(const char *folder, const char *images_stem, const char *labels_stem)
 {
@@ -44,6 +45,12 @@ void data_free(data_set *data)
     idx_free(&data->train.labels);
     idx_free(&data->test.images);
     idx_free(&data->test.labels);
+}
+
+uint64_t data_checksum(const image_set *set)
+{
+    const uint64_t of_labels = XXH3_64bits(set->labels.data, set->count);
+    return XXH3_64bits_withSeed(set->images.data, set->count * set->pixels, of_labels);
 }
 
 int64_t data_get(const image_set *set, int64_t sample, float *pixels)

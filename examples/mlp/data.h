@@ -21,5 +21,8 @@ typedef struct data_set {
 data_set data_load(const char *folder);
 void data_free(data_set *data);
 
+// Of the images and their labels, however their files were packed.
+uint64_t data_checksum(const image_set *set);
+
 // One image as the model takes it, and its label.
 int64_t data_get(const image_set *set, int64_t sample, float *pixels);

@@ -1,5 +1,6 @@
 // train_mlp: a 784-512-256-10 perceptron learns Fashion-MNIST, on any number of ranks.
 #include "common/batches.h"
+#include "common/checkpoints.h"
 #include "common/job.h"
 #include "common/optimizer.h"
 #include "common/options.h"
@@ -41,6 +42,7 @@ typedef struct trainer {
     sample_order order;
     instep_optimizer *optimizer;
     mlp model;
+    checkpoints saves;
 
     // One pass's samples, on their way to the device.
     int64_t capacity;
@@ -68,6 +70,11 @@ static void set_up(trainer *run)
         .seed = random_at(options->seed, WEIGHTS_STREAM),
     };
     run->model = mlp_create(run->optimizer, &settings);
+    run->saves = (checkpoints){
+        .optimizer = run->optimizer,
+        .options = options,
+        .data_checksum = data_checksum(&run->data.train),
+    };
 }
 
 static void clear_up(trainer *run)
@@ -127,25 +134,52 @@ static double take_step_with_loss(trainer *run, int64_t step)
     return sum / (double)run->options.batch;
 }
 
+// Takes the next step, and prints its loss.
+static double take_reported_step(trainer *run, int64_t step, expense start)
+{
+    const double loss = take_step_with_loss(run, step);
+    // For plateau(). What it hears must not depend on where runs start and end.
+    if (step == 0 || is_due(step + 1, REPORT_EVERY)) {
+        check(instep_optimizer_report_metric(run->optimizer, loss));
+    }
+    job_say("step %5" PRId64 " of %" PRId64 "  loss %.4f  %5.1f s", step + 1, run->options.steps,
+            loss, expense_so_far(run->optimizer).seconds - start.seconds);
+    if (run->options.reports_health) {
+        report_health(run->optimizer);
+    }
+    return loss;
+}
+
+// From the newest checkpoint to the last step, or until the job is asked to stop.
 static void train(trainer *run, training_result *result)
 {
-    const int64_t steps = run->options.steps;
+    const training_options *options = &run->options;
+    progress now = checkpoints_resume(&run->saves);
+    const int64_t first = now.step;
+    if (options->reports_health) {
+        check(instep_world_set_timing(job.world, 1));
+    }
     const expense start = expense_so_far(run->optimizer);
     expense warm = start; // After the first step, which also loads libraries and builds kernels.
-    for (int64_t done = 1; done <= steps; done++) {
-        if (done > 1 && done % REPORT_EVERY != 0 && done < steps) {
-            take_step(run, done - 1, NULL);
-            continue;
+    for (bool stops = false; now.step < options->steps && !stops;) {
+        const int64_t step = now.step++;
+        if (step == first || is_due(now.step, REPORT_EVERY) || now.step == options->steps) {
+            now.loss = take_reported_step(run, step, start);
+        } else {
+            take_step(run, step, NULL);
+            now.loss = NAN;
         }
-        result->loss = take_step_with_loss(run, done - 1);
-        check(instep_optimizer_report_metric(run->optimizer, result->loss)); // For plateau().
-        const expense now = expense_so_far(run->optimizer);
-        job_say("step %5" PRId64 " of %" PRId64 "  loss %.4f  %5.1f s", done, steps, result->loss,
-                now.seconds - start.seconds);
-        warm = done == 1 ? now : warm;
+        warm = step == first ? expense_so_far(run->optimizer) : warm;
+        if (is_due(now.step, options->check_every)) {
+            check(instep_optimizer_check_replicas(run->optimizer));
+        }
+        stops = checkpoints_after_step(&run->saves, now);
     }
-    result->step = steps;
-    result->per_step = expense_per_step(run->optimizer, warm, steps - 1);
+    result->per_step = expense_per_step(run->optimizer, warm, now.step - first - 1);
+    checkpoints_finish(&run->saves, now);
+    result->resumed_from = first;
+    result->step = now.step;
+    result->loss = now.loss;
 }
 
 // Every rank makes as many passes as the others, with or without images, as stage 3 requires.
@@ -172,6 +206,7 @@ static double measure_average_accuracy(trainer *run)
 int main(int argc, char **argv)
 {
     trainer run = {.options = options_parse(argc, argv, purpose, &defaults)};
+    checkpoints_catch_signals(&run.options);
     job_start();
     report_placement();
     set_up(&run);
@@ -180,21 +215,27 @@ int main(int argc, char **argv)
             stage_number(run.options.stage), instep_dtype_name(run.options.dtype));
 
     training_result result = {
-        .loss = NAN,
+        .score = NAN,
         .score_name = "test_accuracy",
         .dtype = run.options.dtype,
         .parameters = PARAMETERS,
         .sizes = run.model.sizes,
     };
     train(&run, &result);
-    result.score = optimizer_keeps_average(&run.options) ? measure_average_accuracy(&run)
-                                                         : measure_accuracy(&run);
-    job_say("test accuracy: %.2f%% of %" PRId64 " images", 100 * result.score, run.data.test.count);
+    const bool is_finished = result.step == run.options.steps;
+    if (is_finished) {
+        result.score = optimizer_keeps_average(&run.options) ? measure_average_accuracy(&run)
+                                                             : measure_accuracy(&run);
+        job_say("test accuracy: %.2f%% of %" PRId64 " images", 100 * result.score,
+                run.data.test.count);
+    } else {
+        job_say("stopped on request at step %" PRId64 "; the same command goes on", result.step);
+    }
     report_optimizer(run.optimizer);
     if (run.options.json) {
         report_json(run.optimizer, &result);
     }
     clear_up(&run);
     job_finish();
-    return EXIT_SUCCESS;
+    return is_finished ? EXIT_SUCCESS : INSTEP_EXIT_PREEMPTED;
 }

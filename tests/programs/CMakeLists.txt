@@ -36,6 +36,11 @@ foreach(part sample matrix)
 endforeach()
 
 foreach(script mlp_layouts mlp_single_gpu mlp_files mlp_flags mlp_precisions mlp_rules
-        compare_precisions)
+        compare_precisions mlp_resume mlp_interruptions)
     test_script(${script}.cpu ${script} train_mlp cpu)
 endforeach()
+
+test_script(mlp_kills.cpu mlp_kills train_mlp cpu ARGUMENTS 18)
+test_script(mlp_disk.cpu mlp_disk train_mlp cpu)
+set_tests_properties(mlp_disk.cpu PROPERTIES LABELS namespaces)
+test_script(mlp_moves.nccl mlp_moves train_mlp cuda ENVIRONMENT INSTEP_TRANSPORT=nccl)

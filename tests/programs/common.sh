@@ -83,6 +83,20 @@ expect_near() {
     expect_number "$1" "x >= $2 - $3 && x <= $2 + $3"
 }
 
+# await COMMAND...: until it succeeds. The bound is only there to end a test that has failed.
+await() {
+    local deadline=$((SECONDS + 240))
+    until "$@"; do
+        ((SECONDS < deadline)) || fail "this never came true: $*"
+        sleep 0.1
+    done
+}
+
+# has_line PATTERN
+has_line() {
+    grep -q -E -e "$1" "$work/out"
+}
+
 # ---- A small data set
 
 # bytes NUMBER...
