@@ -2,6 +2,7 @@
 # stderr, so that stdout is left to the program that a script runs.
 #
 #   INSTEP_INSTALL=0      installs nothing
+#   INSTEP_INSTALL_SLURM=1  also installs Slurm's daemons, for the test of scripts/slurm/
 #   INSTEP_BUILD_DIR      replaces build/
 #   INSTEP_CMAKE_OPTIONS  more arguments for cmake, separated by spaces
 #   INSTEP_DATA           a folder that holds Fashion-MNIST
@@ -87,6 +88,30 @@ need_for_testing() {
     need iproute2 has_program ip
     need time test -x /usr/bin/time
     need pocl-opencl-icd grep -rqi pocl /etc/OpenCL/vendors
+    if is_on INSTEP_INSTALL_SLURM 0; then
+        install_slurm
+    fi
+}
+
+# Debian starts a daemon as it installs it, unless this policy forbids that. The test starts its
+# own. A policy that is there already is the administrator's, and stays.
+install_slurm() {
+    install_missing
+    need slurmctld has_program slurmctld
+    need slurmd has_program slurmd
+    need slurm-client has_program sbatch
+    local policy=/usr/sbin/policy-rc.d
+    if [[ -e $policy ]] || ! is_on INSTEP_INSTALL 1 || ((${#missing[@]} == 0)); then
+        return
+    fi
+    ((EUID == 0)) || die "INSTEP_INSTALL_SLURM needs root, as does the test that it is for"
+    (
+        trap 'rm -f "$policy"' EXIT
+        printf '#!/bin/sh\nexit 101\n' >"$policy"
+        chmod +x "$policy"
+        install_missing
+    )
+    missing=()
 }
 
 has_fuzzer() {

@@ -42,7 +42,8 @@ await_output() {
 
 is_saving() {
     local entries=("$folder"/save-*)
-    ((${#entries[@]} > 0)) && [[ ${entries[-1]} == *.partial && ${entries[-1]} != "$last_unfinished" ]]
+    ((${#entries[@]} > 0)) &&
+        [[ ${entries[-1]} == *.partial && ${entries[-1]} != "$last_unfinished" ]]
 }
 
 is_pruning() {
