@@ -160,7 +160,8 @@ install_python_packages() {
     install_missing
     say "Installing in $1: $(xargs <"$2")"
     python3 -m venv "$1" >&2 &&
-        "$1/bin/python" -m pip install --quiet --disable-pip-version-check --requirement "$2" >&2 &&
+        "$1/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile \
+            --requirement "$2" >&2 &&
         cp "$2" "$1/installed.txt"
 }
 

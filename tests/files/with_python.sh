@@ -6,7 +6,7 @@ set -euo pipefail
 for python in "$1/bin/python" python3; do
     if "$python" -c 'import importlib.util as u, sys
 sys.exit(not all(map(u.find_spec, ["numpy", "safetensors"])))' 2>/dev/null; then
-        exec "$python" -B "$2"
+        exec "$python" "$2"
     fi
 done
 echo "skipped: this needs the Python packages numpy and safetensors, which scripts/test installs"
