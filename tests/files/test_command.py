@@ -138,6 +138,7 @@ class Inspect(Case):
             self.instep(action, status=2, says="takes PATH")
             self.instep(action, "nowhere", *more, status=1, says="No such file")
             self.instep(action, "out", *more, status=1, says="no finished checkpoint")
+        self.instep("verify", f"run/{NEWEST}/{SHARD}", status=1, says="is a file")
         self.instep(status=2, says="needs an action")
         self.instep("repair", "run", status=2, says='no action "repair"')
         self.instep("verify", "run", "--force", status=2, says="does not take")

@@ -7,6 +7,7 @@
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 static void print_escaped(FILE *stream, const char *text)
 {
@@ -93,6 +94,12 @@ int with_checkpoints(const arguments *given, int last,
                  given->command->operands, given->operand_count - 1,
                  given->operand_count == 2 ? "argument was" : "arguments were");
         return EXIT_USAGE;
+    }
+    struct stat facts;
+    if (stat(given->operands[PATH_OPERAND], &facts) == 0 && S_ISREG(facts.st_mode)) {
+        print_line(stderr, "instep: %s is a file, and a checkpoint is a folder",
+                   given->operands[PATH_OPERAND]);
+        return EXIT_FAILURE;
     }
     instep_checkpoint_list *list = NULL;
     if (instep_checkpoint_list_create(given->operands[PATH_OPERAND], &list) != INSTEP_OK) {

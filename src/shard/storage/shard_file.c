@@ -2,6 +2,7 @@
 
 #include "base/arithmetic.h"
 #include "base/text.h"
+#include "shard/storage/checksums.h"
 #include "shard/storage/shard_pieces.h"
 
 #include <errno.h>
@@ -97,13 +98,35 @@ chunk_list chunks_between(int64_t first, int64_t end)
     return chunks;
 }
 
-static instep_status read_chunk(const shard_file *file, int64_t chunk, char *data)
+// Unless it `keeps` them, each slice takes the place of the last.
+static instep_status read_slices(const shard_file *file, int64_t offset, int64_t bytes, bool keeps,
+                                 char *data, uint64_t *checksum)
+{
+    XXH3_state_t *hash = XXH3_createState();
+    if (!hash) {
+        return FAIL_NO_MEMORY();
+    }
+    XXH3_64bits_reset(hash);
+    instep_status status = INSTEP_OK;
+    for (int64_t done = 0; status == INSTEP_OK && done < bytes; done += SLICE_BYTES) {
+        const int64_t part = smaller(bytes - done, SLICE_BYTES);
+        char *slice = keeps ? data + done : data;
+        status = file_read_at(file->descriptor, file->path.text, offset + done, part, slice);
+        XXH3_64bits_update(hash, slice, part);
+    }
+    *checksum = XXH3_64bits_digest(hash);
+    XXH3_freeState(hash);
+    return status;
+}
+
+static instep_status read_chunk(const shard_file *file, int64_t chunk, bool keeps, char *data)
 {
     const saved_shard *saved = &file->contents->shards[file->number];
     const int64_t offset = chunk * file->contents->chunk_bytes;
     const int64_t bytes = smaller(file->contents->chunk_bytes, saved->bytes - offset);
-    TRY(file_read_at(file->descriptor, file->path.text, offset, bytes, data));
-    if (chunk_checksum(data, bytes) == saved->checksums[chunk]) {
+    uint64_t checksum = 0;
+    TRY(read_slices(file, offset, bytes, keeps, data, &checksum));
+    if (checksum == saved->checksums[chunk]) {
         return INSTEP_OK;
     }
     TRY(refuse_if_mixed_up(file));
@@ -120,9 +143,9 @@ static instep_status read_chunks(const shard_file *file, const chunk_list *chunk
     kept.status = INSTEP_OK;
 #pragma omp parallel for schedule(dynamic) num_threads(threads) if (chunks->count > 1)
     for (int i = 0; i < chunks->count; i++) {
-        const int place = keeps ? i : omp_get_thread_num();
-        const instep_status status =
-            read_chunk(file, chunks->numbers[i], data + place * file->contents->chunk_bytes);
+        const int64_t place =
+            keeps ? i * file->contents->chunk_bytes : omp_get_thread_num() * (int64_t)SLICE_BYTES;
+        const instep_status status = read_chunk(file, chunks->numbers[i], keeps, data + place);
         if (status != INSTEP_OK) {
 #pragma omp critical(instep_failed_chunk)
             if (i < first_failed) {
@@ -146,15 +169,13 @@ instep_status shard_file_check(const shard_file *file, const chunk_list *chunks,
     return read_chunks(file, chunks, threads, false, scratch);
 }
 
-void shard_file_expect(const shard_file *file, const chunk_list *chunks)
+void shard_file_expect(const shard_file *file, int64_t chunk)
 {
 #ifdef POSIX_FADV_WILLNEED
     const int64_t bytes = file->contents->chunk_bytes;
-    for (int i = 0; i < chunks->count; i++) {
-        posix_fadvise(file->descriptor, chunks->numbers[i] * bytes, bytes, POSIX_FADV_WILLNEED);
-    }
+    posix_fadvise(file->descriptor, chunk * bytes, bytes, POSIX_FADV_WILLNEED);
 #else
     (void)file;
-    (void)chunks;
+    (void)chunk;
 #endif
 }

@@ -20,7 +20,10 @@ void shard_file_close(shard_file *file);
 instep_status shard_file_refuse_stranger(const shard_file *file, const char *identity,
                                          const char *number);
 
-enum { WINDOW_CHUNKS = 32 };
+enum {
+    WINDOW_CHUNKS = 32,
+    SLICE_BYTES = 1 << 18, // So much is read at a time, and is still in the cache to be hashed.
+};
 
 // Chunks of one shard, in order.
 typedef struct chunk_list {
@@ -35,9 +38,9 @@ chunk_list chunks_between(int64_t first, int64_t end);
 instep_status shard_file_read(const shard_file *file, const chunk_list *chunks, int threads,
                               char *data);
 
-// Only checks them. `scratch` has room for one chunk for each thread.
+// Only checks them. `scratch` has room for a slice for each thread.
 instep_status shard_file_check(const shard_file *file, const chunk_list *chunks, int threads,
                                char *scratch);
 
-// Has the disk start on them.
-void shard_file_expect(const shard_file *file, const chunk_list *chunks);
+// Has the disk start on it.
+void shard_file_expect(const shard_file *file, int64_t chunk);

@@ -3,15 +3,10 @@
 #include "base/arithmetic.h"
 #include "base/array.h"
 #include "base/text.h"
+#include "shard/storage/checksums.h"
 
 #include <stdlib.h>
 #include <string.h>
-
-#ifdef INSTEP_XXH_DISPATCH
-#include <xxh_x86dispatch.h> // The same values, with the widest vectors that the CPU has.
-#else
-#include <xxhash.h>
-#endif
 
 uint64_t chunk_checksum(const void *data, int64_t bytes)
 {

@@ -210,7 +210,7 @@ static void forget_old_headers(shard_reader *reader)
             }
             bytes += each->header.bytes;
         }
-        // The last one may be larger by itself. A reader of masters can go to and fro between two.
+        // One stays however large it is, as masters may come from two shards in turn.
         if (!oldest || bytes - oldest->header.bytes < MOST_HEADER_BYTES) {
             return;
         }

@@ -69,15 +69,20 @@ static window_plan plan_window(const sweep *going, position *at)
     return plan;
 }
 
-// The disk works on the next window while this one is checked and used.
+// Tells the kernel of the jumps in the next window. Along a stretch it reads ahead by itself, and
+// then in large pages, which cost less.
 static instep_status start_window(sweep *going, window_plan *plan, const shard_file **file)
 {
     *plan = plan_window(going, &going->at);
     position later = going->at;
     const window_plan next = plan_window(going, &later);
-    if (next.chunks.count > 0) {
-        TRY(shard_reader_file(going->reader, next.shard, file));
-        shard_file_expect(*file, &next.chunks);
+    int64_t following = next.from.chunk;
+    for (int i = 0; i < next.chunks.count; i++) {
+        if (next.chunks.numbers[i] != following) {
+            TRY(shard_reader_file(going->reader, next.shard, file));
+            shard_file_expect(*file, next.chunks.numbers[i]);
+        }
+        following = next.chunks.numbers[i] + 1;
     }
     return shard_reader_file(going->reader, plan->shard, file);
 }
@@ -138,7 +143,7 @@ instep_status sweep_verify(sweep *going)
 {
     const int threads = shard_reader_threads(going->reader);
     char *scratch = NULL;
-    TRY(NEW_ARRAY(scratch, threads * going->chunk_bytes));
+    TRY(NEW_ARRAY(scratch, threads * (int64_t)SLICE_BYTES));
     const instep_status status = check_windows(going, threads, scratch);
     free(scratch);
     return status;
