@@ -165,6 +165,13 @@ install_python_packages() {
         cp "$2" "$1/installed.txt"
 }
 
+install_for_testing() {
+    need_for_testing
+    install_missing
+    install_python_packages "$build/python-tests" "$root/tests/files/requirements.txt" ||
+        say "The test with the safetensors package will be skipped"
+}
+
 # ---- Building
 
 configure() {

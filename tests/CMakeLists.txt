@@ -25,6 +25,18 @@ target_link_libraries(test_harness PUBLIC PkgConfig::CMOCKA MPI::MPI_C m)
 add_library(test_shell STATIC support/shell.c)
 target_link_libraries(test_shell PUBLIC test_harness PkgConfig::JANSSON)
 
+# exempt_from_sanitizers(targets or sources...)
+# Most of a test's time goes into its own arithmetic, which is not what the sanitizers are to check.
+function(exempt_from_sanitizers)
+    foreach(item IN LISTS ARGN)
+        if(INSTEP_SANITIZE AND TARGET ${item})
+            target_compile_options(${item} PRIVATE -O2 -fno-sanitize=all)
+        elseif(INSTEP_SANITIZE)
+            set_property(SOURCE ${item} PROPERTY COMPILE_OPTIONS -O2 -fno-sanitize=all)
+        endif()
+    endforeach()
+endfunction()
+
 # test_program(name [INTERNAL] sources...)
 # An INTERNAL one links the library's objects and may include its private headers.
 function(test_program name)
@@ -49,6 +61,14 @@ function(test_run name)
     endif()
     if("cuda" IN_LIST arg_LABELS AND arg_RANKS GREATER 1)
         list(PREPEND arg_COMMAND ${PROJECT_SOURCE_DIR}/tests/support/with_nvidia.sh)
+    endif()
+    if("opencl" IN_LIST arg_LABELS OR "nvrtc" IN_LIST arg_LABELS)
+        # Their time goes to a compiler, which is faster with its heap on huge pages.
+        list(PREPEND arg_ENVIRONMENT
+            GLIBC_TUNABLES=glibc.malloc.hugetlb=1:glibc.malloc.top_pad=67108864)
+    elseif(NOT name MATCHES "^(preemption|slurm|mlp_interruptions)")
+        # Else MPI loads PoCL into every process. Tests of signals keep it, as it takes their handlers.
+        list(PREPEND arg_ENVIRONMENT HWLOC_COMPONENTS=-opencl,-gl)
     endif()
     add_test(NAME ${name} COMMAND ${arg_COMMAND})
     set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600

@@ -6,15 +6,6 @@ add_library(test_references OBJECT
     reference/adam.c reference/beyond_adam.c reference/layerwise.c)
 target_link_libraries(test_references PUBLIC test_harness)
 
-# Most of a test's time goes into its own arithmetic, which is not what the sanitizers are to check.
-function(exempt_from_sanitizers)
-    if(INSTEP_SANITIZE)
-        foreach(target IN LISTS ARGN)
-            target_compile_options(${target} PRIVATE -O2 -fno-sanitize=all)
-        endforeach()
-    endif()
-endfunction()
-
 test_program(reference test_reference.c)
 target_link_libraries(test_reference PRIVATE test_references)
 test_run(reference COMMAND $<TARGET_FILE:test_reference> LABELS cpu)
