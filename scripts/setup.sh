@@ -2,7 +2,7 @@
 # stderr, so that stdout is left to the program that a script runs.
 #
 #   INSTEP_INSTALL=0      installs nothing
-#   INSTEP_INSTALL_SLURM=1  also installs Slurm's daemons, for the test of scripts/slurm/
+#   INSTEP_INSTALL_SLURM  if on, also installs Slurm's daemons, for the test of scripts/slurm/
 #   INSTEP_BUILD_DIR      replaces build/
 #   INSTEP_CMAKE_OPTIONS  more arguments for cmake, separated by spaces
 #   INSTEP_DATA           a folder that holds Fashion-MNIST
