@@ -13,13 +13,19 @@ endfunction()
 checkpoint_program(checkpoint test_checkpoint.c
     load_tests.c change_tests.c import_tests.c content_tests.c folder_tests.c refusal_tests.c)
 test_on_backends(checkpoint RANKS 1 3 BACKENDS cpu)
-test_on_backends(checkpoint RANKS 2 BACKENDS opencl cuda)
+test_on_backends(checkpoint RANKS 2 BACKENDS cuda)
+test_run(checkpoint.opencl.1 COMMAND $<TARGET_FILE:test_checkpoint> every_type_*
+    LABELS opencl ENVIRONMENT INSTEP_BACKEND=opencl)
 test_run(checkpoint.cpu.8 COMMAND $<TARGET_FILE:test_checkpoint> seven_* RANKS 8
     LABELS cpu ENVIRONMENT INSTEP_BACKEND=cpu)
 
 checkpoint_program(checkpoint_resume test_resume.c)
 test_on_backends(checkpoint_resume RANKS 4 BACKENDS cpu cuda)
 test_on_backends(checkpoint_resume RANKS 2 BACKENDS opencl)
+foreach(part every_rule every_format)
+    test_run(checkpoint_resume_${part}.cuda.1 COMMAND $<TARGET_FILE:test_checkpoint_resume> ${part}_*
+        LABELS cuda ENVIRONMENT INSTEP_BACKEND=cuda)
+endforeach()
 
 checkpoint_program(checkpoint_faults test_faults.c disk.c)
 test_on_backends(checkpoint_faults RANKS 3 BACKENDS cpu)

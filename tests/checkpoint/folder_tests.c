@@ -269,7 +269,7 @@ static void a_second_optimizer_may_read_but_not_write(void **state)
                           : instep_optimizer_save(first->optimizer, folder, NULL));
         job *second = stranger_after(plain_model(), 1);
         assert_all_fail(instep_optimizer_save(second->optimizer, link, NULL),
-                        INSTEP_ERROR_UNAVAILABLE, test_world_info().host);
+                        INSTEP_ERROR_UNAVAILABLE, "another optimizer");
         assert_refusal_changes_nothing(
             second, instep_optimizer_load(second->optimizer, folder, RESUME, NULL),
             INSTEP_ERROR_UNAVAILABLE, folder);

@@ -23,10 +23,11 @@ int main(int argc, char **argv)
 {
     int level = 0;
     MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &level);
+    if (level == MPI_THREAD_MULTIPLE) {
+        harness_skip("this MPI always allows threads");
+    }
     scratch_start(argc, argv);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_asynchronous_save_then_blocks_with_a_warning)};
-    const bool applies = level < MPI_THREAD_MULTIPLE;
-    return applies ? scratch_finish(cmocka_run_group_tests(tests, NULL, NULL))
-                   : scratch_finish(0) + 77;
+    return scratch_finish(cmocka_run_group_tests(tests, NULL, NULL));
 }

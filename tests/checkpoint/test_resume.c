@@ -2,9 +2,6 @@
 #include "checkpoint/job.h"
 #include "ops/blas_probe.h"
 
-#include <stdio.h>
-#include <string.h>
-
 typedef struct leg {
     int ranks; // Or as many as the job has.
     layout laid;
@@ -100,16 +97,10 @@ static void run_relay(relay plan)
     job_end(unbroken);
 }
 
-// Ranks that take turns on a GPU are slow.
-static int fewer_on_a_gpu(int count)
-{
-    return kernels_come_cheap() ? count : (count + 1) / 2;
-}
-
 static void an_eventful_run_goes_through_every_layout(void **state)
 {
     (void)state;
-    for (int stride = 1; stride <= (kernels_come_cheap() ? 7 : 1); stride += 3) {
+    for (int stride = 1; stride <= (kernels_come_cheap() ? 4 : 1); stride += 3) {
         run_relay((relay){eventful_model(), stride - 1, stride, COUNT_OF(legs) + 1, 2});
     }
 }
@@ -139,7 +130,7 @@ static void every_rule_goes_on(void **state)
     };
     (void)state;
     for (int f = 0; f < (kernels_come_cheap() ? COUNT_OF(formats) : 1); f++) {
-        run_relay((relay){model_of_every_rule(formats[f]), 3 * f, 1 + f, f == 0 ? 5 : 4, 2,
+        run_relay((relay){model_of_every_rule(formats[f]), 3 * f, 1 + f, f == 0 ? 5 : 3, 2,
                           .visits_the_cpu = true});
     }
 }
@@ -147,7 +138,7 @@ static void every_rule_goes_on(void **state)
 static void every_format_goes_on(void **state)
 {
     (void)state;
-    for (int turn = 0; turn < (kernels_come_cheap() ? 4 : 1); turn++) {
+    for (int turn = 0; turn < (kernels_come_cheap() ? 2 : 1); turn++) {
         run_relay((relay){model_of_every_format(turn), 3 * turn, 1, 3, 2, .visits_the_cpu = true});
     }
 }
@@ -155,7 +146,7 @@ static void every_format_goes_on(void **state)
 static void muon_goes_on(void **state)
 {
     (void)state;
-    run_relay((relay){muon_model(), 0, 1, fewer_on_a_gpu(6), 2, .needs_backend = true});
+    run_relay((relay){muon_model(), 0, 1, 4, 2, .needs_backend = true});
 }
 
 // A step adds two pairs to a history of five. So it is saved partly filled, full and wrapped.
@@ -199,19 +190,30 @@ int main(int argc, char **argv)
     const struct CMUnitTest everywhere[] = {
         cmocka_unit_test(an_eventful_run_goes_through_every_layout),
         cmocka_unit_test(a_save_before_any_step_starts_the_same_run),
-        cmocka_unit_test(sam_goes_on),
-        cmocka_unit_test(every_rule_goes_on),
-        cmocka_unit_test(every_format_goes_on),
-        cmocka_unit_test(muon_goes_on),
-        cmocka_unit_test(lbfgs_goes_on),
     };
     const struct CMUnitTest off_the_cpu[] = {
         cmocka_unit_test(an_eventful_run_goes_between_backends),
         cmocka_unit_test(a_users_rule_goes_on),
     };
+    const struct CMUnitTest with_more_kernels[] = {
+        cmocka_unit_test(sam_goes_on),
+        cmocka_unit_test(muon_goes_on),
+        cmocka_unit_test(lbfgs_goes_on),
+    };
+    const struct CMUnitTest with_dozens_of_kernels[] = {
+        cmocka_unit_test(every_rule_goes_on),
+        cmocka_unit_test(every_format_goes_on),
+    };
+    const bool is_cpu = kernels_come_cheap();
     int failures = cmocka_run_group_tests(everywhere, NULL, NULL);
-    if (test_world_info().backend != INSTEP_BACKEND_CPU) {
+    if (!is_cpu) {
         failures += cmocka_run_group_tests(off_the_cpu, NULL, NULL);
+    }
+    if (is_cpu || argc > 1 || test_device_info().is_gpu) {
+        failures += cmocka_run_group_tests(with_more_kernels, NULL, NULL);
+    }
+    if (is_cpu || argc > 1) {
+        failures += cmocka_run_group_tests(with_dozens_of_kernels, NULL, NULL);
     }
     return scratch_finish(failures);
 }

@@ -20,11 +20,18 @@ static const char *expected_record(const char *path, const char *when)
     return record;
 }
 
+// Kernels are built for a stranger's state, and then again for the saved.
+static job *job_for(model net, void **state)
+{
+    const layout laid = {options_of(state), .is_reversed = true,
+                         .is_stranger = kernels_come_cheap()};
+    return job_start(test_world, net, laid);
+}
+
 static void check_model(int index, void **state)
 {
     const char *path = text_of("%s/%s", V1_FOLDER, v1_name(index));
-    job *run = job_start(test_world, v1_model(index),
-                         (layout){options_of(state), .is_reversed = true, .is_stranger = true});
+    job *run = job_for(v1_model(index), state);
     const instep_load_result result = job_load(run, path, NULL);
     assert_int_equal(result.step, V1_SAVED_STEP);
     assert_int_equal(result.blob_bytes, sizeof V1_BLOB);
@@ -40,6 +47,25 @@ static void every_rule_and_format_opens(void **state)
     check_model(0, state);
 }
 
+static void the_first_few_tensors_open_alone(void **state)
+{
+    const char *path = text_of("%s/%s", V1_FOLDER, v1_name(0));
+    model net = v1_model(0);
+    net.tensors[6].name = NULL;
+    job *run = job_for(net, state);
+    job_load(run, path, LOAD_OPTIONS(.allows_changes = 1));
+    for (int later = 0; later < 2; later++) {
+        job_train(run, later * (V1_LATER_STEP - V1_SAVED_STEP));
+        const char *record = record_of(run);
+        const char *expected = expected_record(path, later ? "later" : "saved");
+        for (int t = 0; t < tensor_count(&net); t++) {
+            const char *owner = text_of("%s: ", net.tensors[t].name);
+            assert_same_lines(lines_with(record, owner), lines_with(expected, owner));
+        }
+    }
+    job_end(run);
+}
+
 static void a_history_of_lbfgs_opens(void **state)
 {
     check_model(1, state);
@@ -49,10 +75,18 @@ int main(int argc, char **argv)
 {
     harness_start_with_pattern(argc, argv);
     skip_without_blas();
-    const struct CMUnitTest tests[] = {
-        AT_STAGE(every_rule_and_format_opens, 1),
-        AT_STAGE(every_rule_and_format_opens, 3),
+    const struct CMUnitTest with_few_kernels[] = {
+        AT_STAGE(the_first_few_tensors_open_alone, 1),
         AT_STAGE(a_history_of_lbfgs_opens, 2),
     };
-    return harness_finish(cmocka_run_group_tests(tests, NULL, NULL));
+    const struct CMUnitTest with_dozens[] = {
+        AT_STAGE(every_rule_and_format_opens, 1),
+        AT_STAGE(every_rule_and_format_opens, 3),
+    };
+    int failures = cmocka_run_group_tests(with_few_kernels, NULL, NULL);
+    // OpenCL on a CPU would take half a minute to build them, so it waits to be asked by name.
+    if (kernels_come_cheap() || argc > 1 || test_device_info().is_gpu) {
+        failures += cmocka_run_group_tests(with_dozens, NULL, NULL);
+    }
+    return harness_finish(failures);
 }

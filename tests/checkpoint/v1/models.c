@@ -57,12 +57,13 @@ static const model_tensor tensors[] = {
     {"ranger", 20, 1, {5}},
 };
 
+// The limit on the norm is never reached, so the first few tensors can go on without the rest.
 static model main_model(void)
 {
     model net = {.settings = {{"loss_scaling", 1},
                               {"init_scale", 4},
                               {"growth_interval", 3},
-                              {"max_grad_norm", 9}},
+                              {"max_grad_norm", 1e6}},
                  .clipping_schedule = "linear(1, 0.1, 20)",
                  .spoiled_steps = 1 << 2};
     for (int g = 0; g < COUNT_OF(groups); g++) {
