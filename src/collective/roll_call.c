@@ -334,6 +334,9 @@ instep_status roll_call_open(instep_world *world)
 static void hang_up(void *context)
 {
     roll_call *self = context;
+    // MPI would keep unread notices for good.
+    while (receive(self, &(MPI_Status){0})) {
+    }
     MPI_Comm_free(&self->communicator);
     // What is still under way may touch it.
     if (self->chair == NOBODY && self->receiving == MPI_REQUEST_NULL && flush(self, 0)) {
