@@ -4,6 +4,7 @@
 #include "shard/checkpoint/keeper.h"
 
 #define REAL_TYPE FP64
+#include "ops/elementwise.h"
 #include "update/formats.h"
 
 enum { WINDOW_ELEMENTS = 512 * BLOCK_ELEMENTS };
@@ -27,8 +28,8 @@ static void encode(int type, int remainder, const double *values, int64_t count,
     // In place of random bits, so that a remainder is rounded to nearest.
     const u32 half_way = 1U << 31;
     for (int64_t i = 0; i < count; i++) {
-        if (remainder == ABSENT) {
-            store_real(type, weights, i, values[i]);
+        if (is_half(type) && remainder == ABSENT) {
+            store_float(type, weights, i, load_element(FP64, type, values, i));
         } else {
             store_master(type, remainder, weights, remainders, i, values[i], half_way);
         }

@@ -111,17 +111,6 @@ static instep_status write_shard(save_job *job, int64_t most_chunks)
                               : shard_image_stream(job->optimizer, &job->image, writer));
 }
 
-// What is past a limit of the reader must fail now, and not on the day that it is needed.
-static instep_status check_opens(const char *text, int64_t bytes)
-{
-    manifest again;
-    const instep_status status = manifest_from_text(text, bytes, &again);
-    manifest_free(&again);
-    return status == INSTEP_OK
-               ? INSTEP_OK
-               : FAIL(status, "its manifest could not be loaded: %s", instep_error_message());
-}
-
 static instep_status commit(save_job *job, int64_t most_chunks)
 {
     manifest *contents = contents_of(job);
@@ -133,10 +122,7 @@ static instep_status commit(save_job *job, int64_t most_chunks)
     char *text = NULL;
     int64_t bytes = 0;
     TRY(manifest_to_text(contents, &text, &bytes));
-    instep_status status = check_opens(text, bytes);
-    if (status == INSTEP_OK) {
-        status = folder_commit(job->folder.text, &job->begun, text, bytes);
-    }
+    const instep_status status = folder_commit(job->folder.text, &job->begun, text, bytes);
     free(text);
     TRY(status);
     folder_prune(job->folder.text, job->order.keep, job->damaged);

@@ -108,6 +108,24 @@ static int64_t find_range(const instep_optimizer *optimizer, const transfer *goi
     return NO_INDEX;
 }
 
+// What was only to be checked, or has to be converted, is not swept again.
+static instep_status prepare_second_sweep(transfer *aimed)
+{
+    bool is_shorter = false;
+    for (int64_t i = 0; i < aimed->count; i++) {
+        if (aimed->targets[i].format == ABSENT) {
+            is_shorter |= aimed->ranges[i].elements > 0;
+            aimed->ranges[i].elements = 0;
+        }
+    }
+    if (!is_shorter) {
+        sweep_rewind(aimed->pass);
+        return INSTEP_OK;
+    }
+    sweep_close(aimed->pass);
+    return sweep_open(aimed->reader, aimed->ranges, aimed->count, &aimed->pass);
+}
+
 instep_status transfer_aim(instep_optimizer *optimizer, transfer *verified)
 {
     TRY(NEW_ARRAY(verified->targets, verified->count));
@@ -125,6 +143,7 @@ instep_status transfer_aim(instep_optimizer *optimizer, transfer *verified)
             verified->targets[range] = array;
         }
     }
+    TRY(prepare_second_sweep(verified));
     return keeper_reserve_staging(optimizer, 2 * sweep_window_bytes(verified->pass));
 }
 
@@ -149,7 +168,6 @@ static instep_status clear_the_rest(instep_optimizer *optimizer, const transfer 
 static instep_status copy_ranges(instep_optimizer *optimizer, const transfer *aimed)
 {
     keeper *kept = optimizer->keeper;
-    sweep_rewind(aimed->pass);
     for (int64_t side = 0, count = 1; count > 0; side = !side) {
         const delivery *parts = NULL;
         TRY(device_wait(optimizer->device, kept->window_events[side]));
@@ -157,10 +175,8 @@ static instep_status copy_ranges(instep_optimizer *optimizer, const transfer *ai
                        (char *)kept->staging.data + side * sweep_window_bytes(aimed->pass), &parts,
                        &count));
         for (int64_t i = 0; i < count; i++) {
-            const live_array *target = &aimed->targets[parts[i].range];
-            TRY(target->format == ABSENT ? INSTEP_OK
-                                         : live_upload(optimizer->device, target, parts[i].offset,
-                                                       parts[i].bytes, parts[i].data));
+            TRY(live_upload(optimizer->device, &aimed->targets[parts[i].range], parts[i].offset,
+                            parts[i].bytes, parts[i].data));
         }
         TRY(device_record(optimizer->device, &kept->window_events[side]));
     }
