@@ -63,8 +63,9 @@ function(test_run name)
         list(PREPEND arg_COMMAND ${PROJECT_SOURCE_DIR}/tests/support/with_nvidia.sh)
     endif()
     if("opencl" IN_LIST arg_LABELS OR "nvrtc" IN_LIST arg_LABELS)
-        # Their time goes to a compiler, which is faster with its heap on huge pages.
-        list(PREPEND arg_ENVIRONMENT
+        # Their time goes to a compiler, which is faster with its heap on huge pages. PoCL would
+        # compile each of CLBlast's kernels twice: for any size of group, and for the one in use.
+        list(PREPEND arg_ENVIRONMENT POCL_WORK_GROUP_SPECIALIZATION=0
             GLIBC_TUNABLES=glibc.malloc.hugetlb=1:glibc.malloc.top_pad=67108864)
     elseif(NOT name MATCHES "^(preemption|slurm|mlp_interruptions)")
         # Else MPI loads PoCL into every process. Tests of signals keep it, as it takes their handlers.
