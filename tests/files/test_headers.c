@@ -22,7 +22,7 @@ static instep_status read_header(const char *json, int64_t data_bytes)
     const int64_t bytes = (int64_t)(sizeof length + length) + data_bytes;
     FILE *file = fopen("model", "w+");
     assert_non_null(file);
-    fwrite(&length, sizeof length, 1, file);
+    assert_int_equal(fwrite(&length, sizeof length, 1, file), 1);
     fputs(json, file);
     assert_int_equal(fflush(file) + ftruncate(fileno(file), bytes), 0);
     file_header_free(&header);
