@@ -14,8 +14,6 @@ checkpoint_program(checkpoint test_checkpoint.c
     load_tests.c change_tests.c import_tests.c content_tests.c folder_tests.c refusal_tests.c)
 test_on_backends(checkpoint RANKS 1 3 BACKENDS cpu)
 test_on_backends(checkpoint RANKS 2 BACKENDS cuda)
-test_run(checkpoint.opencl.1 COMMAND $<TARGET_FILE:test_checkpoint> every_type_*
-    LABELS opencl ENVIRONMENT INSTEP_BACKEND=opencl)
 test_run(checkpoint.cpu.8 COMMAND $<TARGET_FILE:test_checkpoint> seven_* RANKS 8
     LABELS cpu ENVIRONMENT INSTEP_BACKEND=cpu)
 

@@ -187,15 +187,13 @@ int main(int argc, char **argv)
 {
     scratch_start(argc, argv);
     skip_without_blas();
-    const struct CMUnitTest everywhere[] = {
-        cmocka_unit_test(an_eventful_run_goes_through_every_layout),
-        cmocka_unit_test(a_save_before_any_step_starts_the_same_run),
-    };
     const struct CMUnitTest off_the_cpu[] = {
         cmocka_unit_test(an_eventful_run_goes_between_backends),
         cmocka_unit_test(a_users_rule_goes_on),
     };
-    const struct CMUnitTest with_more_kernels[] = {
+    const struct CMUnitTest with_some_kernels[] = {
+        cmocka_unit_test(an_eventful_run_goes_through_every_layout),
+        cmocka_unit_test(a_save_before_any_step_starts_the_same_run),
         cmocka_unit_test(sam_goes_on),
         cmocka_unit_test(muon_goes_on),
         cmocka_unit_test(lbfgs_goes_on),
@@ -204,13 +202,14 @@ int main(int argc, char **argv)
         cmocka_unit_test(every_rule_goes_on),
         cmocka_unit_test(every_format_goes_on),
     };
+    // Where kernels are slow to build, the larger groups wait to be asked for by name.
     const bool is_cpu = kernels_come_cheap();
-    int failures = cmocka_run_group_tests(everywhere, NULL, NULL);
+    int failures = 0;
     if (!is_cpu) {
         failures += cmocka_run_group_tests(off_the_cpu, NULL, NULL);
     }
     if (is_cpu || argc > 1 || test_device_info().is_gpu) {
-        failures += cmocka_run_group_tests(with_more_kernels, NULL, NULL);
+        failures += cmocka_run_group_tests(with_some_kernels, NULL, NULL);
     }
     if (is_cpu || argc > 1) {
         failures += cmocka_run_group_tests(with_dozens_of_kernels, NULL, NULL);

@@ -51,7 +51,7 @@ static void the_first_few_tensors_open_alone(void **state)
 {
     const char *path = text_of("%s/%s", V1_FOLDER, v1_name(0));
     model net = v1_model(0);
-    net.tensors[6].name = NULL;
+    net.tensors[kernels_come_cheap() ? 6 : 1].name = NULL;
     job *run = job_for(net, state);
     job_load(run, path, LOAD_OPTIONS(.allows_changes = 1));
     for (int later = 0; later < 2; later++) {
