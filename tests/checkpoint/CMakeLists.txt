@@ -21,7 +21,8 @@ checkpoint_program(checkpoint_resume test_resume.c)
 test_on_backends(checkpoint_resume RANKS 4 BACKENDS cpu cuda)
 test_on_backends(checkpoint_resume RANKS 2 BACKENDS opencl)
 foreach(part every_rule every_format)
-    test_run(checkpoint_resume_${part}.cuda.1 COMMAND $<TARGET_FILE:test_checkpoint_resume> ${part}_*
+    test_run(checkpoint_resume_${part}.cuda.1
+        COMMAND $<TARGET_FILE:test_checkpoint_resume> ${part}_*
         LABELS cuda ENVIRONMENT INSTEP_BACKEND=cuda)
 endforeach()
 

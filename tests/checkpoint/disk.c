@@ -137,13 +137,11 @@ static passage enter(unsigned call, const char *path, size_t bytes)
 
 static passage enter_by_descriptor(unsigned call, int file, size_t bytes)
 {
-    char path[PATH_MAX] = "";
-    if (watched) {
-        char link[32];
-        snprintf(link, sizeof link, "/proc/self/fd/%d", file);
-        path[readlink(link, path, sizeof path - 1) > 0 ? strlen(path) : 0] = '\0';
-    }
-    return enter(call, path, bytes);
+    char target[PATH_MAX] = "";
+    char path[32];
+    const bool is_named = watched && snprintf(path, sizeof path, "/proc/self/fd/%d", file) > 0 &&
+                          readlink(path, target, sizeof target - 1) > 0;
+    return enter(is_named ? call : 0, target, bytes);
 }
 
 static ssize_t leave(const passage *through, ssize_t result)

@@ -51,13 +51,13 @@ typedef struct disk_report {
     disk_event events[DISK_MOST_EVENTS]; // The first changes.
 } disk_report;
 
-void disk_watch(const char *folder, disk_fault fault);
+void disk_watch(const char *folder, disk_fault wanted);
 
 // The report lasts until the next watch.
 const disk_report *disk_stop(void);
 
 // The first such call whose path ends so, or null.
-const disk_event *disk_find(const disk_report *report, unsigned call, const char *path_end);
+const disk_event *disk_find(const disk_report *seen, unsigned call, const char *path_end);
 
 void disk_await_strike(void);
 void disk_release(void);

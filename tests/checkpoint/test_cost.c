@@ -91,7 +91,7 @@ static void check_load(instep_optimizer *optimizer, bool weights_only)
     assert_no_spike(before);
     // Once to verify and once to copy, and a chunk more at either end of each of its 15 ranges.
     const int64_t share = TOTAL_BYTES / test_ranks / (weights_only ? 3 : 1);
-    assert_in_range(bytes_read, share, 2 * (share + (weights_only ? 10 : 30) * MIB));
+    assert_in_range(bytes_read, share, 2 * (share + (weights_only ? 10L : 30L) * MIB));
     assert_ok(instep_optimizer_gather(optimizer, TENSORS - 1));
     const instep_tensor view = weights_of(optimizer, TENSORS - 1);
     float *weights = read_floats(test_device, view.dtype, view.memory);

@@ -78,13 +78,14 @@ expect "$hidden" '"hidden_by_full": '
 # Whatever the times, the ideal schedule hides neither everything nor less than nothing.
 values hideable "$hidden" | awk '$1 < 0 || $1 >= 1 { print "hideable is " $1; exit 1 }'
 
-# The files have just the weights and their names. It leaves nothing behind, whatever the folder's name.
+# The files have just the weights and their names. Nothing is left, whatever the folder is called.
 folder=$(mktemp -d --suffix ' [a]*')
 saved=$("$mpirun" -n 2 "$bench" --checkpoint --folder "$folder" --model 2000x4096 --recipe sgd \
     --steps 1 --json)
 rmdir "$folder"
 near bytes "$saved" $((2000 * 4096 * 4 + 230000))
-for key in save plain_write {cached,cold}_{load,reads} {first_,}stall plain_copy step{,_while_writing}; do
+for key in save plain_write {cached,cold}_{load,reads} {first_,}stall plain_copy \
+    step{,_while_writing}; do
     values "${key}_ms" "$saved" | awk '$1 > 0 { found = 1 } END { exit !found }' ||
         { echo "${key}_ms is not positive in: ${saved: -600}"; exit 1; }
 done
