@@ -171,11 +171,14 @@ static ssize_t leave(const passage *through, ssize_t result)
 
 int open(const char *path, int flags, ...)
 {
-    va_list arguments;
-    va_start(arguments, flags);
     const bool has_mode = flags & O_CREAT || (flags & O_TMPFILE) == O_TMPFILE;
-    const mode_t mode = has_mode ? va_arg(arguments, mode_t) : 0;
-    va_end(arguments);
+    mode_t mode = 0;
+    if (has_mode) {
+        va_list arguments;
+        va_start(arguments, flags);
+        mode = va_arg(arguments, mode_t);
+        va_end(arguments);
+    }
     const passage through = enter(has_mode ? DISK_CREATE : 0, path, 0);
     return (int)PASS(through, open, path, flags, mode);
 }

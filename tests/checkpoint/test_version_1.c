@@ -56,8 +56,10 @@ static void the_first_few_tensors_open_alone(void **state)
     job_load(run, path, LOAD_OPTIONS(.allows_changes = 1));
     for (int later = 0; later < 2; later++) {
         job_train(run, later * (V1_LATER_STEP - V1_SAVED_STEP));
-        const char *record = record_of(run);
-        const char *expected = expected_record(path, later ? "later" : "saved");
+        // Without the rest there may be no average to swap in.
+        const char *record = lines_without(record_of(run), "swapped in");
+        const char *expected =
+            lines_without(expected_record(path, later ? "later" : "saved"), "swapped in");
         for (int t = 0; t < tensor_count(&net); t++) {
             const char *owner = text_of("%s: ", net.tensors[t].name);
             assert_same_lines(lines_with(record, owner), lines_with(expected, owner));
