@@ -4,6 +4,9 @@ add_compile_options(-Wno-missing-field-initializers)
 add_library(test_jobs OBJECT job.c model.c record.c scratch.c text.c worlds.c ../ops/blas_probe.c)
 target_link_libraries(test_jobs PUBLIC test_harness)
 
+add_library(test_disk OBJECT disk.c)
+target_include_directories(test_disk PRIVATE ..)
+
 function(checkpoint_program name)
     test_program(${name} ${ARGN})
     target_link_libraries(test_${name}
@@ -26,21 +29,21 @@ foreach(part every_rule every_format)
         LABELS cuda ENVIRONMENT INSTEP_BACKEND=cuda)
 endforeach()
 
-checkpoint_program(checkpoint_faults test_faults.c disk.c)
+checkpoint_program(checkpoint_faults test_faults.c $<TARGET_OBJECTS:test_disk>)
 test_on_backends(checkpoint_faults RANKS 3 BACKENDS cpu)
 test_on_backends(checkpoint_faults RANKS 2 BACKENDS cuda)
 
 checkpoint_program(checkpoint_one_thread test_one_thread.c)
 test_on_backends(checkpoint_one_thread RANKS 2 BACKENDS cpu)
 
-checkpoint_program(checkpoint_victim victim.c disk.c)
+checkpoint_program(checkpoint_victim victim.c $<TARGET_OBJECTS:test_disk>)
 test_run(checkpoint_kills
     COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/kills.sh $<TARGET_FILE:test_checkpoint_victim> ${mpirun}
     LABELS cpu ENVIRONMENT INSTEP_BACKEND=cpu)
 
 # The sanitizers hold on to freed memory.
 if(NOT INSTEP_SANITIZE)
-    checkpoint_program(checkpoint_cost test_cost.c disk.c)
+    checkpoint_program(checkpoint_cost test_cost.c $<TARGET_OBJECTS:test_disk>)
     test_on_backends(checkpoint_cost RANKS 3 BACKENDS cpu cuda)
 endif()
 
