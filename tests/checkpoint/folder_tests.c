@@ -130,6 +130,22 @@ static void a_damaged_shard_is_refused_by_name(void **state)
     job_end(run);
 }
 
+// In a small shard, checking the header's chunk already checks everything.
+static void damage_far_from_the_header_is_found_before_anything_is_copied(void **state)
+{
+    const char *folder = fresh_path();
+    instep_optimizer *optimizer = adam_optimizer(options_of(state));
+    add_and_commit(optimizer, zeros("weight", 200000L * test_ranks, INSTEP_FP32));
+    assert_ok(instep_optimizer_save(optimizer, folder, NULL));
+    step_with(optimizer, 1);
+    const char *last = file_at(folder, 0, shard_name(test_ranks - 1));
+    flip_last_byte(last);
+    assert_all_fail(instep_optimizer_load(optimizer, folder, NULL, NULL), INSTEP_ERROR_FILE, last);
+    assert_weights(optimizer, 0, -0.1);
+    assert_state(optimizer, 0, "exp_avg", 0.1);
+    instep_optimizer_destroy(optimizer);
+}
+
 static void a_damaged_newest_one_is_passed_over_with_a_warning(void **state)
 {
     (void)state;
@@ -321,6 +337,7 @@ int run_folder_tests(void)
         cmocka_unit_test(nothing_to_resume_is_a_fresh_start),
         cmocka_unit_test(unfinished_saves_alone_are_a_fresh_start_with_a_warning),
         AT_EVERY_STAGE(a_damaged_shard_is_refused_by_name),
+        AT_STAGE(damage_far_from_the_header_is_found_before_anything_is_copied, 1),
         cmocka_unit_test(a_damaged_newest_one_is_passed_over_with_a_warning),
         cmocka_unit_test(a_changed_digit_in_the_manifest_is_noticed),
         cmocka_unit_test(none_valid_is_an_error_and_no_fresh_start),

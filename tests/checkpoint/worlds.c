@@ -22,10 +22,10 @@ instep_world *own_world(instep_backend backend)
 {
     instep_world_options options = options_for(backend);
     options.transport = INSTEP_TRANSPORT_AUTO;
+    options.single_gpu = INSTEP_ON; // So INSTEP_TRANSPORT, which may name NCCL, does not apply.
     instep_world **kept = &worlds[options.backend][OWN];
     if (!*kept) {
-        assert_ok(harness_mpi_is_running() ? instep_world_create_mpi(MPI_COMM_SELF, &options, kept)
-                                           : instep_world_create(&options, kept));
+        assert_ok(instep_world_create(&options, kept));
     }
     return *kept;
 }
