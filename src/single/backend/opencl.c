@@ -9,7 +9,8 @@
 typedef struct opencl_device {
     cl_device_id id;
     cl_context context;
-    cl_command_queue timer;    // For stamps, from the first on.
+    cl_command_queue timer;    // For stamps, from the first on,
+    cl_mem ticks;              // and two words for it to copy between.
     pthread_mutex_t launching; // A kernel holds its arguments, and forks share kernels.
 } opencl_device;
 
@@ -64,6 +65,9 @@ static void opencl_close(instep_device *device)
     }
     if (self->timer) {
         opencl.clReleaseCommandQueue(self->timer);
+    }
+    if (self->ticks) {
+        opencl.clReleaseMemObject(self->ticks);
     }
     if (self->context) {
         opencl.clReleaseContext(self->context);
@@ -221,8 +225,9 @@ static instep_status opencl_record(instep_device *device, void **event)
     return OPENCL(clFlush, device->stream);
 }
 
-// Only a queue that was made for it keeps times, and the stream may be the caller's. So a marker on
-// such a queue follows one on the stream.
+// Only a queue that was made for it keeps times, and the stream may be the caller's. So a tiny copy
+// on such a queue follows a marker on the stream. NVIDIA's markers have no useful times of their
+// own.
 static instep_status opencl_stamp(instep_device *device, void **event)
 {
     opencl_device *self = device->native;
@@ -232,12 +237,15 @@ static instep_status opencl_stamp(instep_device *device, void **event)
                                                   CL_QUEUE_PROFILING_ENABLE, &result);
         TRY(opencl_check("clCreateCommandQueue", result));
     }
+    const size_t word = sizeof(cl_uint);
+    TRY(self->ticks ? INSTEP_OK : create_buffer(device, CL_MEM_READ_WRITE, 2 * word, &self->ticks));
     TRY(opencl_record(device, event));
     cl_event followed = *event;
-    cl_event marker = NULL;
-    TRY(OPENCL(clEnqueueMarkerWithWaitList, self->timer, 1, &followed, &marker));
+    cl_event copied = NULL;
+    TRY(OPENCL(clEnqueueCopyBuffer, self->timer, self->ticks, self->ticks, 0, word, word, 1,
+               &followed, &copied));
     opencl_forget(device, followed);
-    *event = marker;
+    *event = copied;
     return OPENCL(clFlush, self->timer);
 }
 
