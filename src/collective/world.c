@@ -100,14 +100,13 @@ static instep_status open_device(instep_world *world)
 
     int wanted = -1;
     int chosen = 0;
-    int cores = 1;
     TRY(control_agree(world, find_wanted_device(world, &visible, &wanted)));
-    TRY(control_agree(world, placement_choose(world, &visible, wanted, &chosen, &cores)));
+    TRY(control_agree(world, placement_choose(world, &visible, wanted, &chosen, &world->cores)));
     instep_device_info info = visible.devices[chosen];
     if (backend->id == INSTEP_BACKEND_CPU && options->threads > 0) {
         info.compute_units = options->threads;
     } else if (backend->id == INSTEP_BACKEND_CPU && !environment_text("OMP_NUM_THREADS")) {
-        info.compute_units = cores;
+        info.compute_units = world->cores;
     }
     return control_agree(world, device_open(backend, &info, options->opencl_queue, &world->device));
 }

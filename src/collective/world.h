@@ -24,6 +24,7 @@ struct instep_world {
     bool is_on_paper;
 
     instep_device *device;
+    int cores;       // This rank's share of those that it may run on.
     bool shares_gpu; // Some ranks of this host have the same one.
 
     const struct transport *transport;

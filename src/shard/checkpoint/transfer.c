@@ -9,13 +9,19 @@
 #include "shard/storage/masters.h"
 
 #include <inttypes.h>
-#include <omp.h>
 #include <stdlib.h>
 
 // ---- Verifying
 
-// More seldom help, and every rank of a host has as many.
-enum { MOST_READERS = 8 };
+// Idle threads spin, so a rank must keep to its own cores.
+static int count_readers(const instep_optimizer *optimizer)
+{
+    const int enough_for_a_disk = 8;
+    const instep_device_info *device = &optimizer->device->info;
+    return device->backend == INSTEP_BACKEND_CPU
+               ? device->compute_units
+               : (int)smaller(optimizer->world->cores, enough_for_a_disk);
+}
 
 static instep_status refuse_array(const parameter *owner, const saved_array *array)
 {
@@ -61,8 +67,7 @@ instep_status transfer_verify(const instep_optimizer *optimizer, const char *che
         TRY(list_ranges(optimizer, optimizer->parameters[i], made));
         made->firsts[i + 1] = made->count;
     }
-    const int threads = (int)smaller(omp_get_num_procs(), MOST_READERS);
-    TRY(shard_reader_open(checkpoint, contents, threads, &made->reader));
+    TRY(shard_reader_open(checkpoint, contents, count_readers(optimizer), &made->reader));
     TRY(sweep_open(made->reader, made->ranges, made->count, &made->pass));
     for (int32_t shard = info->rank; shard < contents->shard_count; shard += info->ranks) {
         TRY(shard_reader_check_shard(made->reader, shard));
