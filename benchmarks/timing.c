@@ -9,10 +9,11 @@ enum { WARM_UP = 5 };
 // Bytes read and written a second.
 static double measure_copy_bandwidth(void)
 {
-    // Far larger than any cache, and several copies a round, so that no launch is counted.
-    enum { COPIES = 8, ROUNDS = 5 };
+    // Far larger than any cache. A GPU makes several copies a round, so that no launch is counted.
+    enum { ROUNDS = 5 };
     instep_device_info info = {.size = sizeof info};
     check(instep_device_get_info(device, &info));
+    const int copies = info.is_gpu ? 8 : 1;
     const int64_t most = info.is_gpu ? INT64_C(4) << 30 : INT64_C(512) << 20;
     const int64_t bytes = (most < info.memory_bytes / 8 ? most : info.memory_bytes / 8) & -4096;
     instep_memory source;
@@ -24,14 +25,14 @@ static double measure_copy_bandwidth(void)
     double seconds[ROUNDS];
     for (int round = 0; round < ROUNDS; round++) {
         const double start = seconds_when_idle(device);
-        for (int copy = 0; copy < COPIES; copy++) {
+        for (int copy = 0; copy < copies; copy++) {
             check(instep_device_copy(device, source, target));
         }
         seconds[round] = seconds_when_idle(device) - start;
     }
     check(instep_device_free(device, source));
     check(instep_device_free(device, target));
-    return 2.0 * COPIES * (double)bytes / median(seconds, ROUNDS);
+    return 2.0 * copies * (double)bytes / median(seconds, ROUNDS);
 }
 
 static int64_t launches_so_far(void)
