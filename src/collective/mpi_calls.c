@@ -1,7 +1,6 @@
 #include "collective/mpi_calls.h"
 
 #include "base/array.h"
-#include "base/clock.h"
 #include "base/fingerprint.h"
 #include "collective/attendance.h"
 #include "collective/roll_call.h"
@@ -77,7 +76,7 @@ instep_status world_check_not_lost(const instep_world *world, const char *operat
                 "%s is not possible: an earlier exchange between the ranks failed", operation);
 }
 
-instep_status mpi_pause(instep_world *world, const char *operation, double start, int64_t bytes)
+instep_status mpi_pause(instep_world *world, const char *operation, wait_clock *waiting, int64_t bytes)
 {
     // A message moves only while it is polled, so this spins for as long as a slow link would take.
     // After that it is waiting for a late rank, and the caller's threads may need the core.
@@ -85,7 +84,7 @@ instep_status mpi_pause(instep_world *world, const char *operation, double start
     const double bytes_a_second = 100e6;
     // Another thread may have failed meanwhile.
     TRY(world_check_not_lost(world, operation));
-    const double waited = clock_seconds() - start;
+    const double waited = wait_clock_read(waiting);
     TRY(world_check_deadline(world, operation, waited));
     clock_spin_then_sleep(waited, latency_seconds + (double)bytes / bytes_a_second);
     return INSTEP_OK;
@@ -94,14 +93,14 @@ instep_status mpi_pause(instep_world *world, const char *operation, double start
 instep_status mpi_wait_for_all(instep_world *world, const char *operation, int count,
                                MPI_Request *requests, int64_t bytes)
 {
-    const double start = clock_seconds();
+    wait_clock waiting = wait_clock_start();
     for (;;) {
         int done = 0;
         TRY(MPI_CALL(world, MPI_Testall, count, requests, &done, MPI_STATUSES_IGNORE));
         if (done) {
             return INSTEP_OK;
         }
-        TRY(mpi_pause(world, operation, start, bytes));
+        TRY(mpi_pause(world, operation, &waiting, bytes));
     }
 }
 

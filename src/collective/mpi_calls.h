@@ -1,6 +1,7 @@
 // What every use of MPI shares: checking a result, and waiting under the deadline.
 #pragma once
 
+#include "base/clock.h"
 #include "collective/world.h"
 
 #include <instep/collectives.h>
@@ -20,8 +21,8 @@ instep_status mpi_wait(instep_world *world, const char *operation, MPI_Request *
 instep_status mpi_wait_for_all(instep_world *world, const char *operation, int count,
                                MPI_Request *requests, int64_t bytes);
 
-// Between two polls of a wait that began at `start`, for `bytes` to move. It fails at the deadline.
-instep_status mpi_pause(instep_world *world, const char *operation, double start, int64_t bytes);
+// Between two polls of a wait for `bytes` to move. It fails at the deadline.
+instep_status mpi_pause(instep_world *world, const char *operation, wait_clock *waiting, int64_t bytes);
 
 // Waits for the other ranks, and loses the world unless all bring the same `operation` and
 // `details`. MPI would pair different collectives, and then crash or mix their data.

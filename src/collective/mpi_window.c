@@ -83,7 +83,7 @@ static instep_status wait_for_all(window *self, instep_world *world, const char 
     *note_of(self, self->rank) = mine;
     atomic_store_explicit(&self->neighbours[self->rank].desk->round, self->round,
                           memory_order_release);
-    const double start = clock_seconds();
+    wait_clock waiting = wait_clock_start();
     bool are_alike = true;
     for (int distance = 1; distance < self->ranks; distance++) {
         const int peer = peer_at(self, distance);
@@ -92,7 +92,7 @@ static instep_status wait_for_all(window *self, instep_world *world, const char 
             // That rank may be waiting for a message of the caller's, which moves only within MPI.
             TRY(MPI_CALL(world, MPI_Iprobe, MPI_ANY_SOURCE, MPI_ANY_TAG, self->communicator,
                          &(int){0}, MPI_STATUS_IGNORE));
-            TRY(mpi_pause(world, operation, start, bytes));
+            TRY(mpi_pause(world, operation, &waiting, bytes));
         }
         are_alike &= note_of(self, peer)->call == mine.call;
     }

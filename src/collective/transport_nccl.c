@@ -98,9 +98,9 @@ static instep_status finish_call(instep_world *world, ncclComm_t communicator,
                                  const char *operation, ncclResult_t result)
 {
     TRY(check(world, operation, result));
-    const double start_time = clock_seconds();
+    wait_clock waiting = wait_clock_start();
     while (result == ncclInProgress) {
-        const double waited = clock_seconds() - start_time;
+        const double waited = wait_clock_read(&waiting);
         clock_pause(waited);
         TRY(ask_state(world, communicator, operation, &result));
         TRY(keep_waiting(world, operation, waited));

@@ -24,13 +24,13 @@ static void *watch(void *context)
     watchdog *self = context;
     // The other thread is inside MPI.
     struct roll_call *roll = self->world->allows_threads ? self->world->roll : NULL;
-    const double start = clock_seconds();
+    wait_clock waiting = wait_clock_start();
     instep_status status = INSTEP_OK;
     while (status == INSTEP_OK) {
         if (returns_within(self, NANOSECONDS / 50)) {
             return NULL;
         }
-        status = check_deadline(self->world, roll, self->operation, clock_seconds() - start);
+        status = check_deadline(self->world, roll, self->operation, wait_clock_read(&waiting));
     }
     failure_keep(&self->outcome, status);
     if (returns_within(self, NANOSECONDS)) {

@@ -27,9 +27,10 @@ test_on_backends(deadline RANKS 2 EXIT_STATUS 42 BACKENDS opencl)
 foreach(way in_line gather)
     test_on_backends(deadline ARGUMENT ${way} RANKS 2 EXIT_STATUS 42 BACKENDS cpu cuda)
 endforeach()
+test_on_backends(deadline ARGUMENT suspended RANKS 2 BACKENDS cpu cuda)
 # They sleep for most of their time, so other tests may run beside them.
 set_tests_properties(deadline.cpu.3 deadline.opencl.2 deadline_in_line.cpu.2 deadline_gather.cpu.2
-    PROPERTIES PROCESSORS 1)
+    deadline_suspended.cpu.2 PROPERTIES PROCESSORS 1)
 
 function(test_roll_call_of test ranks exit_status)
     test_run(roll_call.${test}.cpu.${ranks} COMMAND $<TARGET_FILE:test_roll_call> ${test}

@@ -180,14 +180,14 @@ instep_status device_wait(instep_device *device, void *event)
     if (!root->watch) {
         return DEVICE_CALL(device, reach, event, NULL);
     }
-    const double start = clock_seconds();
+    wait_clock waiting = wait_clock_start();
     for (;;) {
         bool reached = false;
         TRY(DEVICE_CALL(device, reach, event, &reached));
         if (reached) {
             return INSTEP_OK;
         }
-        const double waited = clock_seconds() - start;
+        const double waited = wait_clock_read(&waiting);
         TRY(device_fail(device, root->watch(root->watch_context, waited)));
         clock_pause(waited);
     }
