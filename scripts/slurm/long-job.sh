@@ -25,10 +25,12 @@
 # First of all, as either signal would end this shell.
 warned=0 terminated=0
 trap 'warned=1' USR1
-trap 'warned=1 terminated=1' TERM
+trap 'warned=1 terminated=$((terminated + 1))' TERM
+trap 'trap "" USR1 TERM; wait' EXIT # The ranks may still be saving.
 set -u
 
 readonly preempted=75 timed_out=11 # INSTEP_EXIT_PREEMPTED, INSTEP_ERROR_TIMEOUT
+readonly ended_by_sigterm=143
 restarts=${SLURM_RESTART_COUNT:-0}
 final_statuses=${INSTEP_FINAL_STATUSES:-1 2 3 8 126 127}
 
@@ -73,13 +75,18 @@ run() {
     unset SLURM_GPUS_PER_NODE # srun would ask for so many, even where --gres has overridden it.
 
     srun --mpi=pmix --kill-on-bad-exit=1 --cpu-bind=none bash -c "exec --$command" &
-    local launcher=$! is_told=0
+    local launcher=$! is_told=0 heeded=0
 
     # The warning is repeated, as one that comes while the ranks are starting may reach none.
     while kill -0 "$launcher" 2>/dev/null; do
         if ((warned)); then
             ((is_told++)) || say "asking the program to save and stop"
             kill -USR1 "$launcher" 2>/dev/null
+        fi
+        # Slurm will kill this script together with ranks that are stuck, so it must act before.
+        if ((heeded < terminated)); then
+            heeded=$terminated
+            heed_slurm "$ended_by_sigterm"
         fi
         sleep 1
     done
@@ -130,8 +137,20 @@ requeue() {
     for pause in 1 2 4 8 16 32; do # The controller may be busy.
         scontrol requeue "$SLURM_JOB_ID" && exit "$1"
         sleep "$pause"
+        [[ $(why_slurm_ends_job) != cancelled ]] || finish "$1" "the job was cancelled"
     done
     finish "$1" "Slurm refuses to requeue the job; submit it again to go on"
+}
+
+# heed_slurm STATUS: returns only if Slurm is not ending the job.
+heed_slurm() {
+    case $(why_slurm_ends_job) in
+    cancelled) finish "$1" "the job was cancelled" ;;
+    unknown) finish "$1" "the job was ended, and Slurm does not say why; not requeueing" ;;
+    requeued) finish "$1" "Slurm has requeued the job" ;;
+    time-limit) requeue "$1" "the time limit came before the program had stopped" ;;
+    preemption) requeue "$1" "the job was preempted" ;;
+    esac
 }
 
 (($# > 0)) || finish 1 "usage: sbatch [options] long-job.sh PROGRAM [ARGUMENTS...]"
@@ -152,14 +171,7 @@ status=$?
 ((status != 0)) || finish 0 "the program has finished"
 culprit="the program on $SLURM_JOB_NODELIST"
 find_first_failure "$log_bytes"
-
-case $(why_slurm_ends_job) in
-cancelled) finish "$status" "the job was cancelled" ;;
-unknown) finish "$status" "the job was ended, and Slurm does not say why; not requeueing" ;;
-requeued) finish "$status" "Slurm has requeued the job" ;;
-time-limit) requeue "$status" "the time limit came before the program had stopped" ;;
-preemption) requeue "$status" "the job was preempted" ;;
-esac
+heed_slurm "$status"
 
 if ((status == preempted)); then
     requeue "$status" "the program has saved and wants to go on"

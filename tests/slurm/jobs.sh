@@ -233,13 +233,39 @@ story_timed_warning() {
     await has_line 'has saved and wants to go on'
 }
 
+# One rank takes a while to save, and the other is stuck until Slurm kills it.
 story_time_limit() {
-    submit long-job --gpus-per-node=1 -- bash -c 'trap "" USR1; echo up; exec sleep 600'
-    await has_line '^up'
+    cat >train <<'END'
+#!/bin/bash
+trap '' USR1 TERM
+((SLURM_PROCID > 0)) || trap 'sleep 2; echo saved; exit 75' TERM
+echo "up $SLURM_PROCID"
+while :; do sleep 1; done
+END
+    chmod +x train
+    submit long-job --gpus-per-node=1 -- ./train
+    await has_line '^up 0'
+    await has_line '^up 1'
     scontrol update JobId="$job" EndTime=now+1
     await has_line 'the time limit came.*requeueing'
     await since_start 1 '^up'
+    expect_lines 1 '^saved'
     scancel "$job"
+}
+
+# The first request to requeue is lost, and a user cancels the job before the second.
+story_cancel_while_requeueing() {
+    mkdir bin
+    cat >bin/scontrol <<END
+#!/bin/bash
+mkdir asked || exec $(type -P scontrol) "\$@"
+scancel "\$SLURM_JOB_ID"
+exit 1
+END
+    chmod +x bin/scontrol
+    PATH=$PWD/bin:$PATH submit long-job --gpus-per-node=1 -- sh -c 'exit 75'
+    await has_line 'the job was cancelled|restart 1 of'
+    expect_end CANCELLED 0
 }
 
 # tell STORY, in the folder $work.
@@ -252,7 +278,7 @@ tell() {
 }
 
 (($# > 0)) || set -- long_job time_limit timed_warning short_jobs arguments without_pmix \
-    preemption usage_error hang late_crash cap cap_from_outside early_warning
+    preemption usage_error hang late_crash cap cap_from_outside early_warning cancel_while_requeueing
 pids=()
 for story; do
     work=$work/$story tell "$story" &
