@@ -18,7 +18,7 @@ typedef struct launch {
         int first;
         int last;
         const char *facts;
-    } changes[4];
+    } changes[5];
     const char *advice; // Each topic, and its ranks.
     const char *words;  // Somewhere in the advice.
 } launch;
@@ -33,6 +33,8 @@ typedef struct launch {
     "{'libraries': [{'name': 'MPI', 'available': true, 'detail': 'Open MPI v4.1.4'}, {'name': "    \
     "'NCCL', " facts "}]}"
 #define NO_NCCL NCCL("'available': false, 'detail': 'no libnccl.so.2'")
+#define OPENBLAS(detail)                                                                           \
+    "{'libraries': [{'name': 'OpenBLAS', 'available': true, 'detail': 'OpenBLAS " detail "'}]}"
 #define NO_ADVICE "", ""
 #define UNBOUND "{'cpus': '0-31', 'cores': 32}"
 
@@ -84,6 +86,10 @@ static const launch launches[] = {
      "mixed_gpus ranks 0-1; ", "is A100, but H100"},
     {"mixed NCCL", 3, 2, {{2, 3, NCCL("'available': true, 'detail': '2.19.1'")}},
      "mixed_versions ranks 2-3; ", "NCCL is 2.19.1, but 2.28.3"},
+    {"mixed OpenBLAS, on unlike CPUs", 3, 1,
+     {{0, 2, ON_CPU}, {0, 2, NO_GPUS}, {0, 0, OPENBLAS("0.3.21 DYNAMIC_ARCH Haswell")},
+      {1, 1, OPENBLAS("0.3.9 DYNAMIC_ARCH Zen")}, {2, 2, OPENBLAS("0.3.21 DYNAMIC_ARCH Zen")}},
+     "mixed_versions rank 1; ", "OpenBLAS is 0.3.9, but 0.3.21 for"},
     {"mixed instep", 3, 1, {{2, 2, "{'version': '0.2.0'}"}}, "mixed_versions rank 2; ", "0.2.0"},
     {"the CPU by choice", 1, 2, {{0, 1, ON_CPU}}, "slow_backend ranks 0-1; ", "INSTEP_BACKEND"},
     {"the CPU for want of NVRTC", 1, 2,

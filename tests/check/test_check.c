@@ -106,10 +106,9 @@ static void a_right_launch_gets_no_advice(void **state)
     assert_printed(strstr(output, "(idle_gpus)") ? "\nThe check passed" : "\nThe check passed.\n");
     assert_null(strstr(output, "GB/s"));
     // Every variable that the library, the programs or the scripts read is known.
-    run(0,
-        "cd \"$ROOT\" && names=$({ grep -rhoE '\"INSTEP_[A-Z_]+\"[,)]' src/base src/collective "
-        "src/single examples; grep -rhoE '\\$\\{?INSTEP_[A-Z_]+' scripts; } | tr -d '\"${,)') && "
-        "env $(printf '%s=x ' $names) " CHECK QUIETLY "; test $? = 1");
+    run(0, "cd \"$ROOT\" && names=$({ grep -rhoE '\"INSTEP_[A-Z_]+\"[,)]' src/base src/collective "
+           "src/single examples; grep -rhoE '(\\$\\{?|^#   )INSTEP_[A-Z_]+' scripts; } | "
+           "tr -d '\"${,)# ') && env $(printf '%s=x ' $names) " CHECK QUIETLY "; test $? = 1");
     assert_printed("The job cannot start");
     assert_null(strstr(output, "unknown_variable"));
 }

@@ -178,6 +178,21 @@ static void review_models(review *job)
     note_odd_ones(job, models, constrain, "The GPU");
 }
 
+// After its version OpenBLAS lists its options, and the kernels that it has chosen for this CPU.
+static json_t *version_of(const json_t *library)
+{
+    if (!json_is_true(json_object_get(library, "available"))) {
+        return json_string("missing");
+    }
+    static const char openblas[] = "OpenBLAS ";
+    const char *detail = text_at(library, "detail");
+    if (strncmp(detail, openblas, strlen(openblas)) != 0) {
+        return text_or_null(detail);
+    }
+    const char *version = detail + strlen(openblas);
+    return formatted("%.*s", (int)strcspn(version, " "), version);
+}
+
 // Only what the job runs on is compared: a CPU job does not care which hosts have CUDA.
 static void review_versions(review *job)
 {
@@ -208,9 +223,7 @@ static void review_versions(review *job)
         FOR_EACH(rank, job->ranks) {
             const json_t *library = library_of(rank, uses[i].library);
             const bool is_used = !uses[i].key || has(rank, uses[i].key, uses[i].value);
-            const bool is_there = json_is_true(json_object_get(library, "available"));
-            const char *version = is_there ? text_at(library, "detail") : "missing";
-            json_array_append_new(versions, text_or_null(is_used ? version : ""));
+            json_array_append_new(versions, is_used ? version_of(library) : json_null());
         }
         align.subject = uses[i].library;
         note_odd_ones(job, versions, align, align.subject);
