@@ -76,7 +76,8 @@ instep_status world_check_not_lost(const instep_world *world, const char *operat
                 "%s is not possible: an earlier exchange between the ranks failed", operation);
 }
 
-instep_status mpi_pause(instep_world *world, const char *operation, wait_clock *waiting, int64_t bytes)
+instep_status mpi_pause(instep_world *world, const char *operation, wait_clock *waiting,
+                        int64_t bytes)
 {
     // A message moves only while it is polled, so this spins for as long as a slow link would take.
     // After that it is waiting for a late rank, and the caller's threads may need the core.

@@ -22,7 +22,8 @@ instep_status mpi_wait_for_all(instep_world *world, const char *operation, int c
                                MPI_Request *requests, int64_t bytes);
 
 // Between two polls of a wait for `bytes` to move. It fails at the deadline.
-instep_status mpi_pause(instep_world *world, const char *operation, wait_clock *waiting, int64_t bytes);
+instep_status mpi_pause(instep_world *world, const char *operation, wait_clock *waiting,
+                        int64_t bytes);
 
 // Waits for the other ranks, and loses the world unless all bring the same `operation` and
 // `details`. MPI would pair different collectives, and then crash or mix their data.

@@ -4,6 +4,7 @@
 
 #include "base/array.h"
 #include "base/clock.h"
+#include "base/log.h"
 #include "base/signals.h"
 #include "collective/mpi_calls.h"
 
@@ -131,9 +132,12 @@ void preemption_close(instep_world *world)
     ballot *self = world->ballot;
     if (self && mpi_is_running()) {
         // An open vote cannot be cancelled, and may still be written to.
-        if (device_has_failed(world->device) ||
-            mpi_wait_for_all(world, "instep_world_destroy", OPEN_VOTES, self->requests, 0) !=
-                INSTEP_OK) {
+        if (device_has_failed(world->device)) {
+            return;
+        }
+        if (mpi_wait_for_all(world, "instep_world_destroy", OPEN_VOTES, self->requests, 0) !=
+            INSTEP_OK) {
+            log_line(LOG_WARN, "the last vote on stopping did not end: %s", instep_error_message());
             return;
         }
         MPI_Comm_free(&self->communicator);
