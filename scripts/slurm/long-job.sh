@@ -179,6 +179,9 @@ elif ((status == timed_out)); then
     requeue "$status" "the program gave up waiting for a rank, which its message above names"
 elif ((warned)); then
     requeue "$status" "the program was asked to stop, and ended with status $status"
+elif ((status == 1 && restarts > 0)); then
+    # A bad option would have shown in the first start, and srun and MPI fail with 1 too.
+    requeue "$status" "$culprit failed with status $status"
 elif ((SECONDS < final_seconds)) && [[ " ${final_statuses//,/ } " == *" $status "* ]]; then
     finish "$status" "$culprit failed with status $status, which a restart would not cure"
 fi

@@ -198,6 +198,14 @@ story_late_crash() {
     expect_end COMPLETED 1
 }
 
+story_failed_restart() {
+    # shellcheck disable=SC2016
+    submit long-job --gpus-per-node=1 -- \
+        bash -c 'statuses=(75 1 0); exit "${statuses[${SLURM_RESTART_COUNT:-0}]}"'
+    await has_line 'the program has finished'
+    expect_end COMPLETED 2
+}
+
 # The cap holds for Slurm's own requeues too.
 story_cap_from_outside() {
     INSTEP_MAX_RESTARTS=0 submit long-job --gpus-per-node=1 -- sh -c 'echo up; exec sleep 600'
@@ -278,7 +286,8 @@ tell() {
 }
 
 (($# > 0)) || set -- long_job time_limit timed_warning short_jobs arguments without_pmix \
-    preemption usage_error hang late_crash cap cap_from_outside early_warning cancel_while_requeueing
+    preemption usage_error hang late_crash failed_restart cap cap_from_outside early_warning \
+    cancel_while_requeueing
 pids=()
 for story; do
     work=$work/$story tell "$story" &
