@@ -94,6 +94,7 @@ void keeper_free(instep_optimizer *optimizer)
         device_forget(optimizer->device, self->window_events[i]);
     }
     device_unpin(optimizer->device, self->staging);
+    mpi_remove_hook(&self->ending);
     sideline_close(self->line);
     free(self->blob);
     free(self);

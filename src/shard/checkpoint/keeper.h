@@ -1,6 +1,7 @@
 // What an optimizer keeps from one save or load to the next, and how such a call starts and ends.
 #pragma once
 
+#include "collective/mpi_calls.h"
 #include "shard/engine.h"
 #include "shard/storage/folder.h"
 
@@ -12,6 +13,7 @@ enum { MOST_LOCKS = 8 };
 typedef struct keeper {
     instep_world *line; // See sideline.h.
     struct save_job *unfinished;
+    finalize_hook ending;
     bool warned_of_blocking;
 
     // What bytes pass through, between the device and the files.

@@ -226,6 +226,25 @@ static bool can_use_thread(instep_optimizer *optimizer)
     return false;
 }
 
+static void join(void *context)
+{
+    save_job *job = ((keeper *)context)->unfinished;
+    if (job && job->has_thread) {
+        pthread_join(job->thread, NULL);
+        job->has_thread = false;
+    }
+}
+
+// A program may end MPI before it destroys its optimizers, and while the thread still needs it.
+static instep_status join_before_mpi_ends(keeper *kept)
+{
+    if (kept->ending.is_added || !world_has_company(kept->line)) {
+        return INSTEP_OK;
+    }
+    kept->ending = (finalize_hook){.run = join, .context = kept};
+    return mpi_add_hook(kept->line, &kept->ending);
+}
+
 // All that needs the caller's arguments; and for an asynchronous save, all that needs the device.
 static instep_status prepare(instep_optimizer *optimizer, const char *folder, const void *blob,
                              save_order order, save_job **made)
@@ -244,6 +263,7 @@ static instep_status prepare(instep_optimizer *optimizer, const char *folder, co
     TRY(live_settle(optimizer));
     TRY(shard_image_make(optimizer, order.identity, blob, order.blob_bytes, &job->image));
     if (order.is_asynchronous && can_use_thread(optimizer)) {
+        TRY(join_before_mpi_ends(kept));
         TRY(shard_image_snapshot(optimizer, &job->image));
         job->snapshot = kept->staging.data;
     }
@@ -256,9 +276,7 @@ static instep_status finish(instep_optimizer *optimizer)
     if (!job) {
         return INSTEP_OK;
     }
-    if (job->has_thread) {
-        pthread_join(job->thread, NULL);
-    }
+    join(optimizer->keeper);
     const instep_status status = keeper_report(optimizer, failure_raise(&job->outcome));
     job_free(job);
     optimizer->keeper->unfinished = NULL;
