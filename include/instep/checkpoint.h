@@ -29,7 +29,8 @@ typedef struct instep_save_options {
 typedef struct instep_load_options {
     uint64_t size;
     // For a job that will save to this folder. It takes the folder's lock now, and if there is no
-    // checkpoint yet, that is no error. If there are some and none is valid, it still is.
+    // checkpoint yet, that is no error. If there are some and none is valid, it still is. The path
+    // of one checkpoint is refused, as nothing can be saved there.
     int32_t resumes;
     // For a changed model: loads each parameter whose name and shape match, and leaves the others
     // as they are. Where the rule or a format has changed, only the weights are taken.
@@ -61,7 +62,8 @@ INSTEP_API instep_status instep_optimizer_save(instep_optimizer *optimizer, cons
                                                const instep_save_options *options);
 
 // Waits until an asynchronous save is complete, and returns its outcome, once. There need be none.
-// A load and instep_optimizer_destroy() wait too, but only log a failure. Collective.
+// A load and instep_optimizer_destroy() wait too, but only log a failure. With several ranks,
+// MPI_Finalize() waits as well. Collective.
 INSTEP_API instep_status instep_optimizer_finish_save(instep_optimizer *optimizer);
 
 // Loads the newest valid checkpoint of the folder `path`, or the one checkpoint that `path` is.

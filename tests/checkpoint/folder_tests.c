@@ -200,6 +200,26 @@ static void a_checkpoint_can_be_moved_and_renamed(void **state)
     job_end(run);
 }
 
+// The job would learn only at its first save that it cannot save there. And once that checkpoint
+// has made way for newer ones, the job would start afresh.
+static void one_checkpoint_is_no_folder_to_resume_in(void **state)
+{
+    (void)state;
+    const char *folder = folder_up_to(2);
+    const char *older = checkpoint_at(folder, 1);
+    const char *moved = fresh_path();
+    move_path(older, moved);
+    job *run = stranger_after(plain_model(), 0);
+    const char *const paths[] = {checkpoint_at(folder, 2), moved, text_of("%s/", older)};
+    for (int i = 0; i < COUNT_OF(paths); i++) {
+        assert_refusal_changes_nothing(
+            run, instep_optimizer_load(run->optimizer, paths[i], RESUME, NULL),
+            INSTEP_ERROR_ARGUMENT, "the folder that holds it");
+    }
+    assert_steps(folder, "2");
+    job_end(run);
+}
+
 // ---- Keeping
 
 static void the_last_few_are_kept(void **state)
@@ -217,6 +237,21 @@ static void the_last_few_are_kept(void **state)
     step_and_save(run, folder, 1);
     assert_steps(folder, "7");
     assert_resumes(run, folder, 7, 0);
+    job_end(run);
+}
+
+// It would push out the last good one.
+static void what_no_load_would_take_is_not_saved(void **state)
+{
+    (void)state;
+    const char *folder = folder_up_to(1);
+    job *run = job_after(plain_model(), 2);
+    instep_tensor scale;
+    assert_ok(instep_optimizer_view_loss_scale(run->optimizer, &scale));
+    assert_ok(instep_device_write(test_device, &(float){0}, scale.memory));
+    assert_all_fail(instep_optimizer_save(run->optimizer, folder, SAVE_OPTIONS(.keep = 1)),
+                    INSTEP_ERROR_UNSUPPORTED, "loss_scale");
+    assert_steps(folder, "1");
     job_end(run);
 }
 
@@ -253,9 +288,8 @@ static void files_that_instep_did_not_write_stay(void **state)
     const char *folder = folder_up_to(2);
     put_folder(text_of("%s/save-best", folder));
     const char *const foreign[] = {
-        text_of("%s/notes.txt", folder),
-        text_of("%s/save-best/" MANIFEST, folder),
-        text_of("%s/model.safetensors", folder),
+        text_of("%s/notes.txt", folder),           text_of("%s/" MANIFEST, folder),
+        text_of("%s/save-best/" MANIFEST, folder), text_of("%s/model.safetensors", folder),
         file_at(folder, 1, "tokenizer.json"),
     };
     for (int i = 0; i < COUNT_OF(foreign); i++) {
@@ -342,7 +376,9 @@ int run_folder_tests(void)
         cmocka_unit_test(a_changed_digit_in_the_manifest_is_noticed),
         cmocka_unit_test(none_valid_is_an_error_and_no_fresh_start),
         cmocka_unit_test(a_checkpoint_can_be_moved_and_renamed),
+        cmocka_unit_test(one_checkpoint_is_no_folder_to_resume_in),
         cmocka_unit_test(the_last_few_are_kept),
+        cmocka_unit_test(what_no_load_would_take_is_not_saved),
         cmocka_unit_test(a_damaged_one_does_not_count_as_kept),
         cmocka_unit_test(after_going_back_the_newest_is_the_last_one_saved),
         cmocka_unit_test(files_that_instep_did_not_write_stay),

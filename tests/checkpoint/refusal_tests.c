@@ -158,6 +158,20 @@ static void ranks_that_differ_come_to_one_outcome(void **state)
     instep_optimizer_destroy(optimizer);
 }
 
+// One would commit again, while the others wait for it elsewhere.
+static void kept_hyperparameters_that_differ_are_named(void **state)
+{
+    if (test_ranks == 1) {
+        skip();
+    }
+    const char *folder = fresh_path();
+    instep_optimizer *optimizer = saved_in(folder, options_of(state));
+    assert_ok(instep_optimizer_set(optimizer, 0, "momentum", test_rank == 1 ? 0.5 : 0));
+    assert_not_loaded(folder, LOAD_OPTIONS(.keeps_hyperparameters = 1), NULL, INSTEP_ERROR_MISMATCH,
+                      "momentum");
+    instep_optimizer_destroy(optimizer);
+}
+
 int run_refusal_tests(void)
 {
     const struct CMUnitTest tests[] = {
@@ -169,6 +183,7 @@ int run_refusal_tests(void)
         cmocka_unit_test(bad_options_of_a_save_are_named),
         cmocka_unit_test(bad_options_of_a_load_are_named),
         cmocka_unit_test(ranks_that_differ_come_to_one_outcome),
+        cmocka_unit_test(kept_hyperparameters_that_differ_are_named),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

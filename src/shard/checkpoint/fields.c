@@ -58,7 +58,12 @@ instep_status fields_save(pile *heap, const field *table, const void *source, in
     }
     TRY(number_list_make(heap, count + further, list));
     for (const field *each = table; each->name; each++) {
-        number_list_add(list, each->name, get(each->type, (const char *)source + each->offset));
+        const double value = get(each->type, (const char *)source + each->offset);
+        if (!fits(each->type, value)) {
+            return FAIL(INSTEP_ERROR_UNSUPPORTED, "%s is %.17g, which no load would take",
+                        each->name, value);
+        }
+        number_list_add(list, each->name, value);
     }
     return INSTEP_OK;
 }

@@ -27,7 +27,8 @@ static inline void number_list_add(number_list *list, const char *name, double v
     list->items[list->count++] = (named_number){name, value};
 }
 
-// Makes the list, with room for `further` numbers after the fields.
+// Makes the list, with room for `further` numbers after the fields. It refuses what fields_load
+// would.
 instep_status fields_save(pile *heap, const field *table, const void *source, int32_t further,
                           number_list *list);
 

@@ -70,7 +70,8 @@ static instep_status verify_here(instep_optimizer *optimizer, const instep_load_
                            other_values_read(optimizer, &trial->found,
                                              options->keeps_hyperparameters, &trial->values)));
     }
-    return transfer_verify(optimizer, trial->path.text, &trial->found, &trial->arrays);
+    TRY(blame_manifest(trial, transfer_list(optimizer, &trial->found, &trial->arrays)));
+    return transfer_verify(optimizer, trial->path.text, &trial->arrays);
 }
 
 // INSTEP_ERROR_FILE if it is damaged.
@@ -94,12 +95,10 @@ typedef struct survey {
 
 static instep_status look(keeper *kept, const intake *asked, survey *seen)
 {
-    seen->is_checkpoint = path_is_checkpoint(asked->path.text);
-    if (seen->is_checkpoint) {
-        return INSTEP_OK;
-    }
     TRY(asked->options.resumes ? keeper_lock(kept, asked->path.text) : INSTEP_OK);
-    return folder_list(asked->path.text, &seen->entries, &seen->count);
+    seen->is_checkpoint = path_is_checkpoint(asked->path.text);
+    return seen->is_checkpoint ? INSTEP_OK
+                               : folder_list(asked->path.text, &seen->entries, &seen->count);
 }
 
 static instep_status share_survey(keeper *kept, const intake *asked, survey *seen)
@@ -159,6 +158,16 @@ static instep_status choose(instep_optimizer *optimizer, intake *asked, const su
 
 // ---- Taking it
 
+// Ranks that keep their own hyperparameters may differ in them. The commit then says how.
+static instep_status commit_or_check(instep_optimizer *optimizer, bool needs_commit)
+{
+    instep_world *line = optimizer->keeper->line;
+    double on_any_rank = needs_commit;
+    TRY(control_all_reduce(line, OPERATION, INSTEP_MAX, 1, &on_any_rank));
+    return on_any_rank != 0 ? instep_optimizer_commit(optimizer)
+                            : control_agree(line, groups_check_options(optimizer));
+}
+
 // The saved hyperparameters may need state that this set-up has not got yet, and a run may have
 // kept state that it no longer needs.
 static instep_status make_room(instep_optimizer *optimizer, const match *found, bool keeps_own)
@@ -171,8 +180,7 @@ static instep_status make_room(instep_optimizer *optimizer, const match *found, 
         members->wanted = keeps_own ? 0 : found->groups[group].held;
         needs_commit |= !members->is_committed || group_needs(optimizer, group) != members->held;
     }
-    const instep_status status =
-        needs_commit ? instep_optimizer_commit(optimizer) : groups_check_options(optimizer);
+    const instep_status status = commit_or_check(optimizer, needs_commit);
     for (int32_t group = 0; group < optimizer->group_count; group++) {
         optimizer->groups[group].wanted = 0;
     }

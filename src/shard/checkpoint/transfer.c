@@ -56,42 +56,6 @@ static instep_status list_ranges(const instep_optimizer *optimizer, const parame
     return INSTEP_OK;
 }
 
-instep_status transfer_verify(const instep_optimizer *optimizer, const char *checkpoint,
-                              const match *found, transfer *made)
-{
-    const manifest *contents = found->contents;
-    const instep_world_info *info = &optimizer->world->info;
-    *made = (transfer){.found = found};
-    TRY(NEW_ARRAY(made->firsts, optimizer->parameter_count + 1L));
-    for (int32_t i = 0; i < optimizer->parameter_count; i++) {
-        TRY(list_ranges(optimizer, optimizer->parameters[i], made));
-        made->firsts[i + 1] = made->count;
-    }
-    TRY(shard_reader_open(checkpoint, contents, count_readers(optimizer), &made->reader));
-    TRY(sweep_open(made->reader, made->ranges, made->count, &made->pass));
-    for (int32_t shard = info->rank; shard < contents->shard_count; shard += info->ranks) {
-        TRY(shard_reader_check_shard(made->reader, shard));
-    }
-    if (contents->blob_bytes > 0) {
-        TRY(NEW_ARRAY(made->blob, contents->blob_bytes));
-        const array_range blob = {.parameter = -1, .elements = contents->blob_bytes};
-        TRY(shard_reader_read(made->reader, blob, made->blob));
-    }
-    return sweep_verify(made->pass);
-}
-
-void transfer_free(transfer *done)
-{
-    sweep_close(done->pass);
-    shard_reader_close(done->reader);
-    free(done->ranges);
-    free(done->firsts);
-    free(done->targets);
-    free(done->blob);
-}
-
-// ---- Aiming
-
 static const saved_array *array_of(const transfer *going, int64_t range)
 {
     const array_range *its = &going->ranges[range];
@@ -113,6 +77,68 @@ static int64_t find_range(const instep_optimizer *optimizer, const transfer *goi
     return NO_INDEX;
 }
 
+// Among the arrays that are held now. A commit may add to them.
+static instep_status find_targets(const instep_optimizer *optimizer, transfer *going)
+{
+    for (int32_t i = 0; i < optimizer->parameter_count; i++) {
+        const parameter *owner = optimizer->parameters[i];
+        for (live_array array = {0}; live_array_next(optimizer, owner, &array);) {
+            const int64_t range = find_range(optimizer, going, owner, &array);
+            if (range == NO_INDEX) {
+                continue;
+            }
+            const saved_array *saved = array_of(going, range);
+            if (saved->format != array.format || saved->elements != array.elements) {
+                return refuse_array(owner, saved);
+            }
+            going->targets[range] = array;
+        }
+    }
+    return INSTEP_OK;
+}
+
+instep_status transfer_list(const instep_optimizer *optimizer, const match *found, transfer *made)
+{
+    *made = (transfer){.found = found};
+    TRY(NEW_ARRAY(made->firsts, optimizer->parameter_count + 1L));
+    for (int32_t i = 0; i < optimizer->parameter_count; i++) {
+        TRY(list_ranges(optimizer, optimizer->parameters[i], made));
+        made->firsts[i + 1] = made->count;
+    }
+    TRY(NEW_ARRAY(made->targets, made->count));
+    return find_targets(optimizer, made);
+}
+
+instep_status transfer_verify(const instep_optimizer *optimizer, const char *checkpoint,
+                              transfer *listed)
+{
+    const manifest *contents = listed->found->contents;
+    const instep_world_info *info = &optimizer->world->info;
+    TRY(shard_reader_open(checkpoint, contents, count_readers(optimizer), &listed->reader));
+    TRY(sweep_open(listed->reader, listed->ranges, listed->count, &listed->pass));
+    for (int32_t shard = info->rank; shard < contents->shard_count; shard += info->ranks) {
+        TRY(shard_reader_check_shard(listed->reader, shard));
+    }
+    if (contents->blob_bytes > 0) {
+        TRY(NEW_ARRAY(listed->blob, contents->blob_bytes));
+        const array_range blob = {.parameter = -1, .elements = contents->blob_bytes};
+        TRY(shard_reader_read(listed->reader, blob, listed->blob));
+    }
+    return sweep_verify(listed->pass);
+}
+
+void transfer_free(transfer *done)
+{
+    sweep_close(done->pass);
+    shard_reader_close(done->reader);
+    free(done->ranges);
+    free(done->firsts);
+    free(done->targets);
+    free(done->blob);
+}
+
+// ---- Aiming
+
 // What was only to be checked, or has to be converted, is not swept again.
 static instep_status prepare_second_sweep(transfer *aimed)
 {
@@ -133,21 +159,7 @@ static instep_status prepare_second_sweep(transfer *aimed)
 
 instep_status transfer_aim(instep_optimizer *optimizer, transfer *verified)
 {
-    TRY(NEW_ARRAY(verified->targets, verified->count));
-    for (int32_t i = 0; i < optimizer->parameter_count; i++) {
-        const parameter *owner = optimizer->parameters[i];
-        for (live_array array = {0}; live_array_next(optimizer, owner, &array);) {
-            const int64_t range = find_range(optimizer, verified, owner, &array);
-            if (range == NO_INDEX) {
-                continue;
-            }
-            const saved_array *saved = array_of(verified, range);
-            if (saved->format != array.format || saved->elements != array.elements) {
-                return refuse_array(owner, saved);
-            }
-            verified->targets[range] = array;
-        }
-    }
+    TRY(find_targets(optimizer, verified));
     TRY(prepare_second_sweep(verified));
     return keeper_reserve_staging(optimizer, 2 * sweep_window_bytes(verified->pass));
 }

@@ -16,10 +16,14 @@ typedef struct transfer {
     char *blob;
 } transfer;
 
+// Lists what this rank will read, and refuses an array of a wrong size or format. Call
+// transfer_free even if this fails.
+instep_status transfer_list(const instep_optimizer *optimizer, const match *found, transfer *made);
+
 // Reads and checks all that the copy will need, and keeps only the blob. Between them, the ranks
-// look at every file. Call transfer_free even if this fails.
+// look at every file.
 instep_status transfer_verify(const instep_optimizer *optimizer, const char *checkpoint,
-                              const match *found, transfer *made);
+                              transfer *listed);
 void transfer_free(transfer *done);
 
 // Once the optimizer holds all the state that it will: finds where each range goes, and gets the

@@ -51,13 +51,25 @@ static bool parse_name(const char *name, folder_entry *entry, save_state *state)
     return false;
 }
 
+static bool has_name(const char *folder, const char *name)
+{
+    path_text path;
+    struct stat facts;
+    return path_join(folder, name, &path) == INSTEP_OK && lstat(path.text, &facts) == 0;
+}
+
 bool path_is_checkpoint(const char *path)
 {
-    path_text inside;
-    struct stat facts;
-    return (path_join(path, MANIFEST_FILE, &inside) == INSTEP_OK &&
-            lstat(inside.text, &facts) == 0) ||
-           (shard_path(path, 0, &inside) == INSTEP_OK && lstat(inside.text, &facts) == 0);
+    // One that has been removed must not pass for an empty folder.
+    const char *slash = strrchr(path, '/');
+    if (parse_name(slash ? slash + 1 : path, &(folder_entry){0}, &(save_state){0})) {
+        return true;
+    }
+    // Beside a lock, a manifest is the user's own, or a stray copy.
+    char first_shard[32];
+    FORMAT_TEXT(first_shard, SHARD_FILE, 0);
+    return (has_name(path, MANIFEST_FILE) || has_name(path, first_shard)) &&
+           !has_name(path, LOCK_FILE);
 }
 
 // ---- Listing

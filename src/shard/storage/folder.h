@@ -83,7 +83,8 @@ typedef struct folder_entry {
     bool is_partial;
 } folder_entry;
 
-// Whether `path` is one checkpoint, and not a folder of them: it has a manifest or a first shard.
+// Whether `path` is one checkpoint, and not a folder of them: it has a checkpoint's name; or a
+// manifest or a first shard, and no lock file.
 bool path_is_checkpoint(const char *path);
 
 // The newest first. A folder that does not exist is empty. It fails if the newest committed name is
