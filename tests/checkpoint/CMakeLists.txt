@@ -14,7 +14,9 @@ function(checkpoint_program name)
 endfunction()
 
 checkpoint_program(checkpoint test_checkpoint.c
-    load_tests.c change_tests.c import_tests.c content_tests.c folder_tests.c refusal_tests.c)
+    load_tests.c change_tests.c import_tests.c content_tests.c manifest_tests.c folder_tests.c
+    refusal_tests.c)
+target_link_libraries(test_checkpoint PRIVATE PkgConfig::XXHASH)
 test_on_backends(checkpoint RANKS 1 3 BACKENDS cpu)
 test_on_backends(checkpoint RANKS 2 BACKENDS cuda)
 test_run(checkpoint.cpu.8 COMMAND $<TARGET_FILE:test_checkpoint> seven_* RANKS 8

@@ -169,7 +169,7 @@ static instep_status restart(instep_optimizer *optimizer, const manifest *conten
 {
     optimizer->seed = contents->seed;
     optimizer->step_number = contents->step + 1;
-    optimizer->scale_started_at = optimizer->step_number;
+    TRY(loss_scale_start(optimizer, &optimizer->settings));
     u64 *seeds = NULL;
     TRY(NEW_ARRAY(seeds, optimizer->parameter_count));
     for (int32_t i = 0; i < optimizer->parameter_count; i++) {
@@ -185,8 +185,13 @@ static instep_status load(instep_optimizer *optimizer, const match *found, table
     const manifest *contents = found->contents;
     TRY(restart(optimizer, contents));
     TRY(read_tables(optimizer, copy));
+    const loss_scaler fresh = copy->scaler;
     TRY(fields_load(run_fields, &contents->counters, copy));
-    copy->decided.last_skip = 0;
+    // With the caller's own hyperparameters, scaling may have been turned on or off since.
+    const named_number *scaled = number_list_find(&contents->settings.values, "loss_scaling");
+    if (!scaled || scaled->value == 0 || optimizer->settings.loss_scaling == 0) {
+        copy->scaler = fresh;
+    }
     for (int32_t i = 0; i < optimizer->parameter_count; i++) {
         const update_tensor *tensor = fused_step_tensor(optimizer->update, i);
         if (found->pairings[i].takes == TAKES_ALL && tensor->variant.rule) {
@@ -194,12 +199,7 @@ static instep_status load(instep_optimizer *optimizer, const match *found, table
                             &copy->progresses[i], &copy->constants[i]));
         }
     }
-    TRY(write_tables(optimizer, copy));
-
-    // With the caller's own hyperparameters, scaling may have been turned on or off since.
-    const named_number *scaled = number_list_find(&contents->settings.values, "loss_scaling");
-    const bool goes_on = scaled && scaled->value != 0 && optimizer->settings.loss_scaling != 0;
-    return goes_on ? INSTEP_OK : loss_scale_start(optimizer, &optimizer->settings);
+    return write_tables(optimizer, copy);
 }
 
 static void load_records(const instep_optimizer *optimizer, const match *found)
