@@ -119,7 +119,7 @@ static void a_damaged_shard_is_refused_by_name(void **state)
     job *run = job_start(test_world, plain_model(), laid);
     job_train(run, 1);
     for (damage kind = 0; kind < DAMAGE_KINDS; kind++) {
-        const char *name = shard_name((int)(kind + laid.options.stage + 1) % test_ranks);
+        const char *name = shard_name(((int)kind + (int)laid.options.stage + 1) % test_ranks);
         const char *path = file_at(folder, 2, name);
         copy_file(path, spare);
         do_damage(kind, folder, name);
