@@ -38,6 +38,11 @@ test_on_backends(checkpoint_faults RANKS 2 BACKENDS cuda)
 checkpoint_program(checkpoint_one_thread test_one_thread.c)
 test_on_backends(checkpoint_one_thread RANKS 2 BACKENDS cpu)
 
+# It ends MPI under a live world, whose communicators nobody can free.
+checkpoint_program(checkpoint_end_of_mpi test_end_of_mpi.c $<TARGET_OBJECTS:test_disk>)
+test_run(checkpoint_end_of_mpi.cpu.2 COMMAND $<TARGET_FILE:test_checkpoint_end_of_mpi> RANKS 2
+    LABELS cpu ENVIRONMENT INSTEP_BACKEND=cpu LSAN_OPTIONS=detect_leaks=0)
+
 checkpoint_program(checkpoint_victim victim.c $<TARGET_OBJECTS:test_disk>)
 test_run(checkpoint_kills
     COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/kills.sh $<TARGET_FILE:test_checkpoint_victim> ${mpirun}

@@ -349,27 +349,6 @@ static void each_read_of_a_load_may_fail(void **state)
     assert_true(outcomes[false] > 0 && outcomes[true] > 0);
 }
 
-// ---- The end
-
-// As a garbage collector or a destructor may have it. No test can follow this one.
-static void mpi_may_end_while_a_save_is_under_way(void **state)
-{
-    (void)state;
-    if (test_world_info().backend != INSTEP_BACKEND_CPU) {
-        skip();
-    }
-    const char *folder = fresh_path();
-    job *run = job_after(plain_model(), 1);
-    disk_watch(folder, (disk_fault){DISK_CREATE, "shard-", .effect = DISK_DAWDLES});
-    assert_ok(instep_optimizer_save(run->optimizer, folder, SAVE_OPTIONS(.asynchronous = 1)));
-    MPI_Finalize();
-    assert_ok(instep_optimizer_finish_save(run->optimizer));
-    job_end(run);
-    disk_stop();
-    // Rank 0 may clear up before the others look.
-    assert_true(test_rank != 0 || exists(file_at(folder, 1, MANIFEST)));
-}
-
 int main(int argc, char **argv)
 {
     scratch_start(argc, argv);
@@ -385,7 +364,6 @@ int main(int argc, char **argv)
         cmocka_unit_test(a_failure_in_the_background_is_never_silent),
         AT_STAGE(each_read_of_a_load_may_fail, 1),
         AT_STAGE(each_read_of_a_load_may_fail, 3),
-        cmocka_unit_test(mpi_may_end_while_a_save_is_under_way),
     };
     return scratch_finish(cmocka_run_group_tests(tests, NULL, NULL));
 }
