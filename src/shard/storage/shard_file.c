@@ -77,8 +77,13 @@ instep_status shard_file_open(const char *checkpoint, const manifest *contents, 
     status = check_size(opened, bytes);
     if (status != INSTEP_OK) {
         shard_file_close(opened);
+        return status;
     }
-    return status;
+#ifdef POSIX_FADV_SEQUENTIAL
+    // Threads take turns in the file, which would else keep the kernel's read-ahead short.
+    posix_fadvise(opened->descriptor, 0, 0, POSIX_FADV_SEQUENTIAL);
+#endif
+    return INSTEP_OK;
 }
 
 void shard_file_close(shard_file *file)

@@ -50,8 +50,10 @@ instep_status shard_reader_open(const char *checkpoint, const manifest *contents
     COPY_TEXT(reader->checkpoint.text, checkpoint);
     reader->contents = contents;
     // Masters come from two arrays at a time.
+    // With few threads, a small window is still in the cache when it is used.
+    const int64_t window_bytes = smaller(WINDOW_BYTES, 2 * MIB * threads);
     reader->window_chunks =
-        (int)larger(2, smaller(WINDOW_BYTES / contents->chunk_bytes, WINDOW_CHUNKS));
+        (int)larger(2, smaller(window_bytes / contents->chunk_bytes, WINDOW_CHUNKS));
     reader->threads = (int)larger(1, smaller(threads, reader->window_chunks));
     return INSTEP_OK;
 }
