@@ -64,7 +64,7 @@ static line_search search_along(curve *line, double first, double further, doubl
         assert_true(best.trial == before || best.trial == search.trials || best.trial == 0);
         assert_true(isfinite(best.loss) && isfinite(best.slope) && isfinite(search.next));
     }
-    assert_true(search.trials <= further + 1);
+    assert_true((double)search.trials <= further + 1);
     return search;
 }
 

@@ -35,9 +35,9 @@ static scenario_group draw_group(uint64_t *random, int turn, int steps, repertoi
 {
     // With these, the few kernels still have each type, each wrapper and a rule that takes norms.
     static const scenario_group kits[] = {
-        {"adamw", 1, true, true, true, .pinned = {INSTEP_FP16, INSTEP_FP16}},
-        {"lamb", CHANGING_OPTIONS, .pinned = {INSTEP_FP64, INSTEP_FP64}},
-        {"lars", 1, .pinned = {INSTEP_FP32, INSTEP_FP32}},
+        {"adamw", 1, true, true, true, .pinned = {INSTEP_FP16, .gradient_dtype = INSTEP_FP16}},
+        {"lamb", CHANGING_OPTIONS, .pinned = {INSTEP_FP64, .gradient_dtype = INSTEP_FP64}},
+        {"lars", 1, .pinned = {INSTEP_FP32, .gradient_dtype = INSTEP_FP32}},
     };
     static const char *const plain_rules[] = {"sgd", "adam", "adamw"};
     static const tuning tunings[] = {DEFAULT_OPTIONS,  DRAWN_OPTIONS,    DRAWN_OPTIONS,

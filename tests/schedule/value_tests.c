@@ -202,8 +202,8 @@ static void a_text_is_read_as_people_type_it(void **state)
     const char *const texts[] = {
         "warmup(1000) then one_cycle(4000, 0.25, linear, true)",
         " Warm-Up ( 1_000 )\n\tTHEN OneCycleLR(4e3, .25, 'Linear', True,) ",
-        "(WARMUP(num_warmup_steps=+1000.))then(onecycle(Three-Phase=1, pct_start = 1/4,"
-        "anneal_strategy=\"linear\", totalSteps=400000E-2))",
+        ("(WARMUP(num_warmup_steps=+1000.))then(onecycle(Three-Phase=1, pct_start = 1/4,"
+         "anneal_strategy=\"linear\", totalSteps=400000E-2))"),
     };
     instep_optimizer *optimizer = probe_empty(state);
     for (int i = 0; i < COUNT_OF(texts); i++) {
