@@ -30,6 +30,7 @@
 #include <instep/rule.h>
 #include <instep/schedule.h>
 #include <instep/sparse.h>
+#include <instep/state.h>
 #include <instep/status.h>
 #include <instep/tensor.h>
 #include <instep/topology.h>

@@ -4,6 +4,8 @@
 #include "collective/transport.h"
 #include "shard/engine.h"
 
+#include <instep/state.h>
+
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -296,4 +298,26 @@ instep_status instep_optimizer_unit_changed(instep_optimizer *optimizer, int64_t
                     unit);
     }
     return TOGETHER(optimizer, adopt_changes(optimizer, unit));
+}
+
+instep_status instep_optimizer_parameter_changed(instep_optimizer *optimizer, int32_t number)
+{
+    parameter *owner = NULL;
+    TRY(check_can_change(optimizer));
+    TRY(parameter_find(optimizer, number, &owner));
+    if (!unit_is_gathered(optimizer, owner->unit)) {
+        return FAIL(INSTEP_ERROR_ORDER,
+                    "\"%s\" is released, and any change to it with it; call this before "
+                    "instep_optimizer_release",
+                    owner->name);
+    }
+    if (is_pooled(optimizer, &optimizer->buckets[owner->bucket])) {
+        const plan_segment part = parameter_owned(optimizer, owner, optimizer->shard);
+        TRY(device_copy(
+            optimizer->device,
+            elements_of(owner->weights, owner->kind.weight_type, part.begin, part.count),
+            weights_for_update(optimizer, owner)));
+    }
+    TRY(fused_step_forget_weights(optimizer->update, number));
+    return fused_step_remember(optimizer->update, number);
 }

@@ -328,6 +328,16 @@ instep_status fused_step_forget_weights(const fused_step *step, int32_t tensor)
     return state_clear(step->memory.device, &step->work.tensors[tensor], ARRAY_REMAINDER);
 }
 
+instep_status fused_step_remember(const fused_step *step, int32_t tensor)
+{
+    if (step->work.tensors[tensor].variant.formats[ARRAY_SLOW] == ABSENT) {
+        return INSTEP_OK;
+    }
+    TRY(fused_step_advance(step, PASS_REMEMBER));
+    TRY(fused_step_pass_over(step, PASS_REMEMBER, tensor, tensor + 1));
+    return ferry_join(step->ferry);
+}
+
 instep_status fused_step_restart(fused_step *step, const u64 *seeds)
 {
     instep_device *device = step->memory.device;
