@@ -1,0 +1,45 @@
+"""Options, markers and fixtures of all the Python tests."""
+
+import os
+
+import jobs
+import pytest
+
+for name, value in jobs.MPI_ENVIRONMENT.items():
+    os.environ.setdefault(name, value)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", choices=["cpu", "cuda"], default="cpu", help="where tensors live")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: scripts/test runs it, and CI has no time to")
+    config.addinivalue_line("markers", "cuda_only: it is left out unless --device is cuda")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    """On CUDA, runs what takes `device` or is for CUDA only. The rest would only be repeated."""
+    on_cuda = config.getoption("device") == "cuda"
+
+    def is_wanted(item):
+        if item.get_closest_marker("cuda_only"):
+            return on_cuda
+        return not on_cuda or "device" in item.fixturenames
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)
+    if on_cuda and not pytest.importorskip("torch").cuda.is_available():
+        for item in items:
+            item.add_marker(pytest.mark.skip(reason="PyTorch finds no CUDA device"))
+
+
+@pytest.fixture(scope="session")
+def device(request):
+    return request.config.getoption("device")
+
+
+@pytest.fixture(scope="session")
+def mpirun():
+    return jobs.mpirun
