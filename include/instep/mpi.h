@@ -13,4 +13,10 @@ INSTEP_API instep_status instep_world_create_mpi(MPI_Comm communicator,
                                                  const instep_world_options *options,
                                                  instep_world **world);
 
+// The same for a communicator's Fortran handle, which is an integer under every MPI: what
+// MPI_Comm_c2f() and mpi4py's py2f() give. It is for bindings that are built without <mpi.h>.
+INSTEP_API instep_status instep_world_create_fortran(int32_t communicator,
+                                                     const instep_world_options *options,
+                                                     instep_world **world);
+
 #endif

@@ -188,6 +188,22 @@ instep_status instep_world_create_mpi(MPI_Comm communicator, const instep_world_
     return create(options, &communicator, world);
 }
 
+instep_status instep_world_create_fortran(int32_t communicator, const instep_world_options *options,
+                                          instep_world **world)
+{
+    // MPI_Comm_f2c would end the process if MPI is not running. create() says so instead.
+    MPI_Comm converted = mpi_is_running() ? MPI_Comm_f2c(communicator) : MPI_COMM_NULL;
+    if (!converted) {
+        REFUSE_NULL(world);
+        *world = NULL;
+        return FAIL(INSTEP_ERROR_ARGUMENT,
+                    "%" PRId32 " is not the Fortran handle of a communicator: it may have been "
+                    "freed, or come from another MPI than the one instep was built with",
+                    communicator);
+    }
+    return create(options, &converted, world);
+}
+
 void world_release(instep_world *world)
 {
     if (--world->references > 0) {

@@ -3,7 +3,8 @@
 #include "collective/exchange.h"
 #include "support/checks.h"
 
-#include <mpi.h>
+#include <instep/mpi.h>
+
 #include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -20,6 +21,7 @@ static void mpi_lasts_as_long_as_the_worlds(void **state)
     (void)state;
     instep_world *first = NULL;
     instep_world *second = NULL;
+    assert_fails(instep_world_create_fortran(0, NULL, &first), INSTEP_ERROR_ORDER, "not running");
     assert_ok(instep_world_create(NULL, &first));
     assert_true(harness_mpi_is_running());
     int ranks = 0;
@@ -33,6 +35,7 @@ static void mpi_lasts_as_long_as_the_worlds(void **state)
     instep_world_destroy(second);
     assert_false(harness_mpi_is_running());
     assert_fails(instep_world_create(NULL, &first), INSTEP_ERROR_ORDER, "MPI");
+    assert_fails(instep_world_create_fortran(0, NULL, &first), INSTEP_ERROR_ORDER, "not running");
 }
 
 // As a garbage collector or a destructor may have it.

@@ -59,6 +59,29 @@ static void a_null_communicator_is_refused(void **state)
     assert_refused(instep_world_create_mpi(MPI_COMM_NULL, NULL, &world), "communicator");
 }
 
+static void a_fortran_handle_is_taken_while_it_is_valid(void **state)
+{
+    (void)state;
+    MPI_Comm half = MPI_COMM_NULL;
+    MPI_Comm_split(MPI_COMM_WORLD, test_rank % 2, test_rank, &half);
+    const int32_t handle = MPI_Comm_c2f(half);
+    instep_world *world = NULL;
+    assert_ok(instep_world_create_fortran(handle, NULL, &world));
+    assert_int_equal(instep_world_rank(world), test_rank / 2);
+    assert_int_equal(instep_world_ranks(world), (test_ranks + 1 - test_rank % 2) / 2);
+    instep_world_destroy(world);
+    MPI_Comm_free(&half);
+
+    assert_refused(instep_world_create_fortran(MPI_Comm_c2f(MPI_COMM_NULL), NULL, &world),
+                   "MPI_COMM_NULL");
+    assert_null(world);
+#ifdef OPEN_MPI // Others find a bad handle only when it is used, and then raise their own error.
+    assert_refused(instep_world_create_fortran(handle, NULL, &world), "handle", "freed");
+    assert_refused(instep_world_create_fortran(-7, NULL, &world), "-7", "handle");
+    assert_refused(instep_world_create_fortran(123456, NULL, &world), "123456", "handle");
+#endif
+}
+
 static void a_missing_device_on_one_rank_fails_all(void **state)
 {
     (void)state;
@@ -139,6 +162,7 @@ int run_world_tests(void)
         cmocka_unit_test(the_world_is_what_was_asked_for),
         cmocka_unit_test(a_communicator_of_the_caller_is_used_and_left_alone),
         cmocka_unit_test(a_null_communicator_is_refused),
+        cmocka_unit_test(a_fortran_handle_is_taken_while_it_is_valid),
         cmocka_unit_test(a_missing_device_on_one_rank_fails_all),
         cmocka_unit_test(a_bad_variable_on_one_rank_fails_all),
     };
