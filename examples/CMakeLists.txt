@@ -10,7 +10,7 @@ foreach(package zlib jansson libxxhash)
 endforeach()
 if(missing)
     list(JOIN missing " or " missing)
-    summarize("training examples" "left out, as the build found no ${missing}")
+    instep_summarize("training examples" "left out, as the build found no ${missing}")
     return()
 endif()
 
@@ -19,7 +19,7 @@ add_library(examples_common STATIC
     common/report.c common/tensors.c common/values.c)
 target_include_directories(examples_common PUBLIC .)
 target_link_libraries(examples_common
-    PUBLIC instep::instep quantities m
+    PUBLIC instep::instep instep_quantities m
     PRIVATE PkgConfig::EXAMPLES_jansson PkgConfig::EXAMPLES_libxxhash)
 
 add_executable(train_mlp mlp/data.c mlp/idx.c mlp/main.c mlp/model.c)

@@ -3,12 +3,13 @@ add_library(instep_internal INTERFACE)
 target_include_directories(instep_internal INTERFACE
     ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/kernels)
 target_link_libraries(instep_internal INTERFACE
-    instep_vendors MPI::MPI_C PkgConfig::HWLOC PkgConfig::JANSSON PkgConfig::XXHASH OpenMP::OpenMP_C
-    Threads::Threads ${CMAKE_DL_LIBS} m)
-# A fused multiply-add would round differently from the GPU. The other two let loops with a square
-# root or a condition be vectorised, and change no result.
+    instep_vendors MPI::MPI_C OpenMP::OpenMP_C Threads::Threads ${CMAKE_DL_LIBS} m
+    PkgConfig::INSTEP_HWLOC PkgConfig::INSTEP_JANSSON PkgConfig::INSTEP_XXHASH)
+# Fast maths, from CFLAGS or an enclosing project, would remove the checks for NaN. A fused
+# multiply-add would round differently from the GPU. The last two let loops with a square root or a
+# condition be vectorised, and change no result.
 target_compile_options(instep_internal INTERFACE
-    -ffp-contract=off -fno-math-errno -fno-trapping-math)
+    -fno-fast-math -ffp-contract=off -fno-math-errno -fno-trapping-math)
 
 add_library(instep_objects OBJECT)
 target_link_libraries(instep_objects PUBLIC instep_internal)
@@ -36,7 +37,7 @@ set(version_script ${PROJECT_SOURCE_DIR}/cmake/instep.map)
 add_library(instep SHARED)
 add_library(instep::instep ALIAS instep)
 target_link_libraries(instep PRIVATE instep_objects)
-target_include_directories(instep INTERFACE ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(instep INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_options(instep PRIVATE LINKER:--version-script=${version_script})
 set_target_properties(instep PROPERTIES
     VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS ${version_script})

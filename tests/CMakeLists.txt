@@ -1,6 +1,6 @@
 pkg_check_modules(CMOCKA IMPORTED_TARGET cmocka)
 if(NOT CMOCKA_FOUND)
-    summarize(tests "left out, as cmocka was not found")
+    instep_summarize(tests "left out, as cmocka was not found")
     return()
 endif()
 
@@ -23,7 +23,7 @@ target_include_directories(test_harness PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(test_harness PUBLIC PkgConfig::CMOCKA MPI::MPI_C m)
 
 add_library(test_shell STATIC support/shell.c)
-target_link_libraries(test_shell PUBLIC test_harness PkgConfig::JANSSON)
+target_link_libraries(test_shell PUBLIC test_harness PkgConfig::INSTEP_JANSSON)
 
 # exempt_from_sanitizers(targets or sources...)
 # Most of a test's time goes into its own arithmetic, which is not what the sanitizers are to check.

@@ -10,13 +10,13 @@ target_include_directories(test_disk PRIVATE ..)
 function(checkpoint_program name)
     test_program(${name} ${ARGN})
     target_link_libraries(test_${name}
-        PRIVATE test_jobs test_fixture PkgConfig::JANSSON Threads::Threads ${CMAKE_DL_LIBS})
+        PRIVATE test_jobs test_fixture PkgConfig::INSTEP_JANSSON Threads::Threads ${CMAKE_DL_LIBS})
 endfunction()
 
 checkpoint_program(checkpoint test_checkpoint.c
     load_tests.c change_tests.c import_tests.c content_tests.c manifest_tests.c folder_tests.c
     refusal_tests.c)
-target_link_libraries(test_checkpoint PRIVATE PkgConfig::XXHASH)
+target_link_libraries(test_checkpoint PRIVATE PkgConfig::INSTEP_XXHASH)
 test_on_backends(checkpoint RANKS 1 3 BACKENDS cpu)
 test_on_backends(checkpoint RANKS 2 BACKENDS cuda)
 test_run(checkpoint.cpu.8 COMMAND $<TARGET_FILE:test_checkpoint> seven_* RANKS 8

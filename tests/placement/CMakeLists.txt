@@ -11,7 +11,7 @@ test_on_backends(binding RANKS 2 BACKENDS cpu)
 
 if(TARGET instep_command)
     test_program(command test_command.c machines.c)
-    target_link_libraries(test_command PRIVATE test_shell PkgConfig::HWLOC)
+    target_link_libraries(test_command PRIVATE test_shell PkgConfig::INSTEP_HWLOC)
     test_run(command COMMAND $<TARGET_FILE:test_command> LABELS cpu
         ENVIRONMENT INSTEP=$<TARGET_FILE:instep_command> MPIRUN=${mpirun} INSTEP_BACKEND=cpu)
 endif()
