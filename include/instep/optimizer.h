@@ -209,6 +209,9 @@ INSTEP_API instep_status instep_optimizer_get(const instep_optimizer *optimizer,
 // its memory and state. Collective; if it fails on one rank, it fails on all. Blocks.
 INSTEP_API instep_status instep_optimizer_commit(instep_optimizer *optimizer);
 
+// Whether the set-up has changed so that there can be no step before another commit.
+INSTEP_API int32_t instep_optimizer_needs_commit(const instep_optimizer *optimizer);
+
 // ---- Weights
 
 // A view that lasts as long as the optimizer; at stage 3, only while the unit is gathered.
@@ -257,6 +260,13 @@ INSTEP_API instep_status instep_optimizer_bind_gradient(instep_optimizer *optimi
 INSTEP_API instep_status instep_optimizer_gradient_ready(instep_optimizer *optimizer,
                                                          int32_t number,
                                                          const instep_memory *buffer);
+
+// Binds and reports `count` gradients, last one first, for languages in which each call is dear.
+// That of parameter numbers[i] starts at handles[i], as an instep_memory with no offset. If one
+// cannot be bound, none is reported.
+INSTEP_API instep_status instep_optimizer_bind_and_report(instep_optimizer *optimizer,
+                                                          int32_t count, const int32_t *numbers,
+                                                          void *const *handles);
 
 // Says that this rank has no gradient for the parameter in this micro-batch. Not reporting it means
 // the same, but holds back its bucket and all earlier ones until the micro-batch ends.

@@ -82,11 +82,9 @@ instep_status instep_optimizer_view_gradient(instep_optimizer *optimizer, int32_
     return INSTEP_OK;
 }
 
-instep_status instep_optimizer_bind_gradient(instep_optimizer *optimizer, int32_t number,
-                                             instep_memory gradient)
+static inline instep_status move_gradient(instep_optimizer *optimizer, parameter *owner,
+                                          instep_memory gradient)
 {
-    parameter *owner = NULL;
-    TRY(parameter_find(optimizer, number, &owner));
     TRY(check_has_gradient(owner));
     TRY(check_unreported(owner));
     if (!owner->kind.caller_gradient) {
@@ -101,9 +99,17 @@ instep_status instep_optimizer_bind_gradient(instep_optimizer *optimizer, int32_
     TRY(parameter_check_gradient(optimizer, owner, "the gradient's memory", gradient));
     owner->gradient = gradient;
     if (optimizer->route == ROUTE_DIRECT) {
-        fused_step_move_gradient(optimizer->update, number, gradient);
+        fused_step_move_gradient(optimizer->update, owner->number, gradient);
     }
     return INSTEP_OK;
+}
+
+instep_status instep_optimizer_bind_gradient(instep_optimizer *optimizer, int32_t number,
+                                             instep_memory gradient)
+{
+    parameter *owner = NULL;
+    TRY(parameter_find(optimizer, number, &owner));
+    return move_gradient(optimizer, owner, gradient);
 }
 
 // ---- Reports
@@ -237,6 +243,26 @@ instep_status instep_optimizer_gradient_ready(instep_optimizer *optimizer, int32
     TRY(parameter_check_gradient(optimizer, owner, "the buffer", *buffer));
     TRY(take(optimizer, owner, *buffer));
     return record(optimizer, owner, REPORT_READY);
+}
+
+instep_status instep_optimizer_bind_and_report(instep_optimizer *optimizer, int32_t count,
+                                               const int32_t *numbers, void *const *handles)
+{
+    TRY(optimizer_check_can_step(optimizer));
+    if (count < 0 || (count > 0 && (!numbers || !handles))) {
+        return FAIL(INSTEP_ERROR_ARGUMENT, "the count is %d; it needs so many numbers and handles",
+                    count);
+    }
+    for (int32_t i = 0; i < count; i++) {
+        parameter *owner = NULL;
+        TRY(parameter_find(optimizer, numbers[i], &owner));
+        const int64_t bytes = owner->count * instep_dtype_size(owner->kind.gradient_type);
+        TRY(move_gradient(optimizer, owner, (instep_memory){handles[i], 0, bytes}));
+    }
+    for (int32_t i = count - 1; i >= 0; i--) {
+        TRY(instep_optimizer_gradient_ready(optimizer, numbers[i], NULL));
+    }
+    return INSTEP_OK;
 }
 
 instep_status instep_optimizer_sparse_gradient_ready(instep_optimizer *optimizer, int32_t number,

@@ -118,6 +118,13 @@ instep_status optimizer_check_can_step(const instep_optimizer *optimizer)
     return groups_check_committed(optimizer);
 }
 
+int32_t instep_optimizer_needs_commit(const instep_optimizer *optimizer)
+{
+    return optimizer &&
+           (!optimizer->update || optimizer->committed_count < optimizer->parameter_count ||
+            groups_check_committed(optimizer) != INSTEP_OK);
+}
+
 instep_status optimizer_send(const instep_optimizer *optimizer, errand job, ticket *sent)
 {
     job.context = optimizer;

@@ -1,0 +1,121 @@
+"""An instep_optimizer, for the interfaces that are built on it."""
+
+from __future__ import annotations
+
+from array import array
+from collections.abc import Callable, Mapping, Sequence
+from ctypes import byref, c_int32
+from dataclasses import dataclass, fields
+from typing import Any
+
+from instep import _abi
+from instep._library import c_text, library
+from instep._world import World
+from instep.errors import ArgumentError, UnsupportedError
+
+
+@dataclass(frozen=True)
+class Statistics:
+    steps: int = 0
+    """How many were applied."""
+    skipped_steps: int = 0
+    """How many were not, because a gradient was not finite."""
+    gradient_norm: float | None = None
+    """The last step's, before clipping. None unless that step clipped or checked."""
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """The bytes that the optimizer holds for this rank, which no framework's counters include."""
+
+    state: int
+    weights: int
+    gradients: int
+    bucket_space: int
+    tables: int
+    scratch: int
+    total: int
+    """Of the above, which are on the device."""
+    offloaded_state: int
+
+
+class Engine:
+    """It lasts until nothing refers to it, so a view of its memory can keep it alive."""
+
+    def __init__(self, world: World, options: _abi.OptimizerOptions) -> None:
+        self.world = world
+        self.handle = _abi.handle()
+        world.call(library.optimizer_create, world.handle, options, byref(self.handle))
+        world.destroy_with(self, library.optimizer_destroy, self.handle)
+        self._values: dict[int, dict[str, float]] = {}
+
+    def call(self, function: Callable[..., Any], *arguments: object) -> Any:
+        """Calls one of the library's functions, with this optimizer as its first argument."""
+        return self.world.call(function, self.handle, *arguments)
+
+    # ---- Set-up
+
+    def add_group(self, rule: str) -> int:
+        group = c_int32()
+        self.call(library.optimizer_add_group, c_text(rule), byref(group))
+        return group.value
+
+    def add_parameter(self, name: str, shape: Sequence[int], **members: Any) -> int:
+        """`members` are the other fields of an instep_parameter."""
+        if len(shape) > _abi.MAX_DIMS:
+            raise UnsupportedError(f'"{name}" has {len(shape)} dimensions; {_abi.MAX_DIMS} is most')
+        parameter = _abi.Parameter(name=c_text(name), dims=len(shape), **members)
+        parameter.shape[: len(shape)] = shape
+        number = c_int32()
+        self.call(library.optimizer_add_parameter, parameter, byref(number))
+        return number.value
+
+    def set(self, group: int, values: Mapping[str, float]) -> None:
+        """Sets those that have changed."""
+        known = self._values.setdefault(group, {})
+        waiting = [name for name, value in values.items() if known.get(name) != value]
+        # The library checks a group after each change, so some values must wait for others.
+        while waiting:
+            refusals = {}
+            for name in waiting:
+                try:
+                    self.call(library.optimizer_set, group, c_text(name), values[name])
+                    known[name] = values[name]
+                except ArgumentError as refusal:
+                    refusals[name] = str(refusal)
+            if len(refusals) == len(waiting):
+                raise ArgumentError(refusals[waiting[0]])
+            waiting = list(refusals)
+
+    def forget_values(self) -> None:
+        """For after a call that sets hyperparameters by itself, as a load can."""
+        self._values.clear()
+
+    def needs_commit(self) -> bool:
+        return bool(self.call(library.optimizer_needs_commit))
+
+    def commit(self) -> None:
+        self.call(library.optimizer_commit)
+
+    # ---- Steps
+
+    def bind_and_report(self, numbers: array[int], addresses: array[int]) -> None:
+        """Takes an array("i") and an array("Q")."""
+        pointers = numbers.buffer_info()[0], addresses.buffer_info()[0]
+        self.call(library.optimizer_bind_and_report, len(addresses), *pointers)
+
+    def step(self) -> None:
+        self.call(library.optimizer_step)
+
+    # ---- Looking inside
+
+    def statistics(self) -> Statistics:
+        struct = _abi.StepStatistics()
+        self.call(library.optimizer_get_statistics, struct)
+        norm = None if struct.gradient_norm < 0 else struct.gradient_norm
+        return Statistics(struct.steps, struct.skipped_steps, norm)
+
+    def footprint(self) -> Footprint:
+        struct = _abi.Footprint()
+        self.call(library.optimizer_get_footprint, struct)
+        return Footprint(**{each.name: getattr(struct, each.name) for each in fields(Footprint)})

@@ -1,0 +1,211 @@
+"""An optimizer's parameter groups, registered with an engine."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+from operator import attrgetter, is_
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from instep import _abi
+from instep._engine import Engine
+from instep._hyperparameters import flatten
+from instep._library import library
+from instep._options import WRAPPERS, Options
+from instep._world import World
+from instep.errors import OutOfMemoryError, UnsupportedError
+from instep.torch._feed import Feed
+from instep.torch._memory import use_current_stream
+from instep.torch._slot import Slot, objection_to
+
+Group = dict[str, Any]
+
+_get_version = attrgetter("_version")
+
+
+class Entry(NamedTuple):
+    """A parameter's place in `param_groups`."""
+
+    parameter: Tensor
+    name: str
+    group: int
+
+
+def list_entries(groups: Sequence[Group]) -> list[Entry]:
+    """A parameter without a name is called by its index in the state dict."""
+    entries: list[Entry] = []
+    for number, group in enumerate(groups):
+        names = group.get("param_names", ())
+        has_names = len(names) == len(group["params"])
+        for index, parameter in enumerate(group["params"]):
+            name = names[index] if has_names else f"parameter {len(entries)}"
+            entries.append(Entry(parameter, name, number))
+    return entries
+
+
+def is_trained(parameter: Tensor) -> bool:
+    return parameter.requires_grad or parameter.grad is not None
+
+
+def hyperparameters(names: Iterable[str], group: Group) -> Group:
+    """Leaves out what schedulers and scripts keep in the group."""
+    return {name: group[name] for name in chain(names, WRAPPERS) if name in group}
+
+
+class Binding:
+    """Parameters and groups can be added to it. After any other change it must be replaced."""
+
+    def __init__(self, world: World, device: torch.device, feed: Feed, options: Options) -> None:
+        struct = options.to_struct()
+        feed.adjust(struct)
+        self.engine = Engine(world, struct)
+        self.device = device
+        self.feed = feed
+        self.slots: dict[Tensor, Slot] = {}
+        self._keeps_remainders = struct.master != _abi.MASTER_NONE
+        self._listed: list[list[Tensor]] = []
+        self._left_out: list[Tensor] = []
+        self._index([])
+
+    # ---- Following the groups
+
+    def is_current(self, groups: Sequence[Group]) -> bool:
+        """Every step asks this, so it only looks at what a change would show in."""
+        lists = [group["params"] for group in groups]
+        return (
+            list(map(len, lists)) == list(map(len, self._listed))
+            and all(map(is_, chain.from_iterable(lists), chain.from_iterable(self._listed)))
+            and list(map(Tensor.data_ptr, self._parameters)) == self._addresses
+            and not any(map(is_trained, self._untrained))
+        )
+
+    def can_grow_to(self, groups: Sequence[Group]) -> bool:
+        places = {entry.parameter: entry.group for entry in list_entries(groups)}
+        return len(groups) >= len(self._listed) and not any(
+            places.get(parameter) != slot.group
+            or slot.has_moved()
+            or (slot.frozen and is_trained(parameter))
+            for parameter, slot in self.slots.items()
+        )
+
+    def grow_to(
+        self,
+        groups: Sequence[Group],
+        entries: Iterable[Entry],
+        names: Iterable[str],
+        trained: set[Tensor],
+    ) -> None:
+        """Registers what is new, and commits. If this fails, the binding must be replaced.
+
+        `entries` is in the order of the forward pass, and `names` are the rule's hyperparameters.
+        """
+        for _ in groups[len(self._listed) :]:
+            self.engine.add_group(self.feed.rule.name)
+        self._left_out = []
+        seen: set[Tensor] = set()
+        for entry in entries:
+            if entry.parameter in seen:
+                raise UnsupportedError(f'"{entry.name}" is in the optimizer twice')
+            seen.add(entry.parameter)
+            if entry.parameter not in self.slots:
+                self._add(entry, frozen=entry.parameter not in trained)
+        self._listed = [list(group["params"]) for group in groups]
+        self.set_hyperparameters(groups, names)
+        self._index(groups)
+        self.feed.attach(self.engine, [slot for slot in self.slots.values() if not slot.frozen])
+
+    def _add(self, entry: Entry, frozen: bool) -> None:
+        parameter = entry.parameter
+        if frozen and (objection_to(parameter) or parameter.device != self.device):
+            self._left_out.append(parameter)  # As a quantised base model is.
+            return
+        slot = Slot(*entry, frozen=frozen, any_order=self.feed.rule.any_order)
+        if parameter.device != self.device:
+            raise UnsupportedError(
+                f'"{entry.name}" is on {parameter.device}, and other parameters are on '
+                f"{self.device}; make one optimizer for each device"
+            )
+        members = slot.members() | self.feed.members(slot)
+        slot.number = self.engine.add_parameter(slot.key(), slot.weights.shape, **members)
+        if slot.number < len(self.slots):
+            twin = list(self.slots.values())[slot.number]
+            raise UnsupportedError(
+                f'"{slot.name}" and "{twin.name}" are two tensors with the same memory; to tie '
+                "them, use one Parameter in both places"
+            )
+        self.slots[parameter] = slot
+
+    def _index(self, groups: Sequence[Group]) -> None:
+        slots = self.slots.values()
+        self._parameters = list(self.slots)
+        self._addresses = [slot.form[0] for slot in slots]
+        self._untrained = self._left_out + [slot.parameter for slot in slots if slot.frozen]
+        self._staged = [slot for slot in slots if slot.is_staged]
+        self._watched = [slot for slot in slots if self._depends_on_weights(slot, groups)]
+        self._watched_parameters = [slot.parameter for slot in self._watched]
+        self.note_versions()
+
+    def _depends_on_weights(self, slot: Slot, groups: Sequence[Group]) -> bool:
+        return not slot.frozen and (
+            (slot.weights.itemsize == 2 and self._keeps_remainders)
+            or self.feed.rule.remembers_weights
+            or bool(groups[slot.group].get("lookahead_steps"))
+        )
+
+    def set_hyperparameters(self, groups: Sequence[Group], names: Iterable[str]) -> None:
+        """Also commits, if that is due."""
+        for number, group in enumerate(groups):
+            self.engine.set(number, flatten(self.feed.rule.name, hyperparameters(names, group)))
+        if self.engine.needs_commit():
+            self._commit()
+
+    def _commit(self) -> None:
+        staged = [slot for slot in self.slots.values() if slot.is_staged]
+        self.use_current_stream()
+        for slot in staged:
+            slot.stage_in()
+        try:
+            self.engine.commit()
+        except OutOfMemoryError:
+            torch.cuda.empty_cache()  # PyTorch may hold all that is free.
+            self.engine.commit()
+        for slot in staged:
+            slot.stage_out()  # They are now rank 0's.
+
+    # ---- Around a call that uses the weights
+
+    def use_current_stream(self) -> None:
+        use_current_stream(self.engine.world, self.device)
+
+    def lend_weights(self) -> None:
+        """Before the library reads or writes them."""
+        self.use_current_stream()
+        for slot in self._staged:
+            slot.stage_in()
+        versions = list(map(_get_version, self._watched_parameters))
+        if versions != self._versions:
+            self.forget_weights(self._edited(versions))
+            self._versions = versions
+
+    def _edited(self, versions: list[int]) -> Iterator[Slot]:
+        for slot, now, before in zip(self._watched, versions, self._versions, strict=True):
+            if now != before:
+                yield slot
+
+    def forget_weights(self, slots: Iterable[Slot]) -> None:
+        """Drops what the library has derived from weights that have since been edited."""
+        for slot in slots:
+            self.engine.call(library.optimizer_parameter_changed, slot.number)
+
+    def take_weights_back(self, changed: list[Tensor]) -> None:
+        """After the library has written them. Autograd hears of that, as of any in-place change."""
+        for slot in self._staged:
+            slot.stage_out()
+        torch.autograd.graph.increment_version(changed)
+        self.note_versions()
+
+    def note_versions(self) -> None:
+        self._versions = list(map(_get_version, self._watched_parameters))

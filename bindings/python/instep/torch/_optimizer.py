@@ -1,0 +1,194 @@
+"""What all of instep.torch's optimizers share."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, ClassVar, TypeVar, overload
+
+import torch
+from torch.optim.optimizer import ParamsT
+
+from instep import _abi
+from instep._engine import Engine, Footprint, Statistics
+from instep._hyperparameters import flatten
+from instep._library import library
+from instep._options import number, split_keywords
+from instep.errors import ArgumentError, UnsupportedError
+from instep.torch import _launch
+from instep.torch._binding import Binding, hyperparameters, is_trained, list_entries
+from instep.torch._rule import Rule
+from instep.torch._slot import objection_to
+
+Loss = TypeVar("Loss")
+
+
+class Optimizer(torch.optim.Optimizer):
+    """A torch.optim.Optimizer whose step is the library's.
+
+    `param_groups` stays the truth, which a script may change at any time. Each step first brings
+    the library in line with it.
+    """
+
+    _rule: ClassVar[Rule]
+    _binding: Binding | None = None
+    _is_made = False
+
+    def __init__(
+        self, params: ParamsT, defaults: dict[str, Any], keywords: Mapping[str, Any]
+    ) -> None:
+        self._options, wrappers = split_keywords(type(self).__name__, keywords)
+        super().__init__(params, defaults | wrappers)
+        self._is_made = True
+        self._start()
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        super().add_param_group(param_group)
+        if self._is_made:
+            try:
+                self._start()
+            except (ArgumentError, UnsupportedError):
+                self.param_groups.pop()
+                raise
+
+    def _start(self) -> None:
+        if _launch.starts_at_once(self._options):
+            self._bind()
+            return
+        # The model may not be on its device yet, so an engine without parameters checks the values.
+        engine = Engine(_launch.lone_world(torch.device("cpu")), self._options.to_struct())
+        engine.set(_abi.ALL, self._options.settings())
+        for group in self.param_groups:
+            values = flatten(self._rule.name, hyperparameters(self.defaults, group))
+            engine.set(engine.add_group(self._rule.name), values)
+        engine.commit()
+
+    # ---- Following the script
+
+    def _bind(self) -> Binding:
+        """The binding, brought in line with the groups."""
+        binding = self._binding
+        if binding and binding.is_current(self.param_groups):
+            binding.set_hyperparameters(self.param_groups, self.defaults)
+            return binding
+        entries = list_entries(self.param_groups)
+        trained = {entry.parameter for entry in entries if is_trained(entry.parameter)}
+        if binding:
+            # A parameter that is frozen for a while keeps its state.
+            trained.update(slot.parameter for slot in binding.feed.slots)
+        if not binding or not binding.can_grow_to(self.param_groups):
+            del binding  # Its memory must be free before the next one's is allocated.
+            self._unbind()
+            usable = [entry.parameter for entry in entries if not objection_to(entry.parameter)]
+            first = next((each for each in usable if each in trained), None)
+            device = (usable[0] if first is None else first).device if usable else None
+            device = device or torch.device("cpu")
+            world, feed = _launch.choose(self._rule, self._options, device, entries)
+            self._binding = binding = Binding(world, device, feed, self._options)
+        try:
+            entries = _launch.forward_order(binding.engine.world, entries)
+            binding.grow_to(self.param_groups, entries, self.defaults, trained)
+        except BaseException:
+            self._unbind()
+            raise
+        return binding
+
+    def _unbind(self) -> None:
+        if self._binding:
+            self._binding.feed.close()
+            self._binding = None
+
+    @contextmanager
+    def _changing_weights(self) -> Iterator[Binding]:
+        binding = self._bind()
+        binding.lend_weights()
+        try:
+            yield binding
+        finally:
+            binding.take_weights_back(list(binding.slots))
+
+    # ---- The step
+
+    @overload
+    def step(self, closure: None = None) -> None: ...
+
+    @overload
+    def step(self, closure: Callable[[], Loss]) -> Loss: ...
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def step(self, closure: Callable[[], Loss] | None = None) -> Loss | None:
+        """Takes one step. With `sam_rho` it needs the closure, and calls it twice."""
+        loss = None
+        if closure is not None:
+            with torch.enable_grad():
+                loss = closure()
+        if number("found_inf", getattr(self, "found_inf", 0)):
+            return loss
+        if any(group.get("sam_rho") for group in self.param_groups):
+            if closure is None:
+                raise ArgumentError("sam_rho takes two gradients a step, so step() needs a closure")
+            self._apply(library.optimizer_perturb)
+            self.zero_grad()
+            with torch.enable_grad():
+                closure()
+        self._apply(library.optimizer_step)
+        return loss
+
+    def _apply(self, action: Callable[..., None]) -> None:
+        binding = self._bind()
+        if binding.device.type == "cuda" and torch.cuda.is_current_stream_capturing():
+            raise UnsupportedError("step() cannot be captured in a CUDA graph; call it outside")
+        scale = getattr(self, "grad_scale", None)
+        divisor = binding.feed.divisor * (1 if scale is None else number("grad_scale", scale))
+        binding.engine.set(_abi.ALL, self._options.settings() | {"divisor": divisor})
+        binding.lend_weights()
+        changed = binding.feed.report()
+        try:
+            binding.engine.call(action)
+        finally:  # An error about an earlier step comes after this one is queued.
+            binding.take_weights_back(changed)
+            binding.feed.finish()
+
+    @property
+    def _step_supports_amp_scaling(self) -> bool:
+        """GradScaler refuses to unscale fp16 gradients itself. It can leave that to the step."""
+        groups = self.param_groups
+        return any(each.dtype == torch.float16 for group in groups for each in group["params"])
+
+    # ---- Beyond torch.optim
+
+    @property
+    def max_grad_norm(self) -> float | None:
+        """The global norm that gradients are clipped to. It may be set between steps."""
+        return self._options.max_grad_norm
+
+    @max_grad_norm.setter
+    def max_grad_norm(self, limit: float | None) -> None:
+        self._options = dataclasses.replace(self._options, max_grad_norm=limit)
+
+    def statistics(self) -> Statistics:
+        """Counts of steps, and the last one's gradient norm. It waits for the device."""
+        return self._binding.engine.statistics() if self._binding else Statistics()
+
+    def footprint(self) -> Footprint:
+        """The memory that the optimizer holds for this rank."""
+        return self._bind().engine.footprint()
+
+    def weights_changed(self) -> None:
+        """Tells of an edit through `.data`, which PyTorch does not record as it does any other."""
+        if self._binding:
+            self._binding.use_current_stream()
+            self._binding.forget_weights(self._binding.feed.slots)
+
+    @contextmanager
+    def averaged_weights(self) -> Iterator[None]:
+        """Within it, the model has the average of `ema_decay`, or the rule's own. Collective."""
+        with self._changing_weights() as binding:
+            binding.engine.call(library.optimizer_swap_in_average)
+        try:
+            yield
+        finally:
+            binding.use_current_stream()
+            binding.engine.call(library.optimizer_swap_out_average)
+            binding.take_weights_back(list(binding.slots))

@@ -1,0 +1,112 @@
+"""One parameter, as the library sees it: real, dense and row-major."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from instep.errors import UnsupportedError
+from instep.torch._memory import DTYPES, memory_of
+
+
+def objection_to(parameter: Tensor) -> str | None:
+    """Why the library cannot update the parameter, if it cannot."""
+    if type(parameter).__torch_dispatch__ is not Tensor.__torch_dispatch__:
+        return f"is a {type(parameter).__name__}, which has no memory of its own"
+    if isinstance(parameter, torch.nn.parameter.UninitializedTensorMixin):
+        return "is not initialised yet; run a forward pass through its lazy module first"
+    if parameter.device.type not in ("cpu", "cuda"):
+        return f"is on {parameter.device}; instep takes CPU and CUDA tensors"
+    if parameter.layout != torch.strided or parameter.is_nested:
+        return f"has the layout {parameter.layout}; instep takes dense tensors"
+    if parameter.dtype.to_real() not in DTYPES:
+        return f"has the type {parameter.dtype}; instep takes floats of 16, 32 and 64 bits"
+    return None
+
+
+def _form(parameter: Tensor) -> tuple[object, ...]:
+    return parameter.data_ptr(), parameter.dtype, parameter.shape, parameter.stride()
+
+
+def _as_real(tensor: Tensor) -> Tensor:
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+
+
+class Slot:
+    """A parameter with its dimensions in the order that its memory has, as for channels_last.
+
+    It is *staged* if that does not do: if it has gaps, or if its rule looks at rows and columns.
+    The library then works on a contiguous copy.
+    """
+
+    def __init__(
+        self, parameter: Tensor, name: str, group: int, *, frozen: bool, any_order: bool
+    ) -> None:
+        if objection := objection_to(parameter):
+            raise UnsupportedError(f'"{name}" {objection}')
+        self.parameter = parameter
+        self.name = name
+        self.group = group
+        self.frozen = frozen
+        self.number = -1
+        self.form = _form(parameter)
+        self.shape = parameter.shape
+        self.gradient_dtype = getattr(parameter, "grad_dtype", None) or parameter.dtype
+
+        dims = range(parameter.dim())
+        by_stride = tuple(sorted(dims, key=parameter.stride, reverse=True))
+        permutes = any_order and parameter.permute(by_stride).is_contiguous()
+        self.order = by_stride if permutes and not parameter.is_contiguous() else None
+        self.is_staged = not self.arrange(parameter.detach()).is_contiguous()
+        # An alias, so the memory outlives a `parameter.data = ...`.
+        self.weights = self.arrange(parameter.detach()).contiguous()
+        self.is_plain = parameter.is_contiguous() and not parameter.is_complex()
+
+    def arrange(self, tensor: Tensor) -> Tensor:
+        """A view of a tensor that has the parameter's shape, in the library's order."""
+        return _as_real(tensor if self.order is None else tensor.permute(self.order))
+
+    def restore(self, values: Tensor) -> Tensor:
+        """The reverse: a view of the library's contiguous elements, in the parameter's shape."""
+        tensor = values.view(self.weights.shape)
+        if self.weights.dim() > len(self.shape):
+            tensor = torch.view_as_complex(tensor)
+        if self.order is None:
+            return tensor
+        return tensor.permute([self.order.index(dim) for dim in range(len(self.order))])
+
+    def key(self) -> str:
+        """The name in checkpoints. They hold the memory's order, so the name has to tell it."""
+        return self.name if self.order is None else f"{self.name}{list(self.order)}"
+
+    def members(self) -> dict[str, Any]:
+        """For its instep_parameter."""
+        return {
+            "group": self.group,
+            "dtype": DTYPES[self.weights.dtype],
+            "gradient_dtype": DTYPES[self.gradient_dtype.to_real()],
+            "weights": memory_of(self.weights),
+            "frozen": self.frozen,
+        }
+
+    def has_moved(self) -> bool:
+        return _form(self.parameter) != self.form
+
+    def dense_gradient(self, gradient: Tensor) -> Tensor:
+        """In the library's order and type. It is a copy only if it must be."""
+        if gradient.layout != torch.strided:
+            gradient = gradient.to_dense()
+        if gradient.shape != self.shape or gradient.device != self.weights.device:
+            raise UnsupportedError(
+                f'"{self.name}" is {tuple(self.shape)} on {self.weights.device}, but its gradient '
+                f"is {tuple(gradient.shape)} on {gradient.device}"
+            )
+        return self.arrange(gradient.to(self.gradient_dtype)).resolve_neg().contiguous()
+
+    def stage_in(self) -> None:
+        self.weights.copy_(self.arrange(self.parameter.detach()))
+
+    def stage_out(self) -> None:
+        self.arrange(self.parameter.data).copy_(self.weights)
