@@ -1,10 +1,10 @@
 #!/usr/bin/env python3
 """Runs instep-bench, then times each recipe's peers on the same shapes and the same device.
 
-The peers are torch.optim and, where they are installed, DeepSpeed and FlashOptim. Flags other than
---bench and --json go to instep-bench. INSTEP_BACKEND chooses instep's backend; the peers run on the
-CPU with as many threads if that is "cpu", and on CUDA otherwise. If a peer fails, the rest are
-still timed, and the exit status is 1.
+The peers are torch.optim and, where they are installed, DeepSpeed and FlashOptim. Flags that are not
+listed here go to instep-bench. INSTEP_BACKEND chooses instep's backend; the peers run on the CPU
+with as many threads if that is "cpu", and on CUDA otherwise. If a peer fails, the rest are still
+timed, and the exit status is 1.
 """
 
 import argparse
@@ -93,7 +93,14 @@ def print_rows(result: Report) -> None:
         )
 
 
-def add_peers(report: Report, prints_table: bool) -> None:
+def time_from_python(worker: Worker, result: Report, shapes: peers.Shapes, device: str) -> None:
+    """Puts the time of instep.torch, taken as a peer's is, in the place of the C program's."""
+    step_ms = worker.call(peers.step_ms, result["recipe"], None, shapes, device)
+    result["gb_per_s"] *= result["step_ms"] / step_ms
+    result |= {"c_step_ms": result["step_ms"], "step_ms": step_ms, "memory": "PyTorch's"}
+
+
+def add_peers(report: Report, from_python: bool, prints_table: bool) -> None:
     device = "cpu" if report["backend"] == "cpu" else "cuda"
     worker = Worker(report["compute_units"] if device == "cpu" else None)
     all_shapes = report.pop("shapes")
@@ -106,6 +113,8 @@ def add_peers(report: Report, prints_table: bool) -> None:
     timed: dict[tuple[str, str], Report] = {}
     for result in report["results"]:
         recipe, shapes = result["recipe"], result.pop("shapes")
+        if from_python:
+            time_from_python(worker, result, all_shapes[shapes], device)
         result["share_of_copy"] = result["gb_per_s"] / limit
         result["peers"] = []
         for name in peers.PEERS.get(recipe, {}):
@@ -123,6 +132,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--bench", default="build/bin/instep-bench", help="the program to run")
     parser.add_argument("--json", action="store_true", help="print one object instead of a table")
+    parser.add_argument(
+        "--from-python", action="store_true", help="time instep through instep.torch.AdamW"
+    )
     arguments, bench_flags = parser.parse_known_args()
     for mode in ("--footprint", "--scaling", "--compare-overlap"):
         if mode in bench_flags:
@@ -132,7 +144,10 @@ def main() -> None:
     except (OSError, subprocess.CalledProcessError) as error:
         parser.exit(1, f"instep-bench did not run: {error}\n")
     report = json.loads(output)
-    add_peers(report, prints_table=not arguments.json)
+    recipes = {result["recipe"] for result in report["results"]}
+    if arguments.from_python and not recipes <= peers.FROM_PYTHON.keys():
+        parser.error(f"--from-python takes the recipes {', '.join(peers.FROM_PYTHON)}")
+    add_peers(report, arguments.from_python, prints_table=not arguments.json)
     if arguments.json:
         print(json.dumps(report))
     sys.exit(any("failed" in peer for result in report["results"] for peer in result["peers"]))

@@ -188,6 +188,19 @@ PEERS: dict[str, dict[str, Peer]] = {
 }
 
 
+def binding(dtype: torch.dtype = torch.float32, **options: object) -> Peer:
+    return plain(from_package("instep.torch", "AdamW", **options), dtype)
+
+
+# The recipes as instep's own Python package does them.
+FROM_PYTHON = {
+    "fp32": binding(),
+    "fp32-check": binding(skip_nonfinite=True),
+    "fp32-clip": binding(max_grad_norm=1.0),
+    "bf16-clip": binding(torch.bfloat16, max_grad_norm=1.0),
+}
+
+
 # ---- Timing
 
 
@@ -223,7 +236,9 @@ def copy_gb_per_s(device: str) -> float:
     return float(2 * copies * source.nbytes / seconds / 1e9)
 
 
-def step_ms(recipe: str, peer: str, shapes: Shapes, device: str) -> float:
+def step_ms(recipe: str, name: str | None, shapes: Shapes, device: str) -> float:
+    """Of the peer with that name, or without one, of instep from Python."""
     free_memory()
+    peer = PEERS[recipe][name] if name else FROM_PYTHON[recipe]
     with torch.no_grad():
-        return 1e3 * median_seconds(PEERS[recipe][peer].make_step(shapes, device), device)
+        return 1e3 * median_seconds(peer.make_step(shapes, device), device)

@@ -50,7 +50,8 @@ class Feed:
         """Reports what is left of this step's gradients. Returns the parameters that may change."""
         gradients = list(map(_get_gradient, self._parameters))
         if self._can_take_all(gradients):
-            self.engine.bind_and_report(self._numbers, array("Q", map(Tensor.data_ptr, gradients)))
+            addresses = array("Q", list(map(Tensor.data_ptr, gradients)))
+            self.engine.bind_and_report(self._numbers, addresses)
             return self._parameters
         present = [pair for pair in zip(self.slots, gradients, strict=True) if pair[1] is not None]
         self._in_use = [self.dense(slot, gradient) for slot, gradient in present]
