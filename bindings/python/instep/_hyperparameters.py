@@ -17,6 +17,7 @@ _TUPLES = {
     "step_sizes": ("step_size_min", "step_size_max"),
     "ns_coefficients": ("ns_a", "ns_b", "ns_c"),
 }
+_RENAMED = {("ranger", "k"): "lookahead_steps", ("ranger", "alpha"): "lookahead_alpha"}
 _TUPLES_OF_RULES = {
     ("adafactor", "eps"): ("eps1", "eps2"),
     ("ademamix", "betas"): ("beta1", "beta2", "beta3"),
@@ -29,7 +30,13 @@ _CHOICES: dict[str, tuple[str, dict[str | None, float]]] = {
 }
 
 # What the library has in the place of None.
-_UNSET = {"eps1": -1, "max_eval": 0, "max_trust_ratio": float("inf")}
+_UNSET = {
+    "eps1": -1,
+    "max_eval": 0,
+    "max_trust_ratio": float("inf"),
+    "alpha_warmup": 0,
+    "beta3_warmup": 0,
+}
 
 
 def flatten(rule: str, given: Mapping[str, Any]) -> dict[str, float]:
@@ -49,7 +56,7 @@ def flatten(rule: str, given: Mapping[str, Any]) -> dict[str, float]:
                     "differentiable=True is not supported: autograd cannot see into a fused step"
                 )
         elif name not in _IGNORED:
-            flat[name] = value
+            flat[_RENAMED.get((rule, name), name)] = value
     return {
         name: number(name, _UNSET.get(name) if value is None else value)
         for name, value in flat.items()

@@ -4,6 +4,44 @@ optimizer = instep.torch.AdamW(model.parameters(), lr=3e-4, max_grad_norm=1.0)
 """
 
 from instep.torch._optimizer import Optimizer
-from instep.torch._rules import SGD, AdamW
+from instep.torch._rules import (
+    ASGD,
+    SGD,
+    Adadelta,
+    Adafactor,
+    Adagrad,
+    Adam,
+    Adamax,
+    AdamW,
+    Muon,
+    NAdam,
+    RAdam,
+    RMSprop,
+    Rprop,
+)
+from instep.torch._rules_extra import LAMB, LARS, AdaBound, AdEMAMix, Lion, Ranger
+from instep.torch._schedule_free import AdamWScheduleFree
 
-__all__ = ["SGD", "AdamW", "Optimizer"]
+__all__ = [
+    "ASGD",
+    "LAMB",
+    "LARS",
+    "SGD",
+    "AdEMAMix",
+    "AdaBound",
+    "Adadelta",
+    "Adafactor",
+    "Adagrad",
+    "Adam",
+    "AdamW",
+    "AdamWScheduleFree",
+    "Adamax",
+    "Lion",
+    "Muon",
+    "NAdam",
+    "Optimizer",
+    "RAdam",
+    "RMSprop",
+    "Ranger",
+    "Rprop",
+]

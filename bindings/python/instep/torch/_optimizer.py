@@ -24,6 +24,16 @@ from instep.torch._slot import objection_to
 Loss = TypeVar("Loss")
 
 
+def defaults_from(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """A constructor's hyperparameters, from its `locals()`."""
+    others = ("self", "params", "keywords")
+    return {
+        name: value
+        for name, value in arguments.items()
+        if name not in others and not name.startswith("__")
+    }
+
+
 class Optimizer(torch.optim.Optimizer):
     """A torch.optim.Optimizer whose step is the library's.
 
@@ -52,7 +62,14 @@ class Optimizer(torch.optim.Optimizer):
                 self.param_groups.pop()
                 raise
 
+    def _check_parameter(self, parameter: torch.Tensor, name: str) -> None:
+        """Refuses what the rule cannot take, wherever the model is moved later."""
+        if parameter.is_complex() and not self._rule.takes_complex:
+            raise ArgumentError(f'"{name}" is complex, which {type(self).__name__} does not take')
+
     def _start(self) -> None:
+        for entry in list_entries(self.param_groups):
+            self._check_parameter(entry.parameter, entry.name)
         if _launch.starts_at_once(self._options):
             self._bind()
             return

@@ -9,6 +9,8 @@ class Rule:
     """As in docs/rules.md."""
     any_order: bool = True
     """Whether the order of a tensor's elements makes no difference to it."""
+    takes_complex: bool = True
+    """Whether a complex number is to it as two real ones are."""
     takes_sparse: bool = False
     """Whether a sparse gradient gives what the same as a dense one does."""
     remembers_weights: bool = False
