@@ -4,6 +4,7 @@ import ctypes
 from ctypes import POINTER, c_char, c_char_p, c_double, c_int32, c_int64, c_uint64, c_void_p
 from typing import Any
 
+OK, ERROR_ARGUMENT = 0, 1
 ALL = -1
 MAX_DIMS = 8
 ON, OFF = 1, -1
@@ -138,6 +139,7 @@ class Footprint(Sized):
 
 
 handle = c_void_p
+Closure = ctypes.CFUNCTYPE(c_enum, handle, c_void_p, POINTER(c_double))
 
 # The arguments of the functions that return a status.
 CHECKED: dict[str, tuple[Any, ...]] = {
@@ -145,6 +147,7 @@ CHECKED: dict[str, tuple[Any, ...]] = {
     "device_get_info": (handle, POINTER(DeviceInfo)),
     "device_synchronize": (handle,),
     "cuda_set_stream": (handle, handle),
+    "all_reduce_host": (handle, c_enum, c_int64, POINTER(c_double)),
     "optimizer_create": (handle, POINTER(OptimizerOptions), POINTER(handle)),
     "optimizer_add_group": (handle, c_char_p, POINTER(c_int32)),
     "optimizer_add_parameter": (handle, POINTER(Parameter), POINTER(c_int32)),
@@ -156,6 +159,8 @@ CHECKED: dict[str, tuple[Any, ...]] = {
     "optimizer_bind_and_report": (handle, c_int32, c_void_p, c_void_p),
     "optimizer_perturb": (handle,),
     "optimizer_step": (handle,),
+    "optimizer_step_with_closure": (handle, Closure, c_void_p, POINTER(c_double)),
+    "optimizer_sparse_gradient_ready": (handle, c_int32, POINTER(Tensor), POINTER(Tensor)),
     "optimizer_get_statistics": (handle, POINTER(StepStatistics)),
     "optimizer_get_footprint": (handle, POINTER(Footprint)),
 }

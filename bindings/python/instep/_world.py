@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from ctypes import byref
 from typing import Any
 
@@ -35,6 +36,15 @@ class World:
     def call(self, function: Callable[..., Any], *arguments: object) -> Any:
         with self._lock:
             return function(*arguments)
+
+    @contextmanager
+    def calling_back(self) -> Iterator[None]:
+        """Within a callback from `call`: lets other threads in, as autograd's must be."""
+        self._lock.release()
+        try:
+            yield
+        finally:
+            self._lock.acquire()
 
     def destroy_with(self, owner: object, destroy: Callable[..., None], handle: object) -> None:
         """Has `destroy(handle)` called when `owner` is collected, or at the exit."""

@@ -3,6 +3,7 @@
 optimizer = instep.torch.AdamW(model.parameters(), lr=3e-4, max_grad_norm=1.0)
 """
 
+from instep.torch._lbfgs import LBFGS
 from instep.torch._optimizer import Optimizer
 from instep.torch._rules import (
     ASGD,
@@ -21,11 +22,13 @@ from instep.torch._rules import (
 )
 from instep.torch._rules_extra import LAMB, LARS, AdaBound, AdEMAMix, Lion, Ranger
 from instep.torch._schedule_free import AdamWScheduleFree
+from instep.torch._sparse import SparseAdam
 
 __all__ = [
     "ASGD",
     "LAMB",
     "LARS",
+    "LBFGS",
     "SGD",
     "AdEMAMix",
     "AdaBound",
@@ -44,4 +47,5 @@ __all__ = [
     "RMSprop",
     "Ranger",
     "Rprop",
+    "SparseAdam",
 ]

@@ -129,7 +129,7 @@ class Binding:
                 f"{self.device}; make one optimizer for each device"
             )
         members = slot.members() | self.feed.members(slot)
-        slot.number = self.engine.add_parameter(slot.key(), slot.weights.shape, **members)
+        slot.number = self.engine.add_parameter(slot.key(), **members)
         if slot.number < len(self.slots):
             twin = list(self.slots.values())[slot.number]
             raise UnsupportedError(

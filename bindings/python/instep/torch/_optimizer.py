@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, ClassVar, TypeVar, overload
 
@@ -15,9 +15,11 @@ from instep._engine import Engine, Footprint, Statistics
 from instep._hyperparameters import flatten
 from instep._library import library
 from instep._options import number, split_keywords
+from instep._world import World
 from instep.errors import ArgumentError, UnsupportedError
 from instep.torch import _launch
-from instep.torch._binding import Binding, hyperparameters, is_trained, list_entries
+from instep.torch._binding import Binding, Entry, hyperparameters, is_trained, list_entries
+from instep.torch._feed import Feed
 from instep.torch._rule import Rule
 from instep.torch._slot import objection_to
 
@@ -101,7 +103,7 @@ class Optimizer(torch.optim.Optimizer):
             first = next((each for each in usable if each in trained), None)
             device = (usable[0] if first is None else first).device if usable else None
             device = device or torch.device("cpu")
-            world, feed = _launch.choose(self._rule, self._options, device, entries)
+            world, feed = self._choose(device, entries)
             self._binding = binding = Binding(world, device, feed, self._options)
         try:
             entries = _launch.forward_order(binding.engine.world, entries)
@@ -110,6 +112,9 @@ class Optimizer(torch.optim.Optimizer):
             self._unbind()
             raise
         return binding
+
+    def _choose(self, device: torch.device, entries: Sequence[Entry]) -> tuple[World, Feed]:
+        return _launch.choose(self._rule, self._options, device, entries)
 
     def _unbind(self) -> None:
         if self._binding:
@@ -152,7 +157,8 @@ class Optimizer(torch.optim.Optimizer):
         self._apply(library.optimizer_step)
         return loss
 
-    def _apply(self, action: Callable[..., None]) -> None:
+    def _begin_step(self) -> Binding:
+        """The binding, ready for the gradients' reports."""
         binding = self._bind()
         if binding.device.type == "cuda" and torch.cuda.is_current_stream_capturing():
             raise UnsupportedError("step() cannot be captured in a CUDA graph; call it outside")
@@ -160,6 +166,10 @@ class Optimizer(torch.optim.Optimizer):
         divisor = binding.feed.divisor * (1 if scale is None else number("grad_scale", scale))
         binding.engine.set(_abi.ALL, self._options.settings() | {"divisor": divisor})
         binding.lend_weights()
+        return binding
+
+    def _apply(self, action: Callable[..., None]) -> None:
+        binding = self._begin_step()
         changed = binding.feed.report()
         try:
             binding.engine.call(action)

@@ -84,6 +84,7 @@ class Slot:
     def members(self) -> dict[str, Any]:
         """For its instep_parameter."""
         return {
+            "shape": self.weights.shape,
             "group": self.group,
             "dtype": DTYPES[self.weights.dtype],
             "gradient_dtype": DTYPES[self.gradient_dtype.to_real()],

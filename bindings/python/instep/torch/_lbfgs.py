@@ -1,0 +1,108 @@
+"""L-BFGS, whose step calls back for the loss at each point that it tries."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Generic
+
+import torch
+from torch import Tensor
+from torch.optim.optimizer import ParamsT
+
+from instep import _abi
+from instep._library import library
+from instep._options import number
+from instep.errors import ArgumentError, Error
+from instep.torch import _launch
+from instep.torch._binding import Binding
+from instep.torch._optimizer import Loss, Optimizer, defaults_from
+from instep.torch._rule import Rule
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from instep._options import Keywords
+
+
+class LBFGS(Optimizer):
+    """torch.optim.LBFGS. With several ranks it minimises the mean of their losses."""
+
+    # The history is flat, in the order that PyTorch's is.
+    _rule = Rule("lbfgs", any_order=False, takes_sparse=True)
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 1,
+        max_iter: int = 20,
+        max_eval: int | None = None,
+        tolerance_grad: float = 1e-7,
+        tolerance_change: float = 1e-9,
+        history_size: int = 100,
+        line_search_fn: str | None = None,
+        **keywords: Unpack[Keywords],
+    ) -> None:
+        if max_eval is None:
+            max_eval = int(number("max_iter", max_iter)) * 5 // 4
+        super().__init__(params, defaults_from(locals()), keywords)
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        if self.param_groups:
+            raise ArgumentError("LBFGS doesn't support per-parameter options (parameter groups)")
+        super().add_param_group(param_group)
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def step(self, closure: Callable[[], Loss]) -> Loss:
+        """Iterates, and returns what the closure did at its first call."""
+        evaluations = _Evaluations(closure)
+        if not _launch.starts_at_once(self._options):
+            evaluations.evaluate()  # It may make lazy parameters, or show which have gradients.
+        return evaluations.serve_step(self._begin_step())
+
+
+class _Evaluations(Generic[Loss]):
+    """Those of one step."""
+
+    def __init__(self, closure: Callable[[], Loss]) -> None:
+        self._closure = torch.enable_grad()(closure)
+        self._first: list[Loss] = []
+        self._unreported: float | None = None
+        self._failure: BaseException | None = None
+
+    def evaluate(self) -> None:
+        loss = self._closure()
+        self._first = self._first or [loss]
+        self._unreported = number("the closure's loss", loss)
+
+    def serve_step(self, binding: Binding) -> Loss:
+        @_abi.Closure
+        def serve(_optimizer: int, _context: int, loss: Any) -> int:
+            try:
+                with binding.engine.world.calling_back():
+                    loss[0] = self._report(binding)
+            except BaseException as failure:  # It cannot pass through C.
+                self._failure = failure
+                return _abi.ERROR_ARGUMENT
+            return _abi.OK
+
+        try:
+            binding.engine.call(library.optimizer_step_with_closure, serve, None, None)
+        except Error:
+            if self._failure is None:
+                raise
+        finally:
+            binding.take_weights_back(list(binding.slots))
+            binding.feed.finish()
+        if self._failure is not None:
+            raise self._failure
+        return self._first[0]
+
+    def _report(self, binding: Binding) -> float | None:
+        if self._unreported is None:
+            binding.take_weights_back(list(binding.slots))
+            binding.feed.finish()
+            self.evaluate()
+            binding.lend_weights()
+        binding.feed.report()
+        loss, self._unreported = self._unreported, None
+        return loss
