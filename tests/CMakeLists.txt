@@ -109,7 +109,7 @@ function(test_on_backends name)
 endfunction()
 
 foreach(folder unit storage fuzz files layout placement collective optimizer failure rules schedule
-        adafactor lbfgs muon sparse methods health offload ops plan checkpoint programs check hosts
+        state adafactor lbfgs muon sparse methods health offload ops plan checkpoint programs check hosts
         slurm)
     add_subdirectory(${folder})
 endforeach()

@@ -307,7 +307,7 @@ INSTEP_API instep_status instep_optimizer_step(instep_optimizer *optimizer);
 
 enum { INSTEP_STEPS_IN_FLIGHT = 4 };
 
-// ---- Looking inside
+// ---- Looking inside. See state.h for the state itself.
 
 // Blocks.
 INSTEP_API instep_status instep_optimizer_get_statistics(instep_optimizer *optimizer,
@@ -318,16 +318,5 @@ INSTEP_API instep_status instep_optimizer_get_footprint(const instep_optimizer *
 
 INSTEP_API instep_status instep_optimizer_get_layout(const instep_optimizer *optimizer,
                                                      instep_layout *layout);
-
-// How many steps have updated this parameter. Blocks.
-INSTEP_API instep_status instep_optimizer_get_step_count(instep_optimizer *optimizer,
-                                                         int32_t number, int64_t *steps);
-
-// Gathers all `count` elements of one of a parameter's arrays onto every rank's host, as fp32 or
-// fp64: "master" for the weights in full precision, "slow_weights", "average", or a state of its
-// rule, such as "exp_avg". Collective. Blocks.
-INSTEP_API instep_status instep_optimizer_read_state(instep_optimizer *optimizer, int32_t number,
-                                                     const char *name, instep_dtype dtype,
-                                                     int64_t count, void *values);
 
 #endif

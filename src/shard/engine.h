@@ -19,8 +19,6 @@ typedef struct parameter_group {
 // Beside the ARRAY_BITs: room to put the weights aside for SAM.
 enum { STASH_BIT = ARRAY_BIT(ARRAY_COUNT) };
 
-enum { STATE_NAMES_BYTES = 512 };
-
 // How far a gradient has come in this micro-batch.
 typedef enum report { REPORT_NONE, REPORT_VIEWED, REPORT_READY, REPORT_ABSENT } report;
 
@@ -209,6 +207,9 @@ instep_status optimizer_check_between_steps(const instep_optimizer *optimizer, c
 
 // Also fails unless every parameter is committed.
 instep_status optimizer_check_committed(const instep_optimizer *optimizer);
+
+// Also fails while something stands in for the weights, and within a closure.
+instep_status optimizer_check_can_write_state(const instep_optimizer *optimizer);
 
 // Also fails if a group needs a commit, or the average is swapped in.
 instep_status optimizer_check_can_step(const instep_optimizer *optimizer);

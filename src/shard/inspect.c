@@ -1,13 +1,9 @@
 // The calls that look inside an optimizer.
 #include "base/sized.h"
-#include "base/text.h"
-#include "collective/control.h"
 #include "shard/methods/methods.h"
 #include "shard/schedules.h"
 
 #include <instep/health.h>
-
-#include <inttypes.h>
 
 instep_status instep_optimizer_get_statistics(instep_optimizer *optimizer,
                                               instep_step_statistics *statistics)
@@ -87,110 +83,4 @@ instep_status instep_optimizer_get_layout(const instep_optimizer *optimizer, ins
         .overlap = optimizer->overlap,
     };
     return SIZED_WRITE(instep_layout, &result, layout);
-}
-
-instep_status instep_optimizer_get_step_count(instep_optimizer *optimizer, int32_t number,
-                                              int64_t *steps)
-{
-    parameter *owner = NULL;
-    TRY(parameter_find(optimizer, number, &owner));
-    REFUSE_NULL(steps);
-    progress found;
-    TRY(fused_step_read_progress(optimizer->update, number, &found));
-    *steps = found.steps;
-    return INSTEP_OK;
-}
-
-// ---- State
-
-typedef struct state_request {
-    int32_t number;
-    const char *name;
-    instep_dtype dtype;
-    int64_t count;
-    char *values;
-} state_request;
-
-// `is_whole` says whether this rank has all of it, or only its segment.
-static instep_status find_state(const instep_optimizer *optimizer, const parameter *owner,
-                                const char *name, stored_array *found, bool *is_whole)
-{
-    const update_tensor *tensor = fused_step_tensor(optimizer->update, owner->number);
-    const update_rule *rule = tensor->variant.rule;
-    *is_whole = !plan_is_sliced(&optimizer->layout, &owner->kind);
-    char known[STATE_NAMES_BYTES] = "master";
-    if (is_word(name, known)) {
-        *found = state_array(tensor, ARRAY_WEIGHTS);
-        return optimizer_check_own_weights(optimizer, "read the masters");
-    }
-    for (int array = ARRAY_SLOW; array < ARRAY_COUNT; array++) {
-        if (tensor->variant.formats[array] == ABSENT) {
-            continue;
-        }
-        if (is_word(name, array_name(rule, array))) {
-            *found = state_array(tensor, array);
-            return INSTEP_OK;
-        }
-        APPEND_TO_LIST(known, array_name(rule, array));
-    }
-    const method *does = rule ? method_for(rule) : NULL;
-    method_array own;
-    for (int i = 0;
-         does && does->array_at && does->array_at(method_self(optimizer, does), owner, i, &own);
-         i++) {
-        if (is_word(name, own.name)) {
-            *found = (stored_array){own.memory, own.dtype,
-                                    .count = own.memory.bytes / instep_dtype_size(own.dtype)};
-            *is_whole |= does->has_whole_arrays;
-            return INSTEP_OK;
-        }
-        APPEND_TO_LIST(known, own.name);
-    }
-    return FAIL(INSTEP_ERROR_ARGUMENT, "\"%s\" has no state \"%s\"; it has %s", owner->name, name,
-                known);
-}
-
-static instep_status read_own_part(instep_optimizer *optimizer, const state_request *asked,
-                                   bool *is_whole)
-{
-    parameter *owner = NULL;
-    TRY(parameter_find(optimizer, asked->number, &owner));
-    if (!asked->name || (!asked->values && asked->count > 0)) {
-        return FAIL(INSTEP_ERROR_ARGUMENT, "`%s` is null", asked->name ? "values" : "name");
-    }
-    if (asked->dtype != INSTEP_FP32 && asked->dtype != INSTEP_FP64) {
-        return FAIL(INSTEP_ERROR_ARGUMENT, "state is read as fp32 or fp64, not as %s",
-                    instep_dtype_name(asked->dtype));
-    }
-    stored_array stored = {0};
-    TRY(find_state(optimizer, owner, asked->name, &stored, is_whole));
-    const int64_t count = *is_whole ? stored.count : owner->count;
-    if (asked->count != count) {
-        return FAIL(INSTEP_ERROR_ARGUMENT, "%s of \"%s\" has %" PRId64 " elements, not %" PRId64,
-                    asked->name, owner->name, count, asked->count);
-    }
-    if (stored.count == 0) {
-        return INSTEP_OK;
-    }
-    const int64_t begin = *is_whole ? 0 : parameter_owned(optimizer, owner, optimizer->shard).begin;
-    return stored_read(optimizer->device, &stored, asked->dtype,
-                       asked->values + begin * instep_dtype_size(asked->dtype));
-}
-
-instep_status instep_optimizer_read_state(instep_optimizer *optimizer, int32_t number,
-                                          const char *name, instep_dtype dtype, int64_t count,
-                                          void *values)
-{
-    TRY(optimizer_check(optimizer));
-    instep_world *world = optimizer->world;
-    const state_request asked = {number, name, dtype_or(dtype, INSTEP_FP32), count, values};
-    bool is_whole = false;
-    TRY(control_agree(world, read_own_part(optimizer, &asked, &is_whole)));
-    const int64_t size = instep_dtype_size(asked.dtype);
-    for (int shard = 0; !is_whole && count > 0 && shard < optimizer->layout.shards; shard++) {
-        const plan_segment part = parameter_owned(optimizer, optimizer->parameters[number], shard);
-        TRY(control_broadcast(world, "a read of state", channel_holder(optimizer->channel, shard),
-                              part.count * size, asked.values + part.begin * size));
-    }
-    return INSTEP_OK;
 }

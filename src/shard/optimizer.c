@@ -109,6 +109,16 @@ instep_status optimizer_check_committed(const instep_optimizer *optimizer)
     return INSTEP_OK;
 }
 
+instep_status optimizer_check_can_write_state(const instep_optimizer *optimizer)
+{
+    TRY(optimizer_check_committed(optimizer));
+    TRY(optimizer_check_own_weights(optimizer, "write state"));
+    return optimizer->in_closure
+               ? FAIL(INSTEP_ERROR_ORDER, "a closure cannot write the state of the optimizer "
+                                          "that called it")
+               : INSTEP_OK;
+}
+
 instep_status optimizer_check_can_step(const instep_optimizer *optimizer)
 {
     TRY(optimizer_check_committed(optimizer));

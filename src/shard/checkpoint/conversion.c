@@ -4,7 +4,6 @@
 #include "shard/checkpoint/keeper.h"
 
 #define REAL_TYPE FP64
-#include "ops/elementwise.h"
 #include "update/formats.h"
 
 enum { WINDOW_ELEMENTS = 512 * BLOCK_ELEMENTS };
@@ -19,20 +18,6 @@ void widen_to_doubles(instep_dtype dtype, const void *stored, int64_t count, dou
         memcpy(&bits, (const char *)stored + i * size, (size_t)size);
         const double value = bits_real(dtype, bits);
         memcpy(&values[i], &value, sizeof value);
-    }
-}
-
-static void encode(int type, int remainder, const double *values, int64_t count, char *weights,
-                   char *remainders)
-{
-    // In place of random bits, so that a remainder is rounded to nearest.
-    const u32 half_way = 1U << 31;
-    for (int64_t i = 0; i < count; i++) {
-        if (is_half(type) && remainder == ABSENT) {
-            store_float(type, weights, i, load_element(FP64, type, values, i));
-        } else {
-            store_master(type, remainder, weights, remainders, i, values[i], half_way);
-        }
     }
 }
 
@@ -53,7 +38,8 @@ instep_status masters_convert(instep_optimizer *optimizer, const parameter *owne
         const int64_t count = smaller(weights.held.count - done, WINDOW_ELEMENTS);
         double *values = (double *)staging;
         TRY(source(context, weights.held.begin + done, count, values));
-        encode(weights.format, remainder, values, count, staging + room, staging + 2 * room);
+        state_encode(weights.format, remainder, INSTEP_FP64, values, count, staging + room,
+                     staging + 2 * room);
         TRY(live_upload(optimizer->device, &weights, format_offset(weights.format, done),
                         format_offset(weights.format, count), staging + room));
         TRY(has_remainders

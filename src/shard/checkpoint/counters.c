@@ -2,22 +2,13 @@
 
 #include "base/array.h"
 #include "base/text.h"
-#include "shard/checkpoint/fields.h"
 #include "shard/methods/methods.h"
 
 #include "update/noise.h"
 
 #include <stdlib.h>
 
-// The host's copies of the device's tables.
-typedef struct tables_copy {
-    verdict decided;
-    loss_scaler scaler;
-    progress *progresses;
-    coefficients *constants;
-} tables_copy;
-
-static const field run_fields[] = {
+const field run_fields[] = {
     {"steps", offsetof(tables_copy, decided.steps), FIELD_COUNT},
     {"skipped_steps", offsetof(tables_copy, decided.skipped_steps), FIELD_COUNT},
     {"skips_in_a_row", offsetof(tables_copy, decided.skips_in_a_row), FIELD_COUNT},
@@ -40,8 +31,7 @@ static const field progress_fields[] = {
     {0},
 };
 
-// Call free_tables even if this fails.
-static instep_status read_tables(const instep_optimizer *optimizer, tables_copy *copy)
+instep_status tables_read(const instep_optimizer *optimizer, tables_copy *copy)
 {
     const step_tables *tables = fused_step_tables(optimizer->update);
     TRY(NEW_ARRAY(copy->progresses, optimizer->parameter_count));
@@ -52,7 +42,7 @@ static instep_status read_tables(const instep_optimizer *optimizer, tables_copy 
     return device_read(optimizer->device, tables->constants, copy->constants);
 }
 
-static instep_status write_tables(const instep_optimizer *optimizer, const tables_copy *copy)
+instep_status tables_write(const instep_optimizer *optimizer, const tables_copy *copy)
 {
     const step_tables *tables = fused_step_tables(optimizer->update);
     TRY(device_write(optimizer->device, &copy->decided, tables->decided));
@@ -61,7 +51,7 @@ static instep_status write_tables(const instep_optimizer *optimizer, const table
     return device_write(optimizer->device, copy->constants, tables->constants);
 }
 
-static void free_tables(tables_copy *copy)
+void tables_free(tables_copy *copy)
 {
     free(copy->progresses);
     free(copy->constants);
@@ -90,14 +80,19 @@ static rule_number rule_number_at(const update_rule *rule, int index, progress *
     return found;
 }
 
-// ---- Saving
+// ---- One tensor
 
-static instep_status save_tensor(pile *heap, const update_rule *rule, progress *record,
-                                 coefficients *constants, number_list *list)
+instep_status counters_of_tensor(const instep_optimizer *optimizer, tables_copy *copy,
+                                 int32_t number, pile *heap, number_list *list)
 {
+    const update_rule *rule = fused_step_tensor(optimizer->update, number)->variant.rule;
+    if (!rule) {
+        return INSTEP_OK;
+    }
+    progress *record = &copy->progresses[number];
     TRY(fields_save(heap, progress_fields, record, RULE_NUMBERS, list));
     for (int i = 0; i < RULE_NUMBERS; i++) {
-        const rule_number own = rule_number_at(rule, i, record, constants);
+        const rule_number own = rule_number_at(rule, i, record, &copy->constants[number]);
         const char *name = NULL;
         if (own.value) {
             TRY(pile_copy_text(heap, own.name, &name));
@@ -107,47 +102,21 @@ static instep_status save_tensor(pile *heap, const update_rule *rule, progress *
     return INSTEP_OK;
 }
 
-static instep_status save(const instep_optimizer *optimizer, tables_copy *copy, manifest *contents)
+instep_status counters_to_tensor(const instep_optimizer *optimizer, const number_list *list,
+                                 int32_t number, tables_copy *copy)
 {
-    TRY(read_tables(optimizer, copy));
-    for (int32_t i = 0; i < optimizer->parameter_count; i++) {
-        const update_rule *rule = fused_step_tensor(optimizer->update, i)->variant.rule;
-        TRY(rule ? save_tensor(&contents->memory, rule, &copy->progresses[i], &copy->constants[i],
-                               &contents->parameters[i].counters)
-                 : INSTEP_OK);
+    const update_tensor *tensor = fused_step_tensor(optimizer->update, number);
+    if (!tensor->variant.rule) {
+        return INSTEP_OK;
     }
-    return fields_save(&contents->memory, run_fields, copy, 0, &contents->counters);
-}
-
-instep_status counters_save(const instep_optimizer *optimizer, manifest *contents)
-{
-    tables_copy copy = {0};
-    const instep_status status = save(optimizer, &copy, contents);
-    free_tables(&copy);
-    return status;
-}
-
-// ---- Loading
-
-instep_status counters_check(const manifest *contents)
-{
-    for (int32_t i = 0; i < contents->parameter_count; i++) {
-        TRY(fields_load(progress_fields, &contents->parameters[i].counters, &(progress){0}));
-    }
-    return fields_load(run_fields, &contents->counters, &(tables_copy){0});
-}
-
-static instep_status load_tensor(const update_tensor *tensor, const number_list *list,
-                                 progress *record, coefficients *constants)
-{
-    *record = (progress){0};
-    *constants = (coefficients){0};
-    TRY(fields_load(progress_fields, list, record));
+    progress *record = &copy->progresses[number];
+    coefficients *constants = &copy->constants[number];
+    TRY(fields_take(progress_fields, list, record));
     for (int i = 0; i < RULE_NUMBERS; i++) {
         const rule_number own = rule_number_at(tensor->variant.rule, i, record, constants);
-        const named_number *saved = own.value ? number_list_find(list, own.name) : NULL;
-        if (saved) {
-            *own.value = saved->value;
+        const named_number *given = own.value ? number_list_find(list, own.name) : NULL;
+        if (given) {
+            *own.value = given->value;
         }
     }
     for (int i = 0; i < VALUE_COUNT; i++) {
@@ -163,6 +132,36 @@ static instep_status load_tensor(const update_tensor *tensor, const number_list 
         record->averaged_steps = record->is_averaging = 0;
     }
     return INSTEP_OK;
+}
+
+// ---- Saving
+
+static instep_status save(const instep_optimizer *optimizer, tables_copy *copy, manifest *contents)
+{
+    TRY(tables_read(optimizer, copy));
+    for (int32_t i = 0; i < optimizer->parameter_count; i++) {
+        TRY(counters_of_tensor(optimizer, copy, i, &contents->memory,
+                               &contents->parameters[i].counters));
+    }
+    return fields_save(&contents->memory, run_fields, copy, 0, &contents->counters);
+}
+
+instep_status counters_save(const instep_optimizer *optimizer, manifest *contents)
+{
+    tables_copy copy = {0};
+    const instep_status status = save(optimizer, &copy, contents);
+    tables_free(&copy);
+    return status;
+}
+
+// ---- Loading
+
+instep_status counters_check(const manifest *contents)
+{
+    for (int32_t i = 0; i < contents->parameter_count; i++) {
+        TRY(fields_load(progress_fields, &contents->parameters[i].counters, &(progress){0}));
+    }
+    return fields_load(run_fields, &contents->counters, &(tables_copy){0});
 }
 
 static instep_status restart(instep_optimizer *optimizer, const manifest *contents)
@@ -184,7 +183,7 @@ static instep_status load(instep_optimizer *optimizer, const match *found, table
 {
     const manifest *contents = found->contents;
     TRY(restart(optimizer, contents));
-    TRY(read_tables(optimizer, copy));
+    TRY(tables_read(optimizer, copy));
     const loss_scaler fresh = copy->scaler;
     TRY(fields_load(run_fields, &contents->counters, copy));
     // With the caller's own hyperparameters, scaling may have been turned on or off since.
@@ -193,13 +192,14 @@ static instep_status load(instep_optimizer *optimizer, const match *found, table
         copy->scaler = fresh;
     }
     for (int32_t i = 0; i < optimizer->parameter_count; i++) {
-        const update_tensor *tensor = fused_step_tensor(optimizer->update, i);
-        if (found->pairings[i].takes == TAKES_ALL && tensor->variant.rule) {
-            TRY(load_tensor(tensor, &contents->parameters[found->pairings[i].saved].counters,
-                            &copy->progresses[i], &copy->constants[i]));
+        if (found->pairings[i].takes == TAKES_ALL) {
+            copy->progresses[i] = (progress){0};
+            copy->constants[i] = (coefficients){0};
+            TRY(counters_to_tensor(
+                optimizer, &contents->parameters[found->pairings[i].saved].counters, i, copy));
         }
     }
-    return write_tables(optimizer, copy);
+    return tables_write(optimizer, copy);
 }
 
 static void load_records(const instep_optimizer *optimizer, const match *found)
@@ -208,9 +208,9 @@ static void load_records(const instep_optimizer *optimizer, const match *found)
         const method *does = method_with_record(optimizer, group);
         const group_pairing *source = &found->groups[group];
         if (does) {
-            does->load_record(method_self(optimizer, does),
-                              source->is_complete ? found->contents->groups[source->saved].record
-                                                  : NULL);
+            const saved_group *saved =
+                source->is_complete ? &found->contents->groups[source->saved] : &(saved_group){0};
+            does->load_record(method_self(optimizer, does), saved->record, saved->record_count);
         }
     }
 }
@@ -220,6 +220,6 @@ instep_status counters_load(instep_optimizer *optimizer, const match *found)
     load_records(optimizer, found);
     tables_copy copy = {0};
     const instep_status status = load(optimizer, found, &copy);
-    free_tables(&copy);
+    tables_free(&copy);
     return status;
 }

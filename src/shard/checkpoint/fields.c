@@ -68,17 +68,23 @@ instep_status fields_save(pile *heap, const field *table, const void *source, in
     return INSTEP_OK;
 }
 
-instep_status fields_load(const field *table, const number_list *list, void *target)
+instep_status fields_take(const field *table, const number_list *list, void *target)
 {
     for (const field *each = table; each->name; each++) {
         const named_number *found = number_list_find(list, each->name);
         if (found && !fits(each->type, found->value)) {
-            return FAIL(INSTEP_ERROR_FILE, "its manifest has %.17g for %s, which cannot be",
-                        found->value, each->name);
+            return FAIL(INSTEP_ERROR_ARGUMENT, "%s cannot be %.17g", each->name, found->value);
         }
         if (found) {
             put(each->type, found->value, (char *)target + each->offset);
         }
     }
     return INSTEP_OK;
+}
+
+instep_status fields_load(const field *table, const number_list *list, void *target)
+{
+    return fields_take(table, list, target) == INSTEP_OK
+               ? INSTEP_OK
+               : FAIL(INSTEP_ERROR_FILE, "in its manifest, %s", instep_error_message());
 }

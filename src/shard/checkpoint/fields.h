@@ -32,6 +32,8 @@ static inline void number_list_add(number_list *list, const char *name, double v
 instep_status fields_save(pile *heap, const field *table, const void *source, int32_t further,
                           number_list *list);
 
-// A field that the list lacks stays as it is. A number that does not fit its field is
-// INSTEP_ERROR_FILE.
+// A field that the list lacks stays as it is. A number that does not fit its field is refused.
+instep_status fields_take(const field *table, const number_list *list, void *target);
+
+// The same for a manifest's list: the refusal is INSTEP_ERROR_FILE.
 instep_status fields_load(const field *table, const number_list *list, void *target);

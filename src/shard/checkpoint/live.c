@@ -9,9 +9,6 @@
 
 // ---- Listing
 
-// A rule may call its states anything, so they are set apart.
-#define STATE_PREFIX "state."
-
 // False for a slot that is never saved.
 static bool name_slot(const update_rule *rule, int slot, char name[ARRAY_NAME_BYTES])
 {

@@ -6,6 +6,9 @@
 
 enum { ARRAY_NAME_BYTES = 80 };
 
+// A rule may call its states anything, so they are set apart.
+#define STATE_PREFIX "state."
+
 // The slot of an array that a method keeps. The others have an ARRAY_ constant.
 enum { METHOD_SLOT = -1 };
 

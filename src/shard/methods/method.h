@@ -8,6 +8,8 @@
 #include "shard/engine.h"
 
 struct closure_step;
+struct number_list;
+struct pile;
 
 // State that a method keeps for a parameter.
 typedef struct method_array {
@@ -61,10 +63,15 @@ struct method {
     // segment of one like the weights; or, with `has_whole_arrays`, all of one of any size.
     bool (*array_at)(const void *self, const parameter *owner, int index, method_array *found);
     bool has_whole_arrays;
+    void (*array_written)(void *self); // By the caller, on every rank.
+
+    // Its share of the whole optimizer's counters. The second changes nothing if it refuses.
+    instep_status (*list_counters)(const void *self, struct pile *heap, struct number_list *list);
+    instep_status (*take_counters)(void *self, const struct number_list *list);
 
     // What it keeps on the host, for checkpoints. The first returns how many numbers that is, and
     // writes them unless `record` is null. The last starts afresh from a null record.
     int64_t (*save_record)(const void *self, double *record);
     bool (*accepts_record)(const double *record, int64_t count);
-    void (*load_record)(void *self, const double *record);
+    void (*load_record)(void *self, const double *record, int64_t count);
 };

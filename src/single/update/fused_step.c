@@ -328,6 +328,13 @@ instep_status fused_step_forget_weights(const fused_step *step, int32_t tensor)
     return state_clear(step->memory.device, &step->work.tensors[tensor], ARRAY_REMAINDER);
 }
 
+instep_status fused_step_forget_progress(const fused_step *step, int32_t tensor)
+{
+    const int64_t bytes = sizeof(progress);
+    return device_fill(step->memory.device, 0,
+                       memory_part(step->tables.progresses, tensor * bytes, bytes));
+}
+
 instep_status fused_step_remember(const fused_step *step, int32_t tensor)
 {
     if (step->work.tensors[tensor].variant.formats[ARRAY_SLOW] == ABSENT) {

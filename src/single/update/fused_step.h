@@ -85,6 +85,9 @@ instep_status fused_step_run_alone(const fused_step *step, int pass);
 // PASS_REMEMBER act on them again. It blocks if the remainders are offloaded.
 instep_status fused_step_forget_weights(const fused_step *step, int32_t tensor);
 
+// Zeroes the tensor's counters, as before its first step.
+instep_status fused_step_forget_progress(const fused_step *step, int32_t tensor);
+
 // PASS_REMEMBER, where this is the only tensor that awaits it. Without Lookahead it does nothing.
 instep_status fused_step_remember(const fused_step *step, int32_t tensor);
 

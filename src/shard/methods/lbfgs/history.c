@@ -81,6 +81,33 @@ static term *list_pairs(const history *past, term *list)
     return list;
 }
 
+void history_forget_products(history *past)
+{
+    past->pairs[0].products[0][PAIR_STEP] = NAN;
+}
+
+instep_status history_refresh(history *past, vector_space *space)
+{
+    if (past->count == 0 || !isnan(past->pairs[0].products[0][PAIR_STEP])) {
+        return INSTEP_OK;
+    }
+    list_pairs(past, past->terms);
+    pair_products *found = (pair_products *)past->products;
+    // The newest last, as it has the mark.
+    for (int64_t i = past->count - 1; i >= 0; i--) {
+        const int32_t change = past->pairs[i].vectors[PAIR_CHANGE];
+        const int32_t older = past->count - (int32_t)i;
+        TRY(space_multiply(space, past->terms + i * PAIR_VECTORS, older * PAIR_VECTORS, change,
+                           change, past->products));
+        for (int32_t age = 0; age < older; age++) {
+            for (int vector = 0; vector < PAIR_VECTORS; vector++) {
+                past->pairs[i].products[age][vector] = found[age][vector][WITH_CHANGE];
+            }
+        }
+    }
+    return INSTEP_OK;
+}
+
 // The new pair takes the last place, whose vectors are free or the oldest, and moves to the front.
 static void remember(history *past, int32_t most, int32_t fresh[PAIR_VECTORS], pair_products *found)
 {

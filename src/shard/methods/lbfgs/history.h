@@ -39,6 +39,11 @@ int64_t history_record_count(int32_t pairs);
 void history_save(const history *past, double *record);
 void history_load(history *past, const double *record);
 
+// After the pairs' vectors were written from outside: marks their products as unknown, which a
+// record keeps. history_refresh() takes them anew, if need be. That is collective, and blocks.
+void history_forget_products(history *past);
+instep_status history_refresh(history *past, vector_space *space);
+
 // Remembers a new pair unless its curvature is too slight, keeps the newest `most`, and writes
 // minus the inverse Hessian times `gradient` to `direction`. `fresh` holds the new pair's vectors,
 // and gets two that are free. Collective. Blocks.

@@ -37,6 +37,7 @@ static instep_status collect(descent *run, finding *found)
 {
     lbfgs *self = run->self;
     run->evaluations++;
+    self->counts.evaluations++;
     const double divisor = closure_divisor(run->step);
     found->loss = run->step->loss_sum / divisor;
     TRY(space_take_gradient(&self->space, 1 / divisor, self->vectors[TRIAL]));
@@ -86,7 +87,8 @@ static instep_status find_direction(descent *run)
     TRY(take_difference(self, TRIAL, POINT));
     TRY(take_difference(self, LATEST, GRADIENT));
     run->length = run->options.lr;
-    if (self->has_iterated) {
+    self->counts.last_loss = run->latest.loss;
+    if (self->counts.iterations++ > 0) {
         // The closure may have raised history_size, since the step began.
         const double most = fmin(run->options.history_size, self->past.capacity);
         TRY(history_direct(&self->past, &self->space, (int32_t)most, &vectors[TRIAL],
@@ -94,7 +96,6 @@ static instep_status find_direction(descent *run)
     } else {
         TRY(space_combine(&self->space, &(term){vectors[GRADIENT], -1}, 1, vectors[DIRECTION]));
         run->length *= fmin(1, 1 / run->latest.gradient.size_sum);
-        self->has_iterated = true;
     }
     return space_measure(&self->space, vectors[DIRECTION], vectors[GRADIENT], &run->direction);
 }
@@ -180,12 +181,16 @@ static instep_status descend(descent *run)
 
 instep_status lbfgs_iterate(lbfgs *self, const lbfgs_options *options, closure_step *step)
 {
-    descent run = {.self = self, .step = step, .options = *options};
+    descent run = {self, step, *options, .length = self->counts.last_length};
     if (options->max_eval == 0) {
         run.options.max_eval = floor(options->max_iter * 5 / 4);
     }
     finding first;
     TRY(collect(&run, &first));
     keep_trial(&run, &first);
-    return is_finite(&first) && !is_stationary(&run) ? descend(&run) : INSTEP_OK;
+    TRY(history_refresh(&self->past, &self->space));
+    const instep_status status =
+        is_finite(&first) && !is_stationary(&run) ? descend(&run) : INSTEP_OK;
+    self->counts.last_length = run.length;
+    return status;
 }

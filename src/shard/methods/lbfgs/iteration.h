@@ -27,11 +27,19 @@ enum {
 
 _Static_assert(LATEST - TRIAL == PAIR_CHANGE, "a new pair is formed in these two");
 
+// Only the first, whether it is 0, changes a result. PyTorch keeps the others too.
+typedef struct lbfgs_counts {
+    int64_t iterations;
+    int64_t evaluations;
+    double last_length; // Of the last iteration's move,
+    double last_loss;   // and the loss before it.
+} lbfgs_counts;
+
 typedef struct lbfgs {
     vector_space space;
     history past;
     int32_t vectors[WORKING_VECTORS];
-    bool has_iterated;
+    lbfgs_counts counts;
 } lbfgs;
 
 // The step's first evaluation is done. This leaves the new weights in this rank's segments: those

@@ -1,6 +1,8 @@
 // L-BFGS as a method: what it refuses, and its memory from commit to commit.
+#include "base/arithmetic.h"
 #include "base/array.h"
 #include "base/text.h"
+#include "shard/checkpoint/fields.h"
 #include "shard/methods/lbfgs/iteration.h"
 #include "shard/methods/methods.h"
 
@@ -111,7 +113,7 @@ static instep_status make_state(instep_optimizer *optimizer, int32_t capacity, l
 static instep_status inherit(lbfgs *state, const lbfgs *previous)
 {
     memcpy(state->vectors, previous->vectors, sizeof state->vectors);
-    state->has_iterated = previous->has_iterated;
+    state->counts = previous->counts;
     history_inherit(&state->past, &previous->past);
     const instep_memory pool = previous->space.pool;
     return device_copy(state->space.memory.device, pool,
@@ -185,30 +187,94 @@ static bool array_at(const void *self, const parameter *owner, int index, method
     return true;
 }
 
-// Whether it has iterated, and then its history.
+static void array_written(void *self)
+{
+    history_forget_products(&((shared_lbfgs *)self)->state.past);
+}
+
+#define PAIRS_COUNTER "lbfgs.pairs"
+
+static const field count_fields[] = {
+    {"lbfgs.iterations", offsetof(lbfgs_counts, iterations), FIELD_COUNT},
+    {"lbfgs.evaluations", offsetof(lbfgs_counts, evaluations), FIELD_COUNT},
+    {"lbfgs.last_length", offsetof(lbfgs_counts, last_length), FIELD_DOUBLE},
+    {"lbfgs.last_loss", offsetof(lbfgs_counts, last_loss), FIELD_DOUBLE},
+    {0},
+};
+
+enum { COUNTS = COUNT_OF(count_fields) - 1 };
+
+static instep_status list_counters(const void *self, pile *heap, number_list *list)
+{
+    const lbfgs *state = &((const shared_lbfgs *)self)->state;
+    TRY(fields_save(heap, count_fields, &state->counts, 1, list));
+    number_list_add(list, PAIRS_COUNTER, state->past.count);
+    return INSTEP_OK;
+}
+
+static instep_status take_counters(void *self, const number_list *list)
+{
+    lbfgs *state = &((shared_lbfgs *)self)->state;
+    lbfgs_counts counts = state->counts;
+    TRY(fields_take(count_fields, list, &counts));
+    const double pairs = number_list_find(list, PAIRS_COUNTER)->value;
+    if (!(pairs >= 0 && pairs <= state->past.capacity && pairs == floor(pairs))) {
+        return FAIL(INSTEP_ERROR_ARGUMENT, PAIRS_COUNTER " cannot be %.17g; there is room for %d",
+                    pairs, state->past.capacity);
+    }
+    if (pairs > state->past.count) {
+        history_forget_products(&state->past);
+    }
+    state->counts = counts;
+    state->past.count = (int32_t)pairs;
+    return INSTEP_OK;
+}
+
+// Whether it has iterated, its history, and then its counts, which a record may lack.
 static int64_t save_record(const void *self, double *record)
 {
     const lbfgs *state = &((const shared_lbfgs *)self)->state;
+    const lbfgs_counts *counts = &state->counts;
+    const int64_t counts_at = 1 + history_record_count(state->past.count);
     if (record) {
-        record[0] = state->has_iterated;
+        const double numbers[COUNTS] = {(double)counts->iterations, (double)counts->evaluations,
+                                        counts->last_length, counts->last_loss};
+        record[0] = counts->iterations > 0;
         history_save(&state->past, record + 1);
+        memcpy(record + counts_at, numbers, sizeof numbers);
     }
-    return 1 + history_record_count(state->past.count);
+    return counts_at + COUNTS;
+}
+
+// False if the record is not one.
+static bool read_counts(const double *record, int64_t count, lbfgs_counts *counts)
+{
+    if (!(count >= 2 && record[1] >= 0 && record[1] <= INT32_MAX)) {
+        return false;
+    }
+    *counts = (lbfgs_counts){.iterations = record[0] != 0};
+    const int64_t counts_at = 1 + history_record_count((int32_t)record[1]);
+    if (count != counts_at + COUNTS) {
+        return count == counts_at;
+    }
+    named_number items[COUNTS];
+    for (int i = 0; i < COUNTS; i++) {
+        items[i] = (named_number){count_fields[i].name, record[counts_at + i]};
+    }
+    return fields_take(count_fields, &(number_list){items, COUNTS}, counts) == INSTEP_OK;
 }
 
 static bool accepts_record(const double *record, int64_t count)
 {
-    return count >= 2 && record[1] >= 0 && record[1] <= INT32_MAX &&
-           count == 1 + history_record_count((int32_t)record[1]);
+    return read_counts(record, count, &(lbfgs_counts){0});
 }
 
-static void load_record(void *self, const double *record)
+static void load_record(void *self, const double *record, int64_t count)
 {
     static const double fresh[2] = {0};
     lbfgs *state = &((shared_lbfgs *)self)->state;
-    record = record ? record : fresh;
-    state->has_iterated = record[0] != 0;
-    history_load(&state->past, record + 1);
+    read_counts(record ? record : fresh, record ? count : COUNT_OF(fresh), &state->counts);
+    history_load(&state->past, (record ? record : fresh) + 1);
 }
 
 // ---- The step
@@ -234,6 +300,9 @@ const method lbfgs_method = {
     .bytes = bytes,
     .unsharded_state = unsharded_state,
     .array_at = array_at,
+    .array_written = array_written,
+    .list_counters = list_counters,
+    .take_counters = take_counters,
     .save_record = save_record,
     .accepts_record = accepts_record,
     .load_record = load_record,

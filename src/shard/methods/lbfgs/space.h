@@ -54,7 +54,7 @@ instep_status space_place_weights(vector_space *space, int32_t start, double len
 // `target` may be among the terms.
 instep_status space_combine(vector_space *space, const term *terms, int32_t count, int32_t target);
 
-// These are collective, and block.
+// These are collective, and block. Some vector must have been taken before.
 
 // The product is with `other`.
 instep_status space_measure(vector_space *space, int32_t vector, int32_t other,
