@@ -1,13 +1,36 @@
 # MPI, hwloc, OpenMP, jansson and xxHash are linked. Vendors' libraries are opened at run time, so the
 # build needs only their headers, and leaves out a part whose header is missing.
 
-find_package(MPI REQUIRED COMPONENTS C)
 find_package(OpenMP REQUIRED COMPONENTS C)
 find_package(Threads REQUIRED)
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(INSTEP_HWLOC REQUIRED IMPORTED_TARGET hwloc>=2.1)
-pkg_check_modules(INSTEP_JANSSON REQUIRED IMPORTED_TARGET jansson>=2.11)
-pkg_check_modules(INSTEP_XXHASH REQUIRED IMPORTED_TARGET libxxhash>=0.8)
+
+# All that is missing is named at once.
+set(missing "")
+find_package(MPI COMPONENTS C)
+if(NOT MPI_C_FOUND)
+    list(APPEND missing libopenmpi-dev)
+endif()
+find_package(PkgConfig)
+if(NOT PKG_CONFIG_FOUND)
+    list(APPEND missing pkg-config)
+endif()
+macro(instep_link_against part module debian_package)
+    if(PKG_CONFIG_FOUND)
+        pkg_check_modules(INSTEP_${part} IMPORTED_TARGET ${module})
+    endif()
+    if(NOT INSTEP_${part}_FOUND)
+        list(APPEND missing ${debian_package})
+    endif()
+endmacro()
+instep_link_against(HWLOC hwloc>=2.1 libhwloc-dev)
+instep_link_against(JANSSON jansson>=2.11 libjansson-dev)
+instep_link_against(XXHASH libxxhash>=0.8 libxxhash-dev)
+if(missing)
+    list(JOIN missing " " missing)
+    message(FATAL_ERROR "instep needs libraries that were not found. On Debian or Ubuntu:\n"
+        "    sudo apt-get install ${missing}\n"
+        "On a cluster, load their modules, or name their folders in CMAKE_PREFIX_PATH.")
+endif()
 
 # Adds a line to what the configuration prints at its end.
 function(instep_summarize part outcome)

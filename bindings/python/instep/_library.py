@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -15,13 +16,20 @@ def _raise_unless_ok(status: int, *_: object) -> int:
     return status
 
 
+def library_path() -> Path:
+    """INSTEP_LIBRARY, or else the library that was installed with the package."""
+    if chosen := os.environ.get("INSTEP_LIBRARY", "").strip():
+        return Path(chosen).expanduser()
+    # An editable install has two folders: one of sources, and one of what was built.
+    paths = [Path(folder, "lib", "libinstep.so.0") for folder in sys.modules["instep"].__path__]
+    return next(filter(Path.exists, paths), paths[0])
+
+
 def _load() -> SimpleNamespace:
-    packaged = Path(__file__).parent / "lib" / "libinstep.so.0"
-    path = os.environ.get("INSTEP_LIBRARY", "").strip() or str(packaged)
     prototypes = {name: (_abi.c_enum, arguments) for name, arguments in _abi.CHECKED.items()}
     functions = {}
     try:
-        loaded = ctypes.CDLL(path)
+        loaded = ctypes.CDLL(str(library_path()))
         for name, (result, arguments) in (prototypes | _abi.UNCHECKED).items():
             function = functions[name] = loaded[f"instep_{name}"]
             function.restype, function.argtypes = result, arguments

@@ -25,6 +25,10 @@ static const backend_table *const built[COUNT_OF(names)] = {
     [INSTEP_BACKEND_CPU] = &cpu_backend,
 };
 
+static const char to_build_with_cuda[] =
+    "Install the CUDA toolkit, and build instep again. For the Python package a CUDA build of "
+    "PyTorch is enough: repeat `pip install` with --force-reinstall --no-deps --no-cache-dir";
+
 static bool is_backend(instep_backend id)
 {
     return (unsigned)id < (unsigned)COUNT_OF(names);
@@ -75,7 +79,10 @@ instep_status backend_find(instep_backend id, void *stream, const backend_table 
     }
     if (id != INSTEP_BACKEND_AUTO) {
         *found = built[id];
-        return list_devices(id, stream, list);
+        const instep_status status = list_devices(id, stream, list);
+        return id == INSTEP_BACKEND_CUDA && !built[id]
+                   ? FAIL(status, "%s. %s", instep_error_message(), to_build_with_cuda)
+                   : status;
     }
     char reasons[sizeof list->passed_over] = "";
     for (id = INSTEP_BACKEND_CUDA; id != INSTEP_BACKEND_CPU; id++) {

@@ -4,8 +4,11 @@
 #include "base/array.h"
 #include "single/backend/cuda_driver.h"
 
+#include <dlfcn.h>
+#include <limits.h>
 #include <nvrtc.h>
 #include <stdlib.h>
+#include <string.h>
 
 #if CUDA_VERSION >= 13000
 #define NVRTC_FILE "libnvrtc.so.13"
@@ -37,12 +40,29 @@ static instep_status check(const char *function, nvrtcResult result)
     return FAIL(INSTEP_ERROR_DEVICE, "%s failed: %s", function, nvrtc.nvrtcGetErrorString(result));
 }
 
+// NVRTC opens this by name when it first compiles, which fails if its own folder is not on the
+// loader's path, as with pip's. If it cannot be loaded from there either, NVRTC will say so.
+static void load_builtins(const char *version)
+{
+    Dl_info found;
+    void *inside = NULL;
+    memcpy(&inside, &nvrtc.nvrtcVersion, sizeof inside);
+    const char *slash = dladdr(inside, &found) ? strrchr(found.dli_fname, '/') : NULL;
+    if (slash) {
+        char path[PATH_MAX];
+        FORMAT_TEXT(path, "%.*s/libnvrtc-builtins.so.%s", (int)(slash - found.dli_fname),
+                    found.dli_fname, version);
+        dlopen(path, RTLD_NOW);
+    }
+}
+
 static instep_status start(shared_library *library)
 {
     int major = 0;
     int minor = 0;
     TRY(NVRTC(nvrtcVersion, &major, &minor));
     FORMAT_TEXT(library->version, "%d.%d", major, minor);
+    load_builtins(library->version);
     return INSTEP_OK;
 }
 

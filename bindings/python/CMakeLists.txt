@@ -1,0 +1,16 @@
+# What a wheel holds beside the Python sources: instep/lib/libinstep.so.0 and instep/bin/instep.
+
+# pip puts NVIDIA's libraries beside the package: those of CUDA 13 in one folder, and before that in
+# one each. They come ahead of the system's, or a later `import torch` would be stuck with those.
+set(nvidia_folders cu13 cuda_nvrtc cublas nccl)
+list(TRANSFORM nvidia_folders REPLACE .+ "$ORIGIN/../../nvidia/\\0/lib")
+
+# Without a VERSION there is no symbolic link, which a wheel cannot hold.
+set_property(TARGET instep PROPERTY VERSION)
+set_property(TARGET instep PROPERTY INSTALL_RPATH ${nvidia_folders} ${CMAKE_INSTALL_RPATH})
+set_property(TARGET instep_command PROPERTY INSTALL_RPATH "$ORIGIN/../lib" ${CMAKE_INSTALL_RPATH})
+set_target_properties(instep instep_command PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+
+install(TARGETS instep instep_command
+    LIBRARY DESTINATION instep/lib NAMELINK_SKIP
+    RUNTIME DESTINATION instep/bin)
