@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Runs instep-bench, then times each recipe's peers on the same shapes and the same device.
 
-The peers are torch.optim and, where they are installed, DeepSpeed and FlashOptim. Flags that are not
-listed here go to instep-bench. INSTEP_BACKEND chooses instep's backend; the peers run on the CPU
+The peers are torch.optim and, where they are installed, DeepSpeed and FlashOptim. Flags that are
+not its own go to instep-bench. INSTEP_BACKEND chooses instep's backend; the peers run on the CPU
 with as many threads if that is "cpu", and on CUDA otherwise. If a peer fails, the rest are still
 timed, and the exit status is 1.
 """

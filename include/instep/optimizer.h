@@ -262,8 +262,8 @@ INSTEP_API instep_status instep_optimizer_gradient_ready(instep_optimizer *optim
                                                          const instep_memory *buffer);
 
 // Binds and reports `count` gradients, last one first, for languages in which each call is dear.
-// That of parameter numbers[i] starts at handles[i], as an instep_memory with no offset. If one
-// cannot be bound, none is reported.
+// That of parameter numbers[i] starts at handles[i], as an instep_memory with no offset; a null one
+// is passed over. If one cannot be bound, none is reported.
 INSTEP_API instep_status instep_optimizer_bind_and_report(instep_optimizer *optimizer,
                                                           int32_t count, const int32_t *numbers,
                                                           void *const *handles);

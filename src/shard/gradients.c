@@ -257,10 +257,11 @@ instep_status instep_optimizer_bind_and_report(instep_optimizer *optimizer, int3
         parameter *owner = NULL;
         TRY(parameter_find(optimizer, numbers[i], &owner));
         const int64_t bytes = owner->count * instep_dtype_size(owner->kind.gradient_type);
-        TRY(move_gradient(optimizer, owner, (instep_memory){handles[i], 0, bytes}));
+        TRY(handles[i] ? move_gradient(optimizer, owner, (instep_memory){handles[i], 0, bytes})
+                       : INSTEP_OK);
     }
     for (int32_t i = count - 1; i >= 0; i--) {
-        TRY(instep_optimizer_gradient_ready(optimizer, numbers[i], NULL));
+        TRY(handles[i] ? instep_optimizer_gradient_ready(optimizer, numbers[i], NULL) : INSTEP_OK);
     }
     return INSTEP_OK;
 }

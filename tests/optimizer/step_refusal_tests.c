@@ -228,6 +228,35 @@ static void bad_gradient_memory(void **state)
     assert_ok(instep_device_free(test_device, memory));
 }
 
+static void many_gradients_are_reported_all_or_none(void **state)
+{
+    const instep_memory memory = memory_with((float[]){1, 1, 1, 1}, COUNT * sizeof(float));
+    instep_optimizer *optimizer = adam_optimizer(options_of(state));
+    instep_parameter bound = ones("bound", COUNT, INSTEP_FP32);
+    instep_parameter absent = ones("absent", COUNT, INSTEP_FP32);
+    bound.binds_gradient = absent.binds_gradient = 1;
+    add(optimizer, bound);
+    add_and_commit(optimizer, absent);
+    assert_false(instep_optimizer_needs_commit(optimizer));
+    add(optimizer, ones("held", COUNT, INSTEP_FP32));
+    assert_true(instep_optimizer_needs_commit(optimizer));
+    assert_ok(instep_optimizer_commit(optimizer));
+
+    void *const handles[] = {NULL, memory.handle, memory.handle};
+    const int32_t numbers[] = {1, 0, 2};
+    assert_refused(instep_optimizer_bind_and_report(optimizer, 3, numbers, handles), "held");
+    assert_refused(instep_optimizer_bind_and_report(optimizer, 2, NULL, handles), "numbers");
+    assert_refused(instep_optimizer_bind_and_report(optimizer, -1, numbers, handles), "-1");
+    assert_ok(instep_optimizer_bind_and_report(optimizer, 2, numbers, handles));
+    assert_ok(instep_optimizer_step(optimizer));
+    assert_weights(optimizer, 0, 0.9);
+    assert_weights(optimizer, 1, 1);
+    assert_ok(instep_optimizer_set(optimizer, 0, "amsgrad", 1));
+    assert_true(instep_optimizer_needs_commit(optimizer));
+    instep_optimizer_destroy(optimizer);
+    assert_ok(instep_device_free(test_device, memory));
+}
+
 int run_step_refusal_tests(void)
 {
     const struct CMUnitTest step_refusals[] = {
@@ -241,6 +270,7 @@ int run_step_refusal_tests(void)
         cmocka_unit_test(null_arguments),
         cmocka_unit_test(bad_questions),
         AT_EVERY_STAGE(bad_gradient_memory),
+        AT_EVERY_STAGE(many_gradients_are_reported_all_or_none),
     };
     return cmocka_run_group_tests(step_refusals, NULL, NULL);
 }

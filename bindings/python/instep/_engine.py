@@ -9,6 +9,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from instep import _abi
+from instep._hyperparameters import flatten, is_constant
 from instep._library import c_text, library
 from instep._world import World
 from instep.errors import ArgumentError, UnsupportedError
@@ -48,6 +49,7 @@ class Engine:
         world.call(library.optimizer_create, world.handle, options, byref(self.handle))
         world.destroy_with(self, library.optimizer_destroy, self.handle)
         self._values: dict[int, dict[str, float]] = {}
+        self._spelled: dict[int, dict[str, Any]] = {}
 
     def call(self, function: Callable[..., Any], *arguments: object) -> Any:
         """Calls one of the library's functions, with this optimizer as its first argument."""
@@ -87,8 +89,18 @@ class Engine:
                 raise ArgumentError(refusals[waiting[0]])
             waiting = list(refusals)
 
+    def set_spelled(self, group: int, rule: str, given: Mapping[str, Any]) -> None:
+        """The same for values as torch.optim spells them. Few of them change between steps."""
+        seen = self._spelled.setdefault(group, {})
+        fresh = {name: value for name, value in given.items() if seen.get(name, seen) is not value}
+        for name in fresh:
+            seen.pop(name, None)
+        self.set(group, flatten(rule, fresh))
+        seen.update((name, value) for name, value in fresh.items() if is_constant(value))
+
     def forget_values(self) -> None:
         """For after a call that sets hyperparameters by itself, as a load can."""
+        self._spelled.clear()
         self._values.clear()
 
     def needs_commit(self) -> bool:
@@ -100,7 +112,7 @@ class Engine:
     # ---- Steps
 
     def bind_and_report(self, numbers: array[int], addresses: array[int]) -> None:
-        """Takes an array("i") and an array("Q")."""
+        """Takes an array("i") and an array("Q"). An address of 0 is an absent gradient."""
         pointers = numbers.buffer_info()[0], addresses.buffer_info()[0]
         self.call(library.optimizer_bind_and_report, len(addresses), *pointers)
 

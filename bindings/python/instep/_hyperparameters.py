@@ -63,6 +63,13 @@ def flatten(rule: str, given: Mapping[str, Any]) -> dict[str, float]:
     }
 
 
+def is_constant(value: object) -> bool:
+    """Whether it cannot be changed in place, as a tensor or a list can."""
+    if isinstance(value, tuple):
+        return all(map(is_constant, value))
+    return value is None or isinstance(value, float | int | str)
+
+
 def _elements(name: str, value: Any, count: int) -> list[Any]:
     if isinstance(value, str) or not hasattr(value, "__len__") or len(value) != count:
         raise ArgumentError(f"{name} is {value!r}; it must be {count} numbers")

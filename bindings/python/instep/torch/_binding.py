@@ -12,7 +12,6 @@ from torch import Tensor
 
 from instep import _abi
 from instep._engine import Engine
-from instep._hyperparameters import flatten
 from instep._library import library
 from instep._options import WRAPPERS, Options
 from instep._world import World
@@ -20,6 +19,7 @@ from instep.errors import OutOfMemoryError, UnsupportedError
 from instep.torch._feed import Feed
 from instep.torch._memory import use_current_stream
 from instep.torch._slot import Slot, objection_to
+from instep.torch._survey import survey_weights
 
 Group = dict[str, Any]
 
@@ -78,7 +78,7 @@ class Binding:
         return (
             list(map(len, lists)) == list(map(len, self._listed))
             and all(map(is_, chain.from_iterable(lists), chain.from_iterable(self._listed)))
-            and list(map(Tensor.data_ptr, self._parameters)) == self._addresses
+            and survey_weights(self._parameters) == self._survey
             and not any(map(is_trained, self._untrained))
         )
 
@@ -141,7 +141,7 @@ class Binding:
     def _index(self, groups: Sequence[Group]) -> None:
         slots = self.slots.values()
         self._parameters = list(self.slots)
-        self._addresses = [slot.form[0] for slot in slots]
+        self._survey = survey_weights(self._parameters)
         self._untrained = self._left_out + [slot.parameter for slot in slots if slot.frozen]
         self._staged = [slot for slot in slots if slot.is_staged]
         self._watched = [slot for slot in slots if self._depends_on_weights(slot, groups)]
@@ -158,7 +158,7 @@ class Binding:
     def set_hyperparameters(self, groups: Sequence[Group], names: Iterable[str]) -> None:
         """Also commits, if that is due."""
         for number, group in enumerate(groups):
-            self.engine.set(number, flatten(self.feed.rule.name, hyperparameters(names, group)))
+            self.engine.set_spelled(number, self.feed.rule.name, hyperparameters(names, group))
         if self.engine.needs_commit():
             self._commit()
 

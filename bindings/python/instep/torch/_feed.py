@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from array import array
 from collections.abc import Sequence
-from operator import attrgetter
+from itertools import compress, count
+from operator import ne
 from typing import Any
 
 import torch
@@ -15,9 +16,19 @@ from instep._engine import Engine
 from instep.errors import UnsupportedError
 from instep.torch._rule import Rule
 from instep.torch._slot import Slot
+from instep.torch._survey import survey_gradients, survey_weights
 
-_get_gradient = attrgetter("grad")
-_get_bytes = attrgetter("nbytes")
+_NO_FORM = 1  # No survey finds it.
+_NOWHERE = 16  # An empty gradient has no address, but it is not absent.
+
+
+def _form_to_take(slot: Slot, form: int) -> int:
+    """That of a gradient that can be used as it is."""
+    # A complex gradient may be conjugated lazily, and a single number negated. No form shows that.
+    is_regular = slot.parameter.dtype == slot.gradient_dtype and not slot.parameter.is_complex()
+    return (
+        form if form and is_regular and not slot.is_staged and slot.shape.numel() > 1 else _NO_FORM
+    )
 
 
 class Feed:
@@ -43,22 +54,21 @@ class Feed:
         self.slots = slots
         self._parameters = [slot.parameter for slot in slots]
         self._numbers = array("i", [slot.number for slot in slots])
-        self._sizes = [slot.weights.numel() * slot.gradient_dtype.itemsize for slot in slots]
-        self._are_plain = all(slot.is_plain and slot.weights.numel() > 0 for slot in slots)
+        forms = survey_weights(self._parameters).forms
+        self._forms = array("Q", map(_form_to_take, slots, forms))
 
     def report(self) -> list[Tensor]:
         """Reports what is left of this step's gradients. Returns the parameters that may change."""
-        gradients = list(map(_get_gradient, self._parameters))
-        if self._can_take_all(gradients):
-            addresses = array("Q", list(map(Tensor.data_ptr, gradients)))
+        addresses, forms = survey_gradients(self._parameters)
+        if forms == self._forms:
             self.engine.bind_and_report(self._numbers, addresses)
             return self._parameters
-        present = [pair for pair in zip(self.slots, gradients, strict=True) if pair[1] is not None]
-        self._in_use = [self.dense(slot, gradient) for slot, gradient in present]
-        # An empty tensor has no address, but its step counts.
-        addresses = array("Q", [gradient.data_ptr() or 16 for gradient in self._in_use])
-        self.engine.bind_and_report(array("i", [slot.number for slot, _ in present]), addresses)
-        return [slot.parameter for slot, _ in present]
+        for index in compress(count(), map(ne, forms, self._forms)):
+            if (gradient := self._parameters[index].grad) is not None:
+                self._in_use.append(self.dense(self.slots[index], gradient))
+                addresses[index] = self._in_use[-1].data_ptr() or _NOWHERE
+        self.engine.bind_and_report(self._numbers, addresses)
+        return list(compress(self._parameters, addresses))
 
     def finish(self) -> None:
         """Once the step that took the reports is queued."""
@@ -70,7 +80,7 @@ class Feed:
     def dense(self, slot: Slot, gradient: Tensor) -> Tensor:
         if gradient.layout == torch.strided:
             usual = gradient.dtype == slot.gradient_dtype and gradient.shape == slot.shape
-            if usual and slot.is_plain and gradient.is_contiguous():
+            if usual and slot.is_plain and gradient.is_contiguous() and not gradient.is_neg():
                 return gradient
         elif not self.rule.takes_sparse:
             raise UnsupportedError(
@@ -78,14 +88,3 @@ class Feed:
                 "SparseAdam for it"
             )
         return slot.dense_gradient(gradient.detach())
-
-    def _can_take_all(self, gradients: list[Any]) -> bool:
-        # This is most of a step's time on the host, so each loop runs within the interpreter's C.
-        try:
-            return (
-                self._are_plain
-                and all(map(Tensor.is_contiguous, gradients))
-                and list(map(_get_bytes, gradients)) == self._sizes
-            )
-        except (TypeError, RuntimeError):  # One is None, or sparse.
-            return False

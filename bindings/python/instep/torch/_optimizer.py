@@ -12,7 +12,6 @@ from torch.optim.optimizer import ParamsT
 
 from instep import _abi
 from instep._engine import Engine, Footprint, Statistics
-from instep._hyperparameters import flatten
 from instep._library import library
 from instep._options import number, split_keywords
 from instep._world import World
@@ -79,8 +78,8 @@ class Optimizer(torch.optim.Optimizer):
         engine = Engine(_launch.lone_world(torch.device("cpu")), self._options.to_struct())
         engine.set(_abi.ALL, self._options.settings())
         for group in self.param_groups:
-            values = flatten(self._rule.name, hyperparameters(self.defaults, group))
-            engine.set(engine.add_group(self._rule.name), values)
+            given = hyperparameters(self.defaults, group)
+            engine.set_spelled(engine.add_group(self._rule.name), self._rule.name, given)
         engine.commit()
 
     # ---- Following the script
