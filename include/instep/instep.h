@@ -27,6 +27,7 @@
 #include <instep/optimizer.h>
 #include <instep/plan.h>
 #include <instep/preemption.h>
+#include <instep/reduced.h>
 #include <instep/rule.h>
 #include <instep/schedule.h>
 #include <instep/sparse.h>

@@ -166,7 +166,9 @@ INSTEP_API instep_status instep_optimizer_create(instep_world *world,
                                                  const instep_optimizer_options *options,
                                                  instep_optimizer **optimizer);
 
-// Blocks, also for the reductions that reports have started. A null optimizer is ignored.
+// Ranks need not call it at the same time. It blocks, also for the reductions that reports have
+// started: if the ranks may have made different reports in this step, drop those first (see
+// reduced.h). A null optimizer is ignored.
 INSTEP_API void instep_optimizer_destroy(instep_optimizer *optimizer);
 
 // Adds a group that follows `rule`: "sgd", "adamw", "muon" or any other in docs/rules.md, or one of

@@ -244,15 +244,8 @@ static instep_status check_can_begin(const instep_optimizer *optimizer, instep_c
 static instep_status recover(const closure_step *step, instep_status status)
 {
     instep_optimizer *optimizer = step->optimizer;
-    optimizer->is_mid_step = false;
-    step_begin_gradient(optimizer);
+    step_start_again(optimizer);
     units_release_all(optimizer);
-    for (int i = 0; i < optimizer->methods.count; i++) {
-        const method_in_use *each = &optimizer->methods.items[i];
-        if (each->does->drop_reports) {
-            each->does->drop_reports(each->self);
-        }
-    }
     failure first;
     failure_keep(&first, status);
     return step_raise_alarm(optimizer, &step->record) == INSTEP_OK

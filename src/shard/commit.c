@@ -110,12 +110,11 @@ static update_tensor describe_for_update(const instep_optimizer *optimizer, cons
     tensor.variant.formats[ARRAY_WEIGHTS] = (uint8_t)kind->weight_type;
     tensor.arrays[ARRAY_WEIGHTS] = weights_for_update(optimizer, owner);
     if (!kind->frozen) {
-        const bool direct = optimizer->route == ROUTE_DIRECT;
         const unsigned held = group_needs(optimizer, owner->group);
         tensor.variant.rule = optimizer->groups[owner->group].named->rule;
         tensor.variant.is_perturbed = held & STASH_BIT;
         tensor.variant.formats[ARRAY_GRADIENT] =
-            (uint8_t)(direct ? kind->gradient_type : sum_type(kind->gradient_type));
+            (uint8_t)gradient_type_for_update(optimizer, owner);
         precision_set_state_formats(owner, held, &tensor.variant);
         tensor.arrays[ARRAY_GRADIENT] = gradient_for_update(optimizer, owner);
     }

@@ -182,6 +182,7 @@ struct instep_optimizer {
     bool has_index;            // The caller has given this micro-batch's.
     bool is_padding;           // This micro-batch counts for nothing.
     bool has_reports;          // In this micro-batch.
+    bool is_reduced;           // The sum is complete, and takes no more.
     bool is_mid_step;
     bool in_closure;
     int32_t undrained;  // The buckets from this one on are done with, in this micro-batch.
@@ -412,6 +413,7 @@ void buckets_begin_micro_batch(instep_optimizer *optimizer);
 
 // Where the update finds the parameter's gradient, for this rank's segment.
 instep_memory gradient_for_update(const instep_optimizer *optimizer, const parameter *owner);
+instep_dtype gradient_type_for_update(const instep_optimizer *optimizer, const parameter *owner);
 
 // Starts to add `gradients`, which are all of the bucket's, to its sum. Collective.
 instep_status reduction_start(instep_optimizer *optimizer, bucket *owner, instep_memory gradients);
@@ -429,6 +431,15 @@ int64_t micro_batches_counted(const instep_optimizer *optimizer);
 
 // What those must add up to over the ranks. Only rank 0 says; -1 if it does not.
 int64_t micro_batches_announced(const instep_optimizer *optimizer);
+
+// Refuses more gradients once the step's last micro-batch has ended.
+static inline instep_status micro_batches_check_open(const instep_optimizer *optimizer)
+{
+    return optimizer->is_reduced
+               ? FAIL(INSTEP_ERROR_ORDER, "instep_optimizer_reduce has ended this step's last "
+                                          "micro-batch; step, or drop all gradients, first")
+               : INSTEP_OK;
+}
 
 // Refuses to end the step's last micro-batch if the caller has announced more for this rank.
 instep_status micro_batches_check_complete(const instep_optimizer *optimizer);

@@ -21,7 +21,8 @@ static inline instep_status find_for_report(const instep_optimizer *optimizer, i
 {
     if (optimizer && optimizer->is_mid_step && number >= 0 && number < optimizer->parameter_count) {
         *owner = optimizer->parameters[number];
-        return world_check(optimizer->world);
+        TRY(world_check(optimizer->world));
+        return micro_batches_check_open(optimizer);
     }
     TRY(optimizer_check_can_step(optimizer));
     return parameter_find(optimizer, number, owner);
@@ -85,6 +86,7 @@ instep_status instep_optimizer_view_gradient(instep_optimizer *optimizer, int32_
 static inline instep_status move_gradient(instep_optimizer *optimizer, parameter *owner,
                                           instep_memory gradient)
 {
+    TRY(micro_batches_check_open(optimizer));
     TRY(check_has_gradient(owner));
     TRY(check_unreported(owner));
     if (!owner->kind.caller_gradient) {
@@ -197,6 +199,7 @@ static bool is_pending(const parameter *owner)
 static instep_status report_all(instep_optimizer *optimizer, const instep_memory *buffer)
 {
     TRY(optimizer_check_can_step(optimizer));
+    TRY(micro_batches_check_open(optimizer));
     TRY(check_has_index(optimizer));
     if (buffer) {
         return FAIL(INSTEP_ERROR_ARGUMENT, "INSTEP_ALL takes no buffer");

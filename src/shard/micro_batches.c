@@ -2,6 +2,7 @@
 #include "base/arithmetic.h"
 #include "base/log.h"
 #include "shard/closure.h"
+#include "shard/methods/method.h"
 #include "shard/step.h"
 
 #include <inttypes.h>
@@ -79,8 +80,21 @@ void step_begin_micro_batch(instep_optimizer *optimizer)
 void step_begin_gradient(instep_optimizer *optimizer)
 {
     optimizer->micro_batch_count = 0;
+    optimizer->is_reduced = false;
     memset(optimizer->has_gradient, 0, optimizer->parameter_count * sizeof(bool));
     begin_turn(optimizer, 0);
+}
+
+void step_start_again(instep_optimizer *optimizer)
+{
+    optimizer->is_mid_step = optimizer->in_closure || optimizer->stand_in == STAND_IN_PERTURBED;
+    step_begin_gradient(optimizer);
+    for (int i = 0; i < optimizer->methods.count; i++) {
+        const method_in_use *each = &optimizer->methods.items[i];
+        if (each->does->drop_reports) {
+            each->does->drop_reports(each->self);
+        }
+    }
 }
 
 bool step_lacks_padding(const instep_optimizer *optimizer)
@@ -89,14 +103,20 @@ bool step_lacks_padding(const instep_optimizer *optimizer)
            optimizer->micro_batch + 1 < micro_batch_turns(optimizer);
 }
 
-instep_status step_end_last_micro_batch(instep_optimizer *optimizer)
+instep_status step_reduce(instep_optimizer *optimizer)
 {
+    if (optimizer->is_reduced) {
+        return INSTEP_OK;
+    }
     if (step_lacks_padding(optimizer)) {
         TRY(step_end_micro_batch(optimizer));
+        TRY(closure_announce_micro_batch(optimizer));
         step_begin_micro_batch(optimizer);
         together_begin(optimizer);
     }
-    return step_end_micro_batch(optimizer);
+    TRY(step_end_micro_batch(optimizer));
+    optimizer->is_reduced = true;
+    return buckets_reduce_for_step(optimizer);
 }
 
 // That the caller has given this rank's micro-batch of `turn`, if it has announced one.
@@ -146,6 +166,7 @@ static instep_status check_has_next(const instep_optimizer *optimizer)
 instep_status instep_optimizer_accumulate(instep_optimizer *optimizer)
 {
     TRY(optimizer_check_can_step(optimizer));
+    TRY(micro_batches_check_open(optimizer));
     TRY(check_has_next(optimizer));
     TRY(TOGETHER(optimizer, step_end_micro_batch(optimizer)));
     TRY(TOGETHER(optimizer, closure_announce_micro_batch(optimizer)));
@@ -180,6 +201,7 @@ instep_status instep_optimizer_set_micro_batch(instep_optimizer *optimizer, int6
                                                int64_t count)
 {
     TRY(optimizer_check_can_step(optimizer));
+    TRY(micro_batches_check_open(optimizer));
     if (optimizer->has_reports) {
         return FAIL(INSTEP_ERROR_ORDER,
                     "this micro-batch already has reports; give its index before them, and end it "

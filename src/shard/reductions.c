@@ -42,6 +42,12 @@ instep_memory gradient_for_update(const instep_optimizer *optimizer, const param
     return parameter_in_slice(optimizer, owner, type_of_sum(place), slice_of_sum(optimizer, place));
 }
 
+instep_dtype gradient_type_for_update(const instep_optimizer *optimizer, const parameter *owner)
+{
+    const instep_dtype reported = owner->kind.gradient_type;
+    return optimizer->route == ROUTE_DIRECT ? reported : sum_type(reported);
+}
+
 // ---- Errands
 
 // The receiver may be smaller than the bucket, so this goes some columns of every part at a time.

@@ -61,8 +61,7 @@ static uint64_t fingerprint_of_past(const instep_optimizer *optimizer)
 
 instep_status step_queue_verdict(instep_optimizer *optimizer, bool is_probe, step_record *record)
 {
-    TRY(step_end_last_micro_batch(optimizer));
-    TRY(buckets_reduce_for_step(optimizer));
+    TRY(step_reduce(optimizer));
     const step_inputs inputs = {
         .settings = &optimizer->settings,
         .options = optimizer->options,

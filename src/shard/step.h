@@ -21,11 +21,14 @@ void step_begin_micro_batch(instep_optimizer *optimizer);
 // Whether the other ranks have a turn more, in which this one must join their reductions.
 bool step_lacks_padding(const instep_optimizer *optimizer);
 
-// Also takes that turn.
-instep_status step_end_last_micro_batch(instep_optimizer *optimizer);
+// Ends the last micro-batch, takes that turn, and completes the sum; unless that is done.
+instep_status step_reduce(instep_optimizer *optimizer);
 
 // Forgets what was reported, in all micro-batches.
 void step_begin_gradient(instep_optimizer *optimizer);
+
+// The same for a gradient that was not used, so that the methods still hold their part of it.
+void step_start_again(instep_optimizer *optimizer);
 
 // From the last micro-batch's end to the device's verdict on the gradient.
 instep_status step_queue_verdict(instep_optimizer *optimizer, bool is_probe, step_record *record);

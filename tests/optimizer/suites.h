@@ -17,6 +17,7 @@ int run_unit_tests(void);
 int run_unit_change_tests(void);
 int run_micro_batch_tests(void);
 int run_overlap_tests(void);
+int run_reduced_tests(void);
 
 // test_precision
 int run_master_weight_tests(void);

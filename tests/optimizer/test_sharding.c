@@ -1,11 +1,12 @@
-// test_sharding [PATTERN]: units of weights, micro-batches by index, and overlap.
+// test_sharding [PATTERN]: units of weights, micro-batches by index, overlap, and reduced
+// gradients.
 #include "optimizer/suites.h"
 #include "support/checks.h"
 
 int main(int argc, char **argv)
 {
     harness_start_with_pattern(argc, argv);
-    int failures = run_micro_batch_tests();
+    int failures = run_micro_batch_tests() + run_reduced_tests();
     if (!ranks_can_form_groups()) {
         failures += run_unit_tests();
         failures += run_unit_change_tests();
