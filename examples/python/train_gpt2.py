@@ -10,11 +10,11 @@ import transformers
 from torch import Tensor
 
 SIZES = {
-    "tiny": dict(n_embd=64, n_layer=2, n_head=2, n_positions=64, vocab_size=256),
-    "124m": dict(n_embd=768, n_layer=12, n_head=12),
-    "355m": dict(n_embd=1024, n_layer=24, n_head=16),
-    "774m": dict(n_embd=1280, n_layer=36, n_head=20),
-    "1.5b": dict(n_embd=1600, n_layer=48, n_head=25),
+    "tiny": {"n_embd": 64, "n_layer": 2, "n_head": 2, "n_positions": 64, "vocab_size": 256},
+    "124m": {"n_embd": 768, "n_layer": 12, "n_head": 12},
+    "355m": {"n_embd": 1024, "n_layer": 24, "n_head": 16},
+    "774m": {"n_embd": 1280, "n_layer": 36, "n_head": 20},
+    "1.5b": {"n_embd": 1600, "n_layer": 48, "n_head": 25},
 }
 WARM_UP_STEPS = 50
 
@@ -44,7 +44,12 @@ def draw_batch(tokens: Tensor, rows: int, context: int, seed: int, step: int) ->
 
 def make_model(name: str, tokenizer: Tokenizer | None, dropout: float) -> torch.nn.Module:
     """A size has random weights; any other name is a pretrained model's."""
-    common = dict(attn_pdrop=dropout, embd_pdrop=dropout, resid_pdrop=dropout, use_cache=False)
+    common = {
+        "attn_pdrop": dropout,
+        "embd_pdrop": dropout,
+        "resid_pdrop": dropout,
+        "use_cache": False,
+    }
     if name not in SIZES:
         return transformers.GPT2LMHeadModel.from_pretrained(name, **common).train()
     config = transformers.GPT2Config(

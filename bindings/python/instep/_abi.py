@@ -6,6 +6,7 @@ from typing import Any
 
 OK, ERROR_ARGUMENT = 0, 1
 ALL = -1
+NEXT_STEP = -1
 MAX_DIMS = 8
 ON, OFF = 1, -1
 FP32, BF16, FP64, INT32, INT64, UINT8, FP16 = 1, 2, 3, 4, 5, 6, 7
@@ -152,7 +153,14 @@ CHECKED: dict[str, tuple[Any, ...]] = {
     "optimizer_add_group": (handle, c_char_p, POINTER(c_int32)),
     "optimizer_add_parameter": (handle, POINTER(Parameter), POINTER(c_int32)),
     "optimizer_set": (handle, c_int32, c_char_p, c_double),
+    "optimizer_get": (handle, c_int32, c_char_p, POINTER(c_double)),
+    "optimizer_set_schedule": (handle, c_int32, c_char_p, c_char_p),
+    "optimizer_get_scheduled": (handle, c_int32, c_char_p, c_int64, POINTER(c_double)),
+    "optimizer_report_metric": (handle, c_double),
     "optimizer_commit": (handle,),
+    "optimizer_weights_changed": (handle,),
+    "optimizer_set_micro_batch": (handle, c_int64, c_int64),
+    "optimizer_accumulate": (handle,),
     "optimizer_parameter_changed": (handle, c_int32),
     "optimizer_swap_in_average": (handle,),
     "optimizer_swap_out_average": (handle,),

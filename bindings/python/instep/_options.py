@@ -74,22 +74,22 @@ class Options:
         struct = _abi.OptimizerOptions(
             master=_choice("master", self.master, _MASTERS),
             state_format=_choice("state_format", self.state_format, _STATE_FORMATS),
-            seed=_whole_number("seed", self.seed, 0, 2**64 - 1),
+            seed=whole_number("seed", self.seed, 0, 2**64 - 1),
             offload=number("offload", self.offload),
-            reproducible=_whole_number("reproducible", self.reproducible, 0, 1),
+            reproducible=whole_number("reproducible", self.reproducible, 0, 1),
         )
         if self.stage is not None:
-            struct.stage = _whole_number("stage", self.stage, 0, 3) or _abi.STAGE_0
+            struct.stage = whole_number("stage", self.stage, 0, 3) or _abi.STAGE_0
         if self.overlap is not None:
-            overlaps = _whole_number("overlap", self.overlap, 0, 1)
+            overlaps = whole_number("overlap", self.overlap, 0, 1)
             struct.overlap = _abi.OVERLAP_ON if overlaps else _abi.OVERLAP_OFF
         if isinstance(self.shard_ranks, str):
             by_name = {"node": _abi.SHARD_BY_NODE}
             struct.shard_ranks = _choice("shard_ranks", self.shard_ranks, by_name)
         elif self.shard_ranks is not None:
-            struct.shard_ranks = _whole_number("shard_ranks", self.shard_ranks, 1, 2**31 - 1)
+            struct.shard_ranks = whole_number("shard_ranks", self.shard_ranks, 1, 2**31 - 1)
         if self.bucket_bytes is not None:
-            struct.bucket_bytes = _whole_number("bucket_bytes", self.bucket_bytes, 1, 2**62)
+            struct.bucket_bytes = whole_number("bucket_bytes", self.bucket_bytes, 1, 2**62)
         return struct
 
 
@@ -116,7 +116,7 @@ def number(name: str, value: Any) -> float:
     raise ArgumentError(f"{name} is {value!r}; it must be a number")
 
 
-def _whole_number(name: str, value: Any, least: int, most: int) -> int:
+def whole_number(name: str, value: Any, least: int, most: int) -> int:
     is_whole = hasattr(value, "__index__") or (isinstance(value, float) and value.is_integer())
     whole = int(value) if is_whole else least - 1
     if not least <= whole <= most:
