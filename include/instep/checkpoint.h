@@ -39,6 +39,8 @@ typedef struct instep_load_options {
     int32_t keeps_hyperparameters;
     // Takes only the weights, in any type, as instep_optimizer_import() does.
     int32_t weights_only;
+    // A parameter may be frozen now and not then, or the reverse. It takes only its weights.
+    int64_t allows_freezing;
 } instep_load_options;
 
 // Its pointers last until the optimizer's next load or import, or its end.

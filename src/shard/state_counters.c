@@ -36,7 +36,7 @@ static instep_status ledger_read(const instep_optimizer *optimizer, ledger *book
         }
     }
     TRY(PILE_ARRAY(&book->heap, book->parameters, optimizer->parameter_count));
-    for (int32_t i = 0; i < optimizer->parameter_count; i++) {
+    for (int32_t i = 0; i < optimizer->committed_count; i++) {
         TRY(counters_of_tensor(optimizer, &book->tables, i, &book->heap, &book->parameters[i]));
     }
     return INSTEP_OK;
@@ -58,7 +58,9 @@ static void hand_out(const number_list *list, int64_t number, int64_t capacity,
 instep_status instep_optimizer_read_counters(instep_optimizer *optimizer, int64_t capacity,
                                              instep_counter *counters, int64_t *count)
 {
-    TRY(optimizer_check_committed(optimizer));
+    // After a commit that failed, the caller must still be able to take the state elsewhere.
+    TRY(optimizer && optimizer->update ? optimizer_check(optimizer)
+                                       : optimizer_check_committed(optimizer));
     REFUSE_NULL(count);
     if (capacity > 0) {
         REFUSE_NULL(counters);
@@ -69,7 +71,7 @@ instep_status instep_optimizer_read_counters(instep_optimizer *optimizer, int64_
         *count = 0;
         hand_out(&book.own, INSTEP_ALL, capacity, counters, count);
         hand_out(&book.of_method, INSTEP_ALL, capacity, counters, count);
-        for (int32_t i = 0; i < optimizer->parameter_count; i++) {
+        for (int32_t i = 0; i < optimizer->committed_count; i++) {
             hand_out(&book.parameters[i], i, capacity, counters, count);
         }
     }
@@ -143,7 +145,7 @@ static instep_status write_all(instep_optimizer *optimizer, int64_t count,
     if (further_steps != 0) {
         TRY(optimizer_check_between_steps(optimizer, "change the count of steps"));
     }
-    for (int32_t i = 0; i < optimizer->parameter_count; i++) {
+    for (int32_t i = 0; i < optimizer->committed_count; i++) {
         const instep_status status =
             counters_to_tensor(optimizer, &book->parameters[i], i, &book->tables);
         if (status != INSTEP_OK) {

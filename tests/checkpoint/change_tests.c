@@ -116,6 +116,22 @@ static void after_a_change_of_rule_only_the_weights_are_taken(void **state)
     job_end(run);
 }
 
+static void freezing_can_be_allowed_alone(void **state)
+{
+    (void)state;
+    model net = plain_model();
+    net.tensors[0].frozen = true;
+    job *run = stranger_after(net, 0);
+    assert_misfit(run, NULL, "\"first\"", "frozen");
+    assert_counts(job_load(run, folder, LOAD_OPTIONS(.allows_freezing = 1)), 3, 0, 0);
+    assert_same_for("third: ", record_of(run), saved);
+    job_end(run);
+    net.groups[0].rule = "lion";
+    run = stranger_after(net, 0);
+    assert_misfit(run, LOAD_OPTIONS(.allows_freezing = 1), "lion");
+    job_end(run);
+}
+
 // "third" is bf16 with an exact master.
 static void after_a_change_of_format_only_the_weights_are_taken(void **state)
 {
@@ -324,6 +340,7 @@ int run_change_tests(void)
         cmocka_unit_test(a_tensor_that_the_model_has_lost_is_named),
         cmocka_unit_test(many_differences_still_make_one_message),
         cmocka_unit_test(after_a_change_of_rule_only_the_weights_are_taken),
+        cmocka_unit_test(freezing_can_be_allowed_alone),
         cmocka_unit_test(after_a_change_of_format_only_the_weights_are_taken),
         cmocka_unit_test(a_tensor_that_is_now_frozen_is_named),
         cmocka_unit_test(tensors_that_are_now_tied_are_named),

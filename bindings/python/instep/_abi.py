@@ -17,6 +17,8 @@ OVERLAP_OFF, OVERLAP_ON = -1, 1
 SHARD_BY_NODE = -1
 MASTER_EXACT, MASTER_24_BIT, MASTER_NONE = 1, 2, 3
 STATE_FULL, STATE_BF16, STATE_8_BIT = 1, 2, 3
+STATE_NAME_BYTES = 80
+KEEP_ALL = -1
 
 c_enum = ctypes.c_int
 
@@ -139,6 +141,67 @@ class Footprint(Sized):
     )
 
 
+class Layout(Sized):
+    _fields_ = (
+        ("size", c_uint64),
+        ("shard_ranks", c_int32),
+        ("shard", c_int32),
+        ("buckets", c_int32),
+        ("overlap", c_enum),
+    )
+
+
+class StateArray(Sized):
+    _fields_ = (
+        ("size", c_uint64),
+        ("name", c_char * STATE_NAME_BYTES),
+        ("count", c_int64),
+        ("own_begin", c_int64),
+        ("own_count", c_int64),
+        ("dtype", c_enum),
+        ("has_view", c_int32),
+    )
+
+
+class Counter(ctypes.Structure):
+    _fields_ = (("name", c_char * STATE_NAME_BYTES), ("parameter", c_int64), ("value", c_double))
+
+
+class SaveOptions(Sized):
+    _fields_ = (
+        ("size", c_uint64),
+        ("blob", c_void_p),
+        ("blob_bytes", c_int64),
+        ("keep", c_int32),
+        ("asynchronous", c_int32),
+    )
+
+
+class LoadOptions(Sized):
+    _fields_ = (
+        ("size", c_uint64),
+        ("resumes", c_int32),
+        ("allows_changes", c_int32),
+        ("keeps_hyperparameters", c_int32),
+        ("weights_only", c_int32),
+        ("allows_freezing", c_int64),
+    )
+
+
+class LoadResult(Sized):
+    _fields_ = (
+        ("size", c_uint64),
+        ("path", c_char_p),
+        ("step", c_int64),
+        ("blob", c_void_p),
+        ("blob_bytes", c_int64),
+        ("passed_over", c_int64),
+        ("loaded", c_int64),
+        ("missing", c_int64),
+        ("unused", c_int64),
+    )
+
+
 handle = c_void_p
 Closure = ctypes.CFUNCTYPE(c_enum, handle, c_void_p, POINTER(c_double))
 
@@ -171,6 +234,20 @@ CHECKED: dict[str, tuple[Any, ...]] = {
     "optimizer_sparse_gradient_ready": (handle, c_int32, POINTER(Tensor), POINTER(Tensor)),
     "optimizer_get_statistics": (handle, POINTER(StepStatistics)),
     "optimizer_get_footprint": (handle, POINTER(Footprint)),
+    "optimizer_get_layout": (handle, POINTER(Layout)),
+    "optimizer_get_state_count": (handle, c_int32, POINTER(c_int32)),
+    "optimizer_get_state_array": (handle, c_int32, c_int32, POINTER(StateArray)),
+    "optimizer_view_state": (handle, c_int32, c_char_p, POINTER(Tensor)),
+    "optimizer_read_state": (handle, c_int32, c_char_p, c_enum, c_int64, c_void_p),
+    "optimizer_read_own_state": (handle, c_int32, c_char_p, c_enum, c_int64, c_void_p),
+    "optimizer_write_state": (handle, c_int32, c_char_p, c_enum, c_int64, c_void_p),
+    "optimizer_offer_master": (handle, c_int32, c_enum, c_int64, c_void_p),
+    "optimizer_read_counters": (handle, c_int64, POINTER(Counter), POINTER(c_int64)),
+    "optimizer_write_counters": (handle, c_int64, POINTER(Counter)),
+    "optimizer_reset_state": (handle, c_int32),
+    "optimizer_save": (handle, c_char_p, POINTER(SaveOptions)),
+    "optimizer_finish_save": (handle,),
+    "optimizer_load": (handle, c_char_p, POINTER(LoadOptions), POINTER(LoadResult)),
 }
 
 # The result and the arguments of the others.

@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
+import ctypes
+import os
 from array import array
 from collections.abc import Callable, Mapping, Sequence
-from ctypes import byref, c_int32
+from ctypes import byref, c_int32, c_int64
 from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import Any
 
 from instep import _abi
 from instep._hyperparameters import flatten, is_constant
 from instep._library import c_text, library
+from instep._options import whole_number
 from instep._world import World
 from instep.errors import ArgumentError, UnsupportedError
+
+Folder = str | os.PathLike[str]
+Counters = dict[int, dict[str, float]]
+"""By a parameter's number, or ALL, and by name."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +48,25 @@ class Footprint:
     offloaded_state: int
 
 
+@dataclass(frozen=True)
+class Checkpoint:
+    """One that was loaded."""
+
+    path: Path
+    step: int
+    """How many steps had been taken, skipped ones too."""
+    payload: bytes | None
+    """What was saved with it, unless another interface saved it."""
+
+
+def _blob_heading(layout: str) -> bytes:
+    return f"instep {layout}\n".encode()
+
+
+def _c_path(folder: Folder) -> bytes:
+    return c_text(os.path.expanduser(os.fsdecode(folder)))
+
+
 class Engine:
     """It lasts until nothing refers to it, so a view of its memory can keep it alive."""
 
@@ -49,6 +76,9 @@ class Engine:
         world.call(library.optimizer_create, world.handle, options, byref(self.handle))
         world.destroy_with(self, library.optimizer_destroy, self.handle)
         self._values: dict[int, dict[str, float]] = {}
+        self._counter_count = c_int64()
+        self.commits = 0
+        """It grows with each call that may have added arrays."""
         self._spelled: dict[int, dict[str, Any]] = {}
 
     def call(self, function: Callable[..., Any], *arguments: object) -> Any:
@@ -108,6 +138,7 @@ class Engine:
 
     def commit(self) -> None:
         self.call(library.optimizer_commit)
+        self.commits += 1
 
     # ---- Steps
 
@@ -131,3 +162,80 @@ class Engine:
         struct = _abi.Footprint()
         self.call(library.optimizer_get_footprint, struct)
         return Footprint(**{each.name: getattr(struct, each.name) for each in fields(Footprint)})
+
+    def is_sharded(self) -> bool:
+        layout = _abi.Layout()
+        self.call(library.optimizer_get_layout, layout)
+        return bool(layout.shard_ranks > 1)
+
+    # ---- State
+
+    def state_arrays(self, number: int) -> dict[str, _abi.StateArray]:
+        count = c_int32()
+        self.call(library.optimizer_get_state_count, number, byref(count))
+        arrays = [_abi.StateArray() for _ in range(count.value)]
+        for index, each in enumerate(arrays):
+            self.call(library.optimizer_get_state_array, number, index, each)
+        return {each.name.decode(): each for each in arrays}
+
+    def read_counters(self) -> Counters:
+        count = self._counter_count
+        room = -1
+        while room < count.value:
+            room = count.value
+            structs = (_abi.Counter * room)()
+            self.call(library.optimizer_read_counters, room, structs, byref(count))
+        counters: Counters = {}
+        for each in structs[: count.value]:
+            counters.setdefault(each.parameter, {})[each.name.decode()] = each.value
+        return counters
+
+    def write_counters(self, counters: Counters) -> None:
+        listed = [
+            (c_text(name), number, value)
+            for number, named in counters.items()
+            for name, value in named.items()
+        ]
+        if listed:
+            structs = (_abi.Counter * len(listed))(*listed)
+            self.call(library.optimizer_write_counters, len(listed), structs)
+
+    # ---- Checkpoints. `layout` names the form of the payload and its version, as in "torch 1".
+
+    def save(
+        self, folder: Folder, layout: str, payload: bytes, *, keep: int | None, asynchronous: bool
+    ) -> None:
+        """Keeps the newest `keep`, or with None all. Collective."""
+        blob = _blob_heading(layout) + payload
+        options = _abi.SaveOptions(
+            blob=ctypes.cast(blob, ctypes.c_void_p),
+            blob_bytes=len(blob),
+            keep=_abi.KEEP_ALL if keep is None else whole_number("keep", keep, 1, 2**31 - 1),
+            asynchronous=whole_number("asynchronous", asynchronous, 0, 1),
+        )
+        self.call(library.optimizer_save, _c_path(folder), options)
+
+    def finish_save(self) -> None:
+        """Waits for an asynchronous save, and raises if it failed. Collective."""
+        self.call(library.optimizer_finish_save)
+
+    def load(self, path: Folder, layout: str, **options: bool) -> Checkpoint | None:
+        """Takes instep_load_options' fields. None if there is nothing to resume. Collective."""
+        result = _abi.LoadResult()
+        flags = {name: bool(value) for name, value in options.items()}
+        try:
+            self.call(library.optimizer_load, _c_path(path), _abi.LoadOptions(**flags), result)
+        finally:
+            self.forget_values()
+            self.commits += 1
+        if result.path is None:
+            return None
+        blob = ctypes.string_at(result.blob, result.blob_bytes) if result.blob else b""
+        heading = _blob_heading(layout)
+        payload = blob[len(heading) :] if blob.startswith(heading) else None
+        if payload is None and blob.startswith(heading.rpartition(b" ")[0] + b" "):
+            raise UnsupportedError(
+                f"a later version of instep saved {os.fsdecode(result.path)}; its weights and "
+                "state are loaded, but not the rest"
+            )
+        return Checkpoint(Path(os.fsdecode(result.path)), result.step, payload)

@@ -97,7 +97,9 @@ static portion compare(const instep_optimizer *optimizer, const parameter *owner
         return TAKES_NOTHING;
     }
     unsigned held = 0;
-    if (options->weights_only || !compare_rules(optimizer, owner, saved, found) ||
+    const bool is_thawed_or_frozen = owner->kind.frozen != (saved->group < 0);
+    if (options->weights_only || (options->allows_freezing && is_thawed_or_frozen) ||
+        !compare_rules(optimizer, owner, saved, found) ||
         !compare_arrays(optimizer, owner, saved, &found->changes, &held)) {
         return TAKES_WEIGHTS;
     }
