@@ -152,24 +152,32 @@ install_missing() {
 }
 
 # install_python_packages FOLDER REQUIREMENTS: in a virtual environment, unless it has them.
+# uv takes half of pip's time over PyTorch. Triton is a sixth of that, and only torch.compile uses it.
 install_python_packages() {
     if cmp -s "$2" "$1/installed.txt" || ! is_on INSTEP_INSTALL 1; then
         return 0
     fi
-    need python3-venv python3 -c 'import ensurepip'
+    need python3-pip python3 -m pip --version
     install_missing
     say "Installing in $1: $(xargs <"$2")"
-    python3 -m venv "$1" >&2 &&
-        "$1/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile \
-            --requirement "$2" >&2 &&
+    local index # uv does not read pip's settings.
+    index=${PIP_INDEX_URL:-$(python3 -m pip config get global.index-url 2>/dev/null)} || true
+    python3 -m venv --without-pip "$1" >&2 &&
+        python3 -m pip install --quiet --disable-pip-version-check --upgrade --target "$1/uv" \
+            uv==0.13.15 >&2 &&
+        "$1/uv/bin/uv" pip install --quiet --system-certs ${index:+--default-index "$index"} \
+            --python "$1/bin/python" --excludes - --requirement "$2" <<<triton >&2 &&
         cp "$2" "$1/installed.txt"
+}
+
+install_python_for_testing() {
+    install_python_packages "$build/python-tests" "$root/tests/python/requirements.txt"
 }
 
 install_for_testing() {
     need_for_testing
     install_missing
-    install_python_packages "$build/python-tests" "$root/tests/files/requirements.txt" ||
-        say "The test with the safetensors package will be skipped"
+    install_python_for_testing || say "The tests that need Python's packages may be skipped"
 }
 
 # ---- Building

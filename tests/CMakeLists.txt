@@ -110,6 +110,6 @@ endfunction()
 
 foreach(folder unit storage fuzz files layout placement collective optimizer failure rules schedule
         state adafactor lbfgs muon sparse methods health offload ops plan checkpoint programs check hosts
-        slurm)
+        slurm python)
     add_subdirectory(${folder})
 endforeach()

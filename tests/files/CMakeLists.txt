@@ -5,7 +5,8 @@ test_run(shards COMMAND test_shards LABELS cpu)
 if(TARGET instep_command)
     test_program(files_trainer trainer.c)
     test_run(files_command LABELS cpu
-        COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/with_python.sh ${PROJECT_BINARY_DIR}/python-tests
+        COMMAND ${PROJECT_SOURCE_DIR}/tests/support/with_python.sh
+            ${PROJECT_BINARY_DIR}/python-tests "numpy safetensors"
             ${CMAKE_CURRENT_SOURCE_DIR}/test_command.py
         ENVIRONMENT INSTEP=$<TARGET_FILE:instep_command> TRAINER=$<TARGET_FILE:test_files_trainer>
             MPIRUN=${mpirun} INSTEP_BACKEND=cpu INSTEP_THREADS=1)

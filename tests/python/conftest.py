@@ -1,5 +1,6 @@
 """Options, markers and fixtures of all the Python tests."""
 
+import importlib.util
 import os
 
 import jobs
@@ -16,6 +17,14 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "slow: scripts/test runs it, and CI has no time to")
     config.addinivalue_line("markers", "cuda_only: it is left out unless --device is cuda")
+
+
+def pytest_sessionstart():
+    """Tests skip without these packages, which is not a pass if INSTEP_REQUIRE names python."""
+    optional = ["accelerate", "mpi4py", "pip", "safetensors", "scikit_build_core", "transformers"]
+    missing = [name for name in optional if not importlib.util.find_spec(name)]
+    if missing and "python" in os.getenv("INSTEP_REQUIRE", "").split():
+        pytest.exit(f"INSTEP_REQUIRE names python, and these are missing: {missing}", returncode=1)
 
 
 @pytest.hookimpl(trylast=True)

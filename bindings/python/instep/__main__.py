@@ -14,7 +14,7 @@ def main() -> NoReturn:
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
     try:
-        os.execv(program, [program, *sys.argv[1:]])
+        os.execv(program, [str(program), *sys.argv[1:]])
     except OSError as error:
         sys.exit(f"instep: cannot run {program}: {error.strerror}")
 

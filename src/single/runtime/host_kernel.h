@@ -33,11 +33,19 @@
     }
 
 // For a kernel that calls another: `call` may use launch, first, end and its version's `isa`.
+#ifdef __SANITIZE_ADDRESS__
+// Checked loops are not vectorised, so more versions would only lengthen the build.
+#define HOST_KERNEL_CALLING(name, call)                                                            \
+    HOST_VERSION(name##_baseline, , ISA_BASELINE, call)                                            \
+    static host_function *const name[ISA_COUNT] = {name##_baseline, name##_baseline,               \
+                                                   name##_baseline}
+#else
 #define HOST_KERNEL_CALLING(name, call)                                                            \
     HOST_VERSION(name##_baseline, , ISA_BASELINE, call)                                            \
     HOST_VERSION(name##_avx2, FOR_AVX2, ISA_AVX2, call)                                            \
     HOST_VERSION(name##_avx512, FOR_AVX512, ISA_AVX512, call)                                      \
     static host_function *const name[ISA_COUNT] = {name##_baseline, name##_avx2, name##_avx512}
+#endif
 
 #define HOST_KERNEL(name, body) HOST_KERNEL_CALLING(name, body(launch, first, end))
 

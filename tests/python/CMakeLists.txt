@@ -1,0 +1,17 @@
+# Few tests of ctest, each with many of pytest, since each pays for importing PyTorch.
+if(INSTEP_SANITIZE) # Python cannot load a library that was built that way.
+    return()
+endif()
+
+set(pytest ${PROJECT_SOURCE_DIR}/tests/support/with_python.sh ${PROJECT_BINARY_DIR}/python-tests
+    "numpy pytest torch" -m pytest ${CMAKE_CURRENT_SOURCE_DIR} -q -ra -p no:cacheprovider)
+set(variables INSTEP_LIBRARY=$<TARGET_FILE:instep> PYTHONPATH=${PROJECT_SOURCE_DIR}/bindings/python
+    OMP_NUM_THREADS=1)
+
+test_run(python.cpu COMMAND ${pytest} -m "not slow" ENVIRONMENT ${variables} LABELS python)
+test_run(python_slow.cpu COMMAND ${pytest} -m slow ENVIRONMENT ${variables} LABELS python slow)
+test_run(python.cuda COMMAND ${PROJECT_SOURCE_DIR}/tests/support/with_nvidia.sh ${pytest}
+    --device cuda ENVIRONMENT ${variables} LABELS cuda)
+
+# The longest start first.
+set_tests_properties(python.cpu python_slow.cpu python.cuda PROPERTIES TIMEOUT 3600 COST 100)
