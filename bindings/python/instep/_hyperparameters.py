@@ -34,6 +34,7 @@ _UNSET = {
     "eps1": -1,
     "max_eval": 0,
     "max_trust_ratio": float("inf"),
+    "base_lr": 0,
     "alpha_warmup": 0,
     "beta3_warmup": 0,
 }
@@ -57,6 +58,8 @@ def flatten(rule: str, given: Mapping[str, Any]) -> dict[str, float]:
                 )
         elif name not in _IGNORED:
             flat[_RENAMED.get((rule, name), name)] = value
+    if rule == "sgd" and flat.get("nesterov") and number("momentum", flat.get("momentum", 0)) == 0:
+        flat["nesterov"] = False  # A group or a schedule may take the momentum away.
     return {
         name: number(name, _UNSET.get(name) if value is None else value)
         for name, value in flat.items()

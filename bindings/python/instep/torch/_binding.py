@@ -36,14 +36,16 @@ class Entry(NamedTuple):
 
 def list_entries(groups: Sequence[Group]) -> list[Entry]:
     """A parameter without a name is called by its index in the state dict."""
-    entries: list[Entry] = []
+    entries: dict[str, Entry] = {}
     for number, group in enumerate(groups):
         names = group.get("param_names", ())
         has_names = len(names) == len(group["params"])
         for index, parameter in enumerate(group["params"]):
             name = names[index] if has_names else f"parameter {len(entries)}"
-            entries.append(Entry(parameter, name, number))
-    return entries
+            while name in entries:  # Two models may each have a "weight".
+                name = f"{name} ({len(entries)})"
+            entries[name] = Entry(parameter, name, number)
+    return list(entries.values())
 
 
 def is_trained(parameter: Tensor) -> bool:
@@ -83,9 +85,9 @@ class Binding:
         )
 
     def can_grow_to(self, groups: Sequence[Group]) -> bool:
-        places = {entry.parameter: entry.group for entry in list_entries(groups)}
+        places = {entry.parameter: (entry.name, entry.group) for entry in list_entries(groups)}
         return len(groups) >= len(self._listed) and not any(
-            places.get(parameter) != slot.group
+            places.get(parameter) != (slot.name, slot.group)
             or slot.has_moved()
             or (slot.frozen and is_trained(parameter))
             for parameter, slot in self.slots.items()
@@ -130,13 +132,16 @@ class Binding:
             )
         members = slot.members() | self.feed.members(slot)
         slot.number = self.engine.add_parameter(slot.key(), **members)
-        if slot.number < len(self.slots):
+        if slot.number == len(self.slots):
+            self.slots[parameter] = slot
+        elif frozen:
+            self._left_out.append(parameter)
+        else:
             twin = list(self.slots.values())[slot.number]
             raise UnsupportedError(
                 f'"{slot.name}" and "{twin.name}" are two tensors with the same memory; to tie '
                 "them, use one Parameter in both places"
             )
-        self.slots[parameter] = slot
 
     def _index(self, groups: Sequence[Group]) -> None:
         slots = self.slots.values()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, ClassVar, TypeVar, overload
@@ -15,7 +16,7 @@ from instep._engine import Engine, Footprint, Statistics
 from instep._library import library
 from instep._options import number, split_keywords
 from instep._world import World
-from instep.errors import ArgumentError, UnsupportedError
+from instep.errors import ArgumentError, OrderError, UnsupportedError
 from instep.torch import _launch
 from instep.torch._binding import Binding, Entry, hyperparameters, is_trained, list_entries
 from instep.torch._feed import Feed
@@ -44,6 +45,8 @@ class Optimizer(torch.optim.Optimizer):
 
     _rule: ClassVar[Rule]
     _binding: Binding | None = None
+    _averaged: Binding | None = None
+    """That whose average the model has for now."""
     _is_made = False
 
     def __init__(
@@ -63,6 +66,11 @@ class Optimizer(torch.optim.Optimizer):
                 self.param_groups.pop()
                 raise
 
+    @functools.cached_property
+    def _names(self) -> tuple[str, ...]:
+        """Of the hyperparameters. An optimizer that wraps this one may add to `defaults` later."""
+        return tuple(self.defaults)
+
     def _check_parameter(self, parameter: torch.Tensor, name: str) -> None:
         """Refuses what the rule cannot take, wherever the model is moved later."""
         if parameter.is_complex() and not self._rule.takes_complex:
@@ -77,8 +85,8 @@ class Optimizer(torch.optim.Optimizer):
         # The model may not be on its device yet, so an engine without parameters checks the values.
         engine = Engine(_launch.lone_world(torch.device("cpu")), self._options.to_struct())
         engine.set(_abi.ALL, self._options.settings())
-        for group in self.param_groups:
-            given = hyperparameters(self.defaults, group)
+        for group in [*self.param_groups, self.defaults]:
+            given = hyperparameters(self._names, group)
             engine.set_spelled(engine.add_group(self._rule.name), self._rule.name, given)
         engine.commit()
 
@@ -88,9 +96,11 @@ class Optimizer(torch.optim.Optimizer):
         """The binding, brought in line with the groups."""
         binding = self._binding
         if binding and binding.is_current(self.param_groups):
-            binding.set_hyperparameters(self.param_groups, self.defaults)
+            binding.set_hyperparameters(self.param_groups, self._names)
             return binding
         entries = list_entries(self.param_groups)
+        for entry in entries:
+            self._check_parameter(entry.parameter, entry.name)
         trained = {entry.parameter for entry in entries if is_trained(entry.parameter)}
         if binding:
             # A parameter that is frozen for a while keeps its state.
@@ -106,7 +116,7 @@ class Optimizer(torch.optim.Optimizer):
             self._binding = binding = Binding(world, device, feed, self._options)
         try:
             entries = _launch.forward_order(binding.engine.world, entries)
-            binding.grow_to(self.param_groups, entries, self.defaults, trained)
+            binding.grow_to(self.param_groups, entries, self._names, trained)
         except BaseException:
             self._unbind()
             raise
@@ -149,15 +159,29 @@ class Optimizer(torch.optim.Optimizer):
         if any(group.get("sam_rho") for group in self.param_groups):
             if closure is None:
                 raise ArgumentError("sam_rho takes two gradients a step, so step() needs a closure")
-            self._apply(library.optimizer_perturb)
-            self.zero_grad()
-            with torch.enable_grad():
-                closure()
+            self._evaluate_uphill(closure)
         self._apply(library.optimizer_step)
         return loss
 
+    def _evaluate_uphill(self, closure: Callable[[], object]) -> None:
+        self._apply(library.optimizer_perturb)
+        self.zero_grad()
+        try:
+            with torch.enable_grad():
+                closure()
+        except BaseException:
+            if self._binding and self._binding.engine.world.ranks == 1:
+                self.zero_grad()
+                self._apply(library.optimizer_step)  # This only puts the weights back.
+            raise
+
     def _begin_step(self) -> Binding:
         """The binding, ready for the gradients' reports."""
+        if self._averaged:
+            raise OrderError(
+                "the model has averaged weights; before a step, leave averaged_weights(), or call "
+                "the optimizer's train()"
+            )
         binding = self._bind()
         if binding.device.type == "cuda" and torch.cuda.is_current_stream_capturing():
             raise UnsupportedError("step() cannot be captured in a CUDA graph; call it outside")
@@ -210,11 +234,20 @@ class Optimizer(torch.optim.Optimizer):
     @contextmanager
     def averaged_weights(self) -> Iterator[None]:
         """Within it, the model has the average of `ema_decay`, or the rule's own. Collective."""
-        with self._changing_weights() as binding:
-            binding.engine.call(library.optimizer_swap_in_average)
+        self._swap_in_average()
         try:
             yield
         finally:
+            self._swap_out_average()
+
+    def _swap_in_average(self) -> None:
+        with self._changing_weights() as binding:
+            binding.engine.call(library.optimizer_swap_in_average)
+        self._averaged = binding
+
+    def _swap_out_average(self) -> None:
+        if binding := self._averaged:
             binding.use_current_stream()
             binding.engine.call(library.optimizer_swap_out_average)
             binding.take_weights_back(list(binding.slots))
+            self._averaged = None

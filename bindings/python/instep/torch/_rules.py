@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
-from instep.errors import ArgumentError
+from instep._options import number
+from instep.errors import ArgumentError, UnsupportedError
 from instep.torch._optimizer import Optimizer, defaults_from
 from instep.torch._rule import Rule
 
@@ -83,6 +84,9 @@ class Adagrad(Optimizer):
         **keywords: Unpack[Keywords],
     ) -> None:
         super().__init__(params, defaults_from(locals()), keywords)
+
+    def share_memory(self) -> NoReturn:
+        raise UnsupportedError("share_memory() is not supported: the state is one process's")
 
 
 class Adam(Optimizer):
@@ -318,4 +322,6 @@ class SGD(Optimizer):
         fused: bool | None = None,
         **keywords: Unpack[Keywords],
     ) -> None:
+        if nesterov and number("momentum", momentum) == 0:
+            raise ArgumentError("nesterov needs momentum and no dampening")
         super().__init__(params, defaults_from(locals()), keywords)

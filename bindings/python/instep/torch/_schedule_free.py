@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 from torch import Tensor
@@ -38,17 +37,12 @@ class AdamWScheduleFree(Optimizer):
         **keywords: Unpack[Keywords],
     ) -> None:
         super().__init__(params, defaults_from(locals()), keywords)
-        self._evaluation: ExitStack | None = None
 
     def eval(self) -> None:
         """Gives the model the weights that it should be judged by."""
-        if self._evaluation is None:
-            evaluation = ExitStack()
-            evaluation.enter_context(self.averaged_weights())
-            self._evaluation = evaluation
+        if not self._averaged:
+            self._swap_in_average()
 
     def train(self) -> None:
         """Gives it back the weights that it trains at."""
-        if self._evaluation is not None:
-            self._evaluation.close()
-            self._evaluation = None
+        self._swap_out_average()

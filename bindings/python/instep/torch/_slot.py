@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from instep import _abi
 from instep.errors import UnsupportedError
 from instep.torch._memory import DTYPES, memory_of
 
@@ -23,11 +24,21 @@ def objection_to(parameter: Tensor) -> str | None:
         return f"has the layout {parameter.layout}; instep takes dense tensors"
     if parameter.dtype.to_real() not in DTYPES:
         return f"has the type {parameter.dtype}; instep takes floats of 16, 32 and 64 bits"
+    strides = zip(parameter.shape, parameter.stride(), strict=True)
+    if parameter.numel() > 0 and any(size > 1 and stride == 0 for size, stride in strides):
+        return "is expanded, so its elements share memory; clone it"
     return None
 
 
 def _form(parameter: Tensor) -> tuple[object, ...]:
     return parameter.data_ptr(), parameter.dtype, parameter.shape, parameter.stride()
+
+
+def _gradient_dtype(parameter: Tensor) -> torch.dtype:
+    """The library mixes only these types. Any other gradient is converted."""
+    narrow = torch.float32, torch.bfloat16, torch.float16
+    dtype = getattr(parameter, "grad_dtype", parameter.dtype)
+    return dtype if dtype in narrow and parameter.dtype in narrow else parameter.dtype
 
 
 def _as_real(tensor: Tensor) -> Tensor:
@@ -53,15 +64,16 @@ class Slot:
         self.number = -1
         self.form = _form(parameter)
         self.shape = parameter.shape
-        self.gradient_dtype = getattr(parameter, "grad_dtype", None) or parameter.dtype
+        self.gradient_dtype = _gradient_dtype(parameter)
 
         dims = range(parameter.dim())
         by_stride = tuple(sorted(dims, key=parameter.stride, reverse=True))
         permutes = any_order and parameter.permute(by_stride).is_contiguous()
         self.order = by_stride if permutes and not parameter.is_contiguous() else None
         self.is_staged = not self.arrange(parameter.detach()).is_contiguous()
-        # An alias, so the memory outlives a `parameter.data = ...`.
-        self.weights = self.arrange(parameter.detach()).contiguous()
+        with torch.inference_mode(False):  # Or a copy could be written only in that mode.
+            # An alias, so the memory outlives a `parameter.data = ...`.
+            self.weights = self.arrange(parameter.detach()).contiguous()
         self.is_plain = parameter.is_contiguous() and not parameter.is_complex()
 
     def arrange(self, tensor: Tensor) -> Tensor:
@@ -83,8 +95,9 @@ class Slot:
 
     def members(self) -> dict[str, Any]:
         """For its instep_parameter."""
+        surplus = self.weights.dim() - _abi.MAX_DIMS  # No rule looks at any but the last two.
         return {
-            "shape": self.weights.shape,
+            "shape": (self.weights.flatten(0, surplus) if surplus > 0 else self.weights).shape,
             "group": self.group,
             "dtype": DTYPES[self.weights.dtype],
             "gradient_dtype": DTYPES[self.gradient_dtype.to_real()],
