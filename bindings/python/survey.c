@@ -1,89 +1,88 @@
-// Finds the address and the form of many tensors in one call. Each step must, and from Python that
-// would take several times as long as the update of small tensors does.
+// Finds the address and the form of many PyTorch tensors in one call. Each step must, and from
+// Python that takes several times as long as the update of small tensors does.
 //
-// It is built without Python's or PyTorch's headers. It needs only what is declared here, of
-// Python's stable ABI and of DLPack 1.x, and is called through ctypes with the GIL held.
+// It needs nothing of PyTorch's to build: instep/torch/_survey.py hands it the functions.
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#include <stdbool.h>
 #include <stdint.h>
-#include <sys/types.h>
 
-typedef struct PyObject PyObject;
+// An at::Tensor is one pointer. An AtenTensorHandle points to that.
+typedef struct tensor {
+    const void *implementation;
+} tensor;
 
-ssize_t PyList_Size(PyObject *list);
-PyObject *PyList_GetItem(PyObject *list, ssize_t index);
-PyObject *PyObject_GetAttr(PyObject *object, PyObject *name);
-int PyObject_IsInstance(PyObject *object, PyObject *type);
-void *PyCapsule_GetPointer(PyObject *capsule, const char *name);
-void Py_DecRef(PyObject *object);
-void PyErr_Clear(void);
+// But for the last three, these are the aoti_torch_get_* of PyTorch's stable C interface. They
+// return 0 for success.
+typedef struct torch_calls {
+    int32_t (*layout)(const tensor *, int32_t *);
+    int32_t (*dtype)(const tensor *, int32_t *);
+    int32_t (*device_index)(const tensor *, int32_t *);
+    int32_t (*dim)(const tensor *, int64_t *);
+    int32_t (*sizes)(const tensor *, const int64_t **);
+    int32_t (*strides)(const tensor *, const int64_t **);
+    int32_t (*data_ptr)(const tensor *, uint64_t *);
+    const tensor *(*gradient)(const void *implementation);
+    const void *undefined; // The implementation of a gradient that is None.
+    int32_t strided;       // The layout of dense tensors.
+} torch_calls;
 
-typedef struct dlpack_tensor {
-    char *data;
-    struct {
-        int32_t device_type;
-        int32_t device_index;
-        int32_t dims;
-        uint32_t dtype;
-    } kind;
-    const int64_t *shape;
-    const int64_t *strides;
-    uint64_t byte_offset;
-} dlpack_tensor;
+// For each tensor, or for its gradient: the address, and a hash of the type, device, shape and
+// strides. Both are 0 for one that is not there, or has no dense memory.
+__attribute__((visibility("default"))) void instep_survey(const torch_calls *torch, int64_t count,
+                                                          const tensor *const *tensors,
+                                                          bool of_gradients, uint64_t *addresses,
+                                                          uint64_t *forms);
 
-typedef struct dlpack_exchange {
-    uint32_t major_version;
-    uint32_t minor_version;
-    void *unused[4];
-    int (*describe)(PyObject *tensor, dlpack_tensor *description);
-} dlpack_exchange;
-
-#define EXPORTED __attribute__((visibility("default")))
-
-// PyTorch's table of functions, or null if this file does not know its layout.
-EXPORTED const dlpack_exchange *instep_survey_open(PyObject *capsule);
-
-// For each of the list's tensors or, with a `type`, for its `attribute`: the address, and a hash of
-// the type, device, shape and strides. Both are 0 for what is not of that type, or has no elements
-// in memory of its own.
-EXPORTED void instep_survey(const dlpack_exchange *exchange, PyObject *list, PyObject *attribute,
-                            PyObject *type, uint64_t *addresses, uint64_t *forms);
-
-const dlpack_exchange *instep_survey_open(PyObject *capsule)
+static uint64_t form_of(const torch_calls *torch, const tensor *subject, uint64_t *address)
 {
-    const dlpack_exchange *exchange = PyCapsule_GetPointer(capsule, "dlpack_exchange_api");
-    PyErr_Clear();
-    return exchange && exchange->major_version == 1 && exchange->describe ? exchange : NULL;
-}
-
-static uint64_t form_of(const dlpack_tensor *tensor)
-{
-    uint64_t form = XXH3_64bits(&tensor->kind, sizeof tensor->kind);
-    for (int32_t i = 0; i < tensor->kind.dims; i++) {
+    int32_t layout = 0;
+    int32_t kind[2] = {0};
+    int64_t dims = 0;
+    const int64_t *sizes = NULL;
+    const int64_t *strides = NULL;
+    *address = 0;
+    if (subject->implementation == torch->undefined || torch->layout(subject, &layout) ||
+        layout != torch->strided || torch->dtype(subject, &kind[0]) ||
+        torch->device_index(subject, &kind[1]) || torch->dim(subject, &dims) ||
+        torch->sizes(subject, &sizes) || torch->strides(subject, &strides) ||
+        torch->data_ptr(subject, address) || *address == 0) {
+        return 0;
+    }
+    uint64_t form = XXH3_64bits(kind, sizeof kind);
+    for (int64_t i = 0; i < dims; i++) {
         // The stride of a single element means nothing, and autograd does not keep it.
-        const int64_t axis[] = {tensor->shape[i], tensor->shape[i] > 1 ? tensor->strides[i] : 0};
+        const int64_t axis[] = {sizes[i], sizes[i] > 1 ? strides[i] : 0};
         form = XXH3_64bits_withSeed(axis, sizeof axis, form);
     }
     return form;
 }
 
-void instep_survey(const dlpack_exchange *exchange, PyObject *list, PyObject *attribute,
-                   PyObject *type, uint64_t *addresses, uint64_t *forms)
+// Nearly all the time would go to waiting for memory, one pointer after another.
+static void prefetch(const tensor *subject)
 {
-    const ssize_t count = PyList_Size(list);
-    for (ssize_t i = 0; i < count; i++) {
-        PyObject *item = PyList_GetItem(list, i);
-        PyObject *tensor = type ? PyObject_GetAttr(item, attribute) : item;
-        dlpack_tensor found;
-        if (tensor && (!type || PyObject_IsInstance(tensor, type) == 1) &&
-            exchange->describe(tensor, &found) == 0 && found.data && found.strides) {
-            addresses[i] = (uintptr_t)(found.data + found.byte_offset);
-            forms[i] = form_of(&found);
-        } else {
-            addresses[i] = forms[i] = 0;
-            PyErr_Clear();
+    enum { LINE_BYTES = 64, LINES = 4 };
+    for (int64_t line = 0; line < LINES; line++) {
+        __builtin_prefetch((const char *)subject->implementation + line * LINE_BYTES);
+    }
+}
+
+void instep_survey(const torch_calls *torch, int64_t count, const tensor *const *tensors,
+                   bool of_gradients, uint64_t *addresses, uint64_t *forms)
+{
+    enum { BATCH = 16 };
+    for (int64_t first = 0; first < count; first += BATCH) {
+        const int64_t size = count - first < BATCH ? count - first : BATCH;
+        const tensor *subjects[BATCH];
+        for (int64_t i = 0; i < size; i++) {
+            prefetch(subjects[i] = tensors[first + i]);
         }
-        Py_DecRef(type ? tensor : NULL);
+        for (int64_t i = 0; of_gradients && i < size; i++) {
+            prefetch(subjects[i] = torch->gradient(subjects[i]->implementation));
+        }
+        for (int64_t i = 0; i < size; i++) {
+            forms[first + i] = form_of(torch, subjects[i], &addresses[first + i]);
+        }
     }
 }

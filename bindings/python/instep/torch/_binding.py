@@ -19,7 +19,7 @@ from instep.errors import OutOfMemoryError, UnsupportedError
 from instep.torch._feed import Feed
 from instep.torch._memory import use_current_stream
 from instep.torch._slot import Slot, objection_to
-from instep.torch._survey import survey_weights
+from instep.torch._survey import Survey
 
 Group = dict[str, Any]
 
@@ -80,7 +80,7 @@ class Binding:
         return (
             list(map(len, lists)) == list(map(len, self._listed))
             and all(map(is_, chain.from_iterable(lists), chain.from_iterable(self._listed)))
-            and survey_weights(self._parameters) == self._survey
+            and self._survey.weights() == self._found
             and not any(map(is_trained, self._untrained))
         )
 
@@ -146,7 +146,8 @@ class Binding:
     def _index(self, groups: Sequence[Group]) -> None:
         slots = self.slots.values()
         self._parameters = list(self.slots)
-        self._survey = survey_weights(self._parameters)
+        self._survey = Survey(self._parameters)
+        self._found = self._survey.weights()
         self._untrained = self._left_out + [slot.parameter for slot in slots if slot.frozen]
         self._staged = [slot for slot in slots if slot.is_staged]
         self._watched = [slot for slot in slots if self._depends_on_weights(slot, groups)]

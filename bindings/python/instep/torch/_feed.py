@@ -16,7 +16,7 @@ from instep._engine import Engine
 from instep.errors import UnsupportedError
 from instep.torch._rule import Rule
 from instep.torch._slot import Slot
-from instep.torch._survey import survey_gradients, survey_weights
+from instep.torch._survey import Survey
 
 _NO_FORM = 1  # No survey finds it.
 _NOWHERE = 16  # An empty gradient has no address, but it is not absent.
@@ -54,12 +54,12 @@ class Feed:
         self.slots = slots
         self._parameters = [slot.parameter for slot in slots]
         self._numbers = array("i", [slot.number for slot in slots])
-        forms = survey_weights(self._parameters).forms
-        self._forms = array("Q", map(_form_to_take, slots, forms))
+        self._survey = Survey(self._parameters)
+        self._forms = array("Q", map(_form_to_take, slots, self._survey.weights().forms))
 
     def report(self) -> list[Tensor]:
         """Reports what is left of this step's gradients. Returns the parameters that may change."""
-        addresses, forms = survey_gradients(self._parameters)
+        addresses, forms = self._survey.gradients()
         if forms == self._forms:
             self.engine.bind_and_report(self._numbers, addresses)
             return self._parameters
