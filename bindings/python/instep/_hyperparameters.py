@@ -58,8 +58,6 @@ def flatten(rule: str, given: Mapping[str, Any]) -> dict[str, float]:
                 )
         elif name not in _IGNORED:
             flat[_RENAMED.get((rule, name), name)] = value
-    if rule == "sgd" and flat.get("nesterov") and number("momentum", flat.get("momentum", 0)) == 0:
-        flat["nesterov"] = False  # A group or a schedule may take the momentum away.
     return {
         name: number(name, _UNSET.get(name) if value is None else value)
         for name, value in flat.items()

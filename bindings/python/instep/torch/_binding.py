@@ -54,7 +54,10 @@ def is_trained(parameter: Tensor) -> bool:
 
 def hyperparameters(names: Iterable[str], group: Group) -> Group:
     """Leaves out what schedulers and scripts keep in the group."""
-    return {name: group[name] for name in chain(names, WRAPPERS) if name in group}
+    given = {name: group[name] for name in chain(names, WRAPPERS) if name in group}
+    if given.get("nesterov") and given.get("momentum") == 0:
+        given["nesterov"] = False  # It comes to the same, and the library's SGD insists.
+    return given
 
 
 class Binding:
