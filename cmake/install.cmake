@@ -57,12 +57,33 @@ if(MPI_C_LIBRARIES) # There are none if the compiler is MPI's wrapper.
     list(GET MPI_C_LIBRARIES 0 mpi_library)
     get_filename_component(mpi_library "${mpi_library}" REALPATH)
 endif()
+instep_installed_path(data_folder "\${CMAKE_CURRENT_LIST_DIR}" "${cmake_folder}"
+    "${CMAKE_INSTALL_DATADIR}")
 configure_file(cmake/instep-config.cmake.in ${staged}/instep-config.cmake @ONLY)
 write_basic_package_version_file(${staged}/instep-config-version.cmake
     COMPATIBILITY SameMajorVersion) # As the soname promises.
 install(FILES ${staged}/instep-config.cmake ${staged}/instep-config-version.cmake
     DESTINATION ${cmake_folder} COMPONENT instep_development)
 instep_install_pkgconfig(instep "${CMAKE_INSTALL_INCLUDEDIR}" instep_development)
+
+# ---- For Fortran
+
+if(INSTEP_HAS_FORTRAN)
+    # Not the include folder itself: pkg-config leaves out /usr/include, and gfortran needs it said.
+    set(module_folder ${CMAKE_INSTALL_LIBDIR}/fortran/instep)
+    get_target_property(built_modules instep_fortran Fortran_MODULE_DIRECTORY)
+    install(DIRECTORY ${built_modules}/ DESTINATION ${module_folder} COMPONENT instep_fortran
+        FILES_MATCHING PATTERN instep*.mod)
+    install(TARGETS instep_fortran EXPORT instep-fortran-targets
+        ARCHIVE COMPONENT instep_fortran INCLUDES DESTINATION ${module_folder})
+    install(EXPORT instep-fortran-targets NAMESPACE instep:: DESTINATION ${cmake_folder}
+        COMPONENT instep_fortran)
+    instep_install_pkgconfig(instep-fortran "${module_folder}" instep_fortran)
+endif()
+
+# For any other compiler, also if there was none here.
+install(DIRECTORY bindings/fortran DESTINATION ${CMAKE_INSTALL_DATADIR}/instep
+    COMPONENT instep_development)
 
 # ---- To read
 

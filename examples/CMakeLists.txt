@@ -1,6 +1,8 @@
 add_executable(first first.c)
 target_link_libraries(first PRIVATE instep::instep)
 
+add_subdirectory(fortran)
+
 set(missing "")
 foreach(package zlib jansson libxxhash)
     pkg_check_modules(EXAMPLES_${package} QUIET IMPORTED_TARGET ${package})

@@ -85,6 +85,9 @@ need_for_testing() {
     need_for_building
     need_data
     need libcmocka-dev has_library cmocka
+    need gfortran has_program gfortran
+    need dpkg-dev has_program dpkg-shlibdeps
+    need file has_program file
     need iproute2 has_program ip
     need time test -x /usr/bin/time
     need pocl-opencl-icd grep -rqi pocl /etc/OpenCL/vendors

@@ -109,7 +109,7 @@ function(test_on_backends name)
 endfunction()
 
 foreach(folder unit storage fuzz files layout placement collective optimizer failure rules schedule
-        state adafactor lbfgs muon sparse methods health offload ops plan checkpoint programs check hosts
-        slurm python)
+        state adafactor lbfgs muon sparse methods health offload ops plan checkpoint programs check
+        hosts slurm python fortran install)
     add_subdirectory(${folder})
 endforeach()

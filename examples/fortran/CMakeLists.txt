@@ -1,0 +1,11 @@
+if(NOT INSTEP_HAS_FORTRAN)
+    return()
+endif()
+find_package(MPI QUIET COMPONENTS Fortran)
+if(NOT MPI_Fortran_FOUND OR NOT MPI_Fortran_HAVE_F08_MODULE)
+    instep_summarize("Fortran example" "left out, as MPI has no mpi_f08 for this compiler")
+    return()
+endif()
+
+add_executable(fit_curves fit_curves.f90)
+target_link_libraries(fit_curves PRIVATE instep::fortran MPI::MPI_Fortran)

@@ -1,0 +1,5 @@
+program version
+    use instep
+    implicit none
+    print '(a)', instep_version()
+end program
