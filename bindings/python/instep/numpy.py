@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from instep import _abi
-from instep._engine import Engine, Footprint, Statistics
+from instep._engine import Checkpoint, Engine, Folder, Footprint, Statistics
 from instep._hyperparameters import flatten
 from instep._library import c_text, library
 from instep._options import Options, number, whole_number
@@ -30,6 +30,7 @@ Array = NDArray[np.floating[Any]]
 Parameters = Array | Iterable[Array] | Mapping[str, Array] | Iterable[Mapping[str, Any]]
 Gradients = Array | Iterable[ArrayLike | None] | Mapping[str, ArrayLike | None]
 
+_LAYOUT = "numpy 1"
 _DTYPES = {"float16": _abi.FP16, "float32": _abi.FP32, "float64": _abi.FP64}
 
 
@@ -284,6 +285,29 @@ class Optimizer:
     def footprint(self) -> Footprint:
         """The memory that the optimizer holds for this rank."""
         return self._engine.footprint()
+
+    def state(self, name: str | int) -> dict[str, Array]:
+        """Copies of the whole state of the array with this name or index. Collective."""
+        if isinstance(name, str):
+            index = self._index_of(name)
+        else:
+            index = whole_number("the index", name, 0, len(self._arrays) - 1)
+        weights = list(self._arrays.values())[index]
+        copies = {}
+        for key, stored in self._engine.state_arrays(index).items():
+            shape = weights.shape if stored.count == weights.size else (stored.count,)
+            copy = copies[key] = np.empty(shape, "f8" if stored.dtype == _abi.FP64 else "f4")
+            target = stored.dtype, stored.count, copy.ctypes.data
+            self._engine.call(library.optimizer_read_state, index, c_text(key), *target)
+        return copies
+
+    def save(self, folder: Folder, *, payload: bytes = b"", keep: int | None = 3) -> None:
+        """Adds a checkpoint, with the weights, and keeps the newest `keep` or all. Collective."""
+        self._engine.save(folder, _LAYOUT, payload, keep=keep, asynchronous=False)
+
+    def load(self, path: Folder, *, resume: bool = False) -> Checkpoint | None:
+        """Loads the newest checkpoint. With `resume`, there need be none yet. Collective."""
+        return self._engine.load(path, _LAYOUT, resumes=resume)
 
     def _index_of(self, name: str) -> int:
         if name not in self._arrays:
