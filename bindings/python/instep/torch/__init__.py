@@ -3,6 +3,7 @@
 optimizer = instep.torch.AdamW(model.parameters(), lr=3e-4, max_grad_norm=1.0)
 """
 
+from instep.torch._checkpoints import Loaded
 from instep.torch._lbfgs import LBFGS
 from instep.torch._optimizer import Optimizer
 from instep.torch._rules import (
@@ -40,6 +41,7 @@ __all__ = [
     "AdamWScheduleFree",
     "Adamax",
     "Lion",
+    "Loaded",
     "Muon",
     "NAdam",
     "Optimizer",

@@ -70,7 +70,10 @@ class Binding:
         self.device = device
         self.feed = feed
         self.slots: dict[Tensor, Slot] = {}
-        self._keeps_remainders = struct.master != _abi.MASTER_NONE
+        self.shows_average = False
+        self.is_replica = False
+        """Whether DistributedDataParallel keeps other processes' state the same."""
+        self.keeps_remainders = struct.master != _abi.MASTER_NONE
         self._listed: list[list[Tensor]] = []
         self._left_out: list[Tensor] = []
         self._index([])
@@ -152,14 +155,14 @@ class Binding:
         self._survey = Survey(self._parameters)
         self._found = self._survey.weights()
         self._untrained = self._left_out + [slot.parameter for slot in slots if slot.frozen]
-        self._staged = [slot for slot in slots if slot.is_staged]
+        self.staged = [slot for slot in slots if slot.is_staged]
         self._watched = [slot for slot in slots if self._depends_on_weights(slot, groups)]
         self._watched_parameters = [slot.parameter for slot in self._watched]
         self.note_versions()
 
     def _depends_on_weights(self, slot: Slot, groups: Sequence[Group]) -> bool:
         return not slot.frozen and (
-            (slot.weights.itemsize == 2 and self._keeps_remainders)
+            (slot.weights.itemsize == 2 and self.keeps_remainders)
             or self.feed.rule.remembers_weights
             or bool(groups[slot.group].get("lookahead_steps"))
         )
@@ -192,7 +195,7 @@ class Binding:
     def lend_weights(self) -> None:
         """Before the library reads or writes them."""
         self.use_current_stream()
-        for slot in self._staged:
+        for slot in self.staged:
             slot.stage_in()
         versions = list(map(_get_version, self._watched_parameters))
         if versions != self._versions:
@@ -211,7 +214,7 @@ class Binding:
 
     def take_weights_back(self, changed: list[Tensor]) -> None:
         """After the library has written them. Autograd hears of that, as of any in-place change."""
-        for slot in self._staged:
+        for slot in self.staged:
             slot.stage_out()
         torch.autograd.graph.increment_version(changed)
         self.note_versions()

@@ -57,7 +57,11 @@ class LBFGS(Optimizer):
         evaluations = _Evaluations(closure)
         if not _launch.starts_at_once(self._options):
             evaluations.evaluate()  # It may make lazy parameters, or show which have gradients.
-        return evaluations.serve_step(self._begin_step())
+        binding = self._begin_step()
+        try:
+            return evaluations.serve_step(binding)
+        finally:
+            self._state.after_use(self.param_groups)
 
 
 class _Evaluations(Generic[Loss]):

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, ClassVar, TypeVar, overload
+from typing import Any, TypeVar, overload
 
 import torch
 from torch.optim.optimizer import ParamsT
@@ -18,10 +17,10 @@ from instep._options import number, split_keywords
 from instep._world import World
 from instep.errors import ArgumentError, OrderError, UnsupportedError
 from instep.torch import _launch
-from instep.torch._binding import Binding, Entry, hyperparameters, is_trained, list_entries
+from instep.torch._binding import Binding, Entry, Group, hyperparameters, is_trained, list_entries
 from instep.torch._feed import Feed
-from instep.torch._rule import Rule
 from instep.torch._slot import objection_to
+from instep.torch._stateful import Stateful
 
 Loss = TypeVar("Loss")
 
@@ -36,15 +35,13 @@ def defaults_from(arguments: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-class Optimizer(torch.optim.Optimizer):
+class Optimizer(Stateful):
     """A torch.optim.Optimizer whose step is the library's.
 
     `param_groups` stays the truth, which a script may change at any time. Each step first brings
     the library in line with it.
     """
 
-    _rule: ClassVar[Rule]
-    _binding: Binding | None = None
     _averaged: Binding | None = None
     """That whose average the model has for now."""
     _is_made = False
@@ -66,11 +63,6 @@ class Optimizer(torch.optim.Optimizer):
                 self.param_groups.pop()
                 raise
 
-    @functools.cached_property
-    def _names(self) -> tuple[str, ...]:
-        """Of the hyperparameters. An optimizer that wraps this one may add to `defaults` later."""
-        return tuple(self.defaults)
-
     def _check_parameter(self, parameter: torch.Tensor, name: str) -> None:
         """Refuses what the rule cannot take, wherever the model is moved later."""
         if parameter.is_complex() and not self._rule.takes_complex:
@@ -81,11 +73,14 @@ class Optimizer(torch.optim.Optimizer):
             self._check_parameter(entry.parameter, entry.name)
         if _launch.starts_at_once(self._options):
             self._bind()
-            return
-        # The model may not be on its device yet, so an engine without parameters checks the values.
+        else:
+            self._check_values([*self.param_groups, self.defaults])
+
+    def _check_values(self, groups: Sequence[Group]) -> None:
+        """The model may not be on its device yet, so an engine without parameters does it."""
         engine = Engine(_launch.lone_world(torch.device("cpu")), self._options.to_struct())
         engine.set(_abi.ALL, self._options.settings())
-        for group in [*self.param_groups, self.defaults]:
+        for group in groups:
             given = hyperparameters(self._names, group)
             engine.set_spelled(engine.add_group(self._rule.name), self._rule.name, given)
         engine.commit()
@@ -102,6 +97,7 @@ class Optimizer(torch.optim.Optimizer):
         for entry in entries:
             self._check_parameter(entry.parameter, entry.name)
         trained = {entry.parameter for entry in entries if is_trained(entry.parameter)}
+        trained |= self._state.waiting() | self._once_trained
         if binding:
             # A parameter that is frozen for a while keeps its state.
             trained.update(slot.parameter for slot in binding.feed.slots)
@@ -120,6 +116,7 @@ class Optimizer(torch.optim.Optimizer):
         except BaseException:
             self._unbind()
             raise
+        self._state.attach(binding, self.param_groups)
         return binding
 
     def _choose(self, device: torch.device, entries: Sequence[Entry]) -> tuple[World, Feed]:
@@ -127,6 +124,7 @@ class Optimizer(torch.optim.Optimizer):
 
     def _unbind(self) -> None:
         if self._binding:
+            self._state.detach(self.param_groups)
             self._binding.feed.close()
             self._binding = None
 
@@ -134,10 +132,12 @@ class Optimizer(torch.optim.Optimizer):
     def _changing_weights(self) -> Iterator[Binding]:
         binding = self._bind()
         binding.lend_weights()
+        self._state.before_use(self.param_groups)
         try:
             yield binding
         finally:
             binding.take_weights_back(list(binding.slots))
+            self._state.after_use(self.param_groups)
 
     # ---- The step
 
@@ -189,6 +189,7 @@ class Optimizer(torch.optim.Optimizer):
         divisor = binding.feed.divisor * (1 if scale is None else number("grad_scale", scale))
         binding.engine.set(_abi.ALL, self._options.settings() | {"divisor": divisor})
         binding.lend_weights()
+        self._state.before_use(self.param_groups)
         return binding
 
     def _apply(self, action: Callable[..., None]) -> None:
@@ -199,6 +200,7 @@ class Optimizer(torch.optim.Optimizer):
         finally:  # An error about an earlier step comes after this one is queued.
             binding.take_weights_back(changed)
             binding.feed.finish()
+            self._state.after_use(self.param_groups)
 
     @property
     def _step_supports_amp_scaling(self) -> bool:
@@ -243,11 +245,13 @@ class Optimizer(torch.optim.Optimizer):
     def _swap_in_average(self) -> None:
         with self._changing_weights() as binding:
             binding.engine.call(library.optimizer_swap_in_average)
+            binding.shows_average = True
         self._averaged = binding
 
     def _swap_out_average(self) -> None:
         if binding := self._averaged:
             binding.use_current_stream()
             binding.engine.call(library.optimizer_swap_out_average)
+            binding.shows_average = False
             binding.take_weights_back(list(binding.slots))
             self._averaged = None

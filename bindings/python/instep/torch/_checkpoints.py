@@ -1,0 +1,149 @@
+"""What a PyTorch run keeps in a checkpoint's blob, beside the library's weights and state."""
+
+from __future__ import annotations
+
+import io
+import pickle
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypedDict
+
+import torch
+
+from instep._engine import Checkpoint, Engine, Folder
+from instep.errors import ArgumentError, FileError
+from instep.torch._binding import Binding, Group, list_entries
+from instep.torch._slot import Slot
+from instep.torch._state_dict import settings_of
+
+_LAYOUT = "torch 1"
+
+
+class Notes(TypedDict):
+    """The payload, as torch.save writes it."""
+
+    groups: list[Group]
+    """With the names of their parameters as "params"."""
+    trained: list[str]
+    extra: Any
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """What `load` has found."""
+
+    step: int
+    """How many steps had been taken, skipped ones too."""
+    extra: Any
+    """As it was given to `save`."""
+    path: Path
+
+
+def _read(payload: bytes) -> Notes:
+    """A checkpoint may come from anyone, so nothing in it is run."""
+    # A tensor may have been on a device that this rank lacks.
+    notes: Notes = torch.load(io.BytesIO(payload), map_location="cpu", weights_only=True)
+    return notes
+
+
+def write_notes(binding: Binding, groups: Sequence[Group], extra: object) -> bytes:
+    entries = list_entries(groups)
+    notes = Notes(
+        groups=[
+            {
+                **settings_of(group),
+                "params": [each.name for each in entries if each.group == number],
+            }
+            for number, group in enumerate(groups)
+        ],
+        trained=[slot.name for slot in binding.slots.values() if not slot.frozen],
+        extra=extra,
+    )
+    file = io.BytesIO()
+    try:
+        torch.save(notes, file)
+        _read(file.getvalue())  # Or it would only fail when the run is to be resumed.
+    except (pickle.PickleError, TypeError, AttributeError) as error:
+        raise ArgumentError(
+            "`extra` and param_groups may hold only what torch.load(weights_only=True) takes, such "
+            f"as numbers, strings, tensors, lists and dicts: {error}"
+        ) from error
+    return file.getvalue()
+
+
+def read_notes(found: Checkpoint) -> Notes | None:
+    try:
+        return None if found.payload is None else _read(found.payload)
+    except (pickle.PickleError, RuntimeError) as error:
+        raise FileError(
+            f"the weights and state of {found.path} are loaded, but its groups and `extra` cannot "
+            f"be: {error}"
+        ) from error
+
+
+def restore_groups(notes: Notes, groups: Sequence[Group]) -> None:
+    """In place. As in the library, a group goes by its members, or by its number if it has none."""
+    by_member = {name: saved for saved in notes["groups"] for name in saved["params"]}
+    entries = list_entries(groups)
+    for number, group in enumerate(groups):
+        names = [each.name for each in entries if each.group == number]
+        sources = [by_member[name] for name in names if name in by_member]
+        for saved in sources[:1] if names else notes["groups"][number : number + 1]:
+            for key in saved.keys() - {"params", "param_names"}:
+                _restore(group, key, saved[key])
+
+
+def _restore(group: Group, key: str, value: object) -> None:
+    present = group.get(key)
+    is_moved = isinstance(value, torch.Tensor) and isinstance(present, torch.Tensor)
+    group[key] = value.to(present.device) if is_moved else value  # type: ignore[attr-defined, union-attr]
+
+
+def frozen_since(notes: Notes, binding: Binding) -> set[torch.Tensor]:
+    trained = set(notes["trained"])
+    return {key for key, slot in binding.slots.items() if slot.frozen and slot.name in trained}
+
+
+def thawed_since(notes: Notes, binding: Binding) -> list[Slot]:
+    frozen = {name for group in notes["groups"] for name in group["params"]} - set(notes["trained"])
+    return [slot for slot in binding.slots.values() if not slot.frozen and slot.name in frozen]
+
+
+# Under DistributedDataParallel each process has the whole state, and an engine that is alone.
+
+
+def is_follower(binding: Binding) -> bool:
+    return binding.is_replica and torch.distributed.get_rank() != 0
+
+
+def save(
+    engine: Engine, folder: Folder, payload: bytes, keep: int | None, asynchronous: bool
+) -> None:
+    engine.save(folder, _LAYOUT, payload, keep=keep, asynchronous=asynchronous)
+
+
+def load(binding: Binding, path: Folder, options: Mapping[str, bool]) -> Checkpoint | None:
+    def read(chosen: Folder, **overrides: bool) -> Checkpoint | None:
+        return binding.engine.load(
+            chosen, _LAYOUT, allows_freezing=True, **{**options, **overrides}
+        )
+
+    if not binding.is_replica:
+        return read(path)
+    # Rank 0 takes the lock and chooses, so that the others never look at a save that is under way.
+    outcome: list[Any] = [None]
+    if is_follower(binding):
+        torch.distributed.broadcast_object_list(outcome, src=0)
+        if isinstance(outcome[0], Exception):
+            raise outcome[0]
+        return outcome[0] and read(outcome[0], resumes=False)
+    try:
+        found = read(path)
+        outcome = [found and found.path]
+        return found
+    except Exception as error:
+        outcome = [error]
+        raise
+    finally:
+        torch.distributed.broadcast_object_list(outcome, src=0)

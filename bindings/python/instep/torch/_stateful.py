@@ -1,0 +1,192 @@
+"""An optimizer's methods for its state: `state`, state dicts, copies, and checkpoints."""
+
+from __future__ import annotations
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from instep._engine import Checkpoint, Folder
+from instep._options import Options, whole_number
+from instep.torch import _checkpoints, _state_dict
+from instep.torch._binding import Binding, Group
+from instep.torch._checkpoints import Loaded, Notes
+from instep.torch._rule import Rule
+from instep.torch._state import State
+
+
+class Stateful(torch.optim.Optimizer, ABC):
+    _rule: ClassVar[Rule]
+    _options: Options
+    _binding: Binding | None = None
+    _once_trained: frozenset[Tensor] = frozenset()
+    """Frozen parameters that have state in a checkpoint."""
+
+    @abstractmethod
+    def _bind(self) -> Binding: ...
+
+    @abstractmethod
+    def _unbind(self) -> None: ...
+
+    @abstractmethod
+    def _start(self) -> None: ...
+
+    @abstractmethod
+    def _check_values(self, groups: Sequence[Group]) -> None: ...
+
+    @abstractmethod
+    def _changing_weights(self) -> AbstractContextManager[Binding]: ...
+
+    @functools.cached_property
+    def _names(self) -> tuple[str, ...]:
+        """Of the hyperparameters. An optimizer that wraps this one may add to `defaults` later."""
+        return tuple(self.defaults)
+
+    @functools.cached_property
+    def _state(self) -> State:
+        return State(self._rule, self._options)
+
+    @property
+    def state(self) -> Any:
+        """As torch.optim's. Reading it after a step waits for the device."""
+        return self._state.show(self.param_groups)
+
+    @state.setter
+    def state(self, table: Any) -> None:
+        if hasattr(self, "param_groups"):  # Or this is the empty one of torch.optim's constructor.
+            self._state.replace(table)
+
+    # ---- State dicts
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def state_dict(self) -> dict[str, Any]:
+        """In torch.optim's format. It is a copy, on the host, that later steps leave alone."""
+        for before in self._optimizer_state_dict_pre_hooks.values():
+            before(self)
+        packed = _state_dict.pack(self._state.snapshot(self.param_groups), self.param_groups)
+        for after in self._optimizer_state_dict_post_hooks.values():
+            if (result := after(self, packed)) is not None:
+                packed = result
+        return packed
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Takes torch.optim's too. With several ranks, each must be given the whole of it."""
+        state_dict = dict(state_dict)
+        for before in self._optimizer_load_state_dict_pre_hooks.values():
+            if (result := before(self, state_dict)) is not None:
+                state_dict = result
+        entries, groups = _state_dict.unpack(
+            state_dict, self.param_groups, self._rule.name, self._names
+        )
+        self._check_values(groups)
+        self._state.load(entries, groups)
+        self.param_groups = groups
+        self._start()
+        for after in self._optimizer_load_state_dict_post_hooks.values():
+            after(self)
+
+    def consolidate_state_dict(self, to: int | None = 0) -> None:
+        """Lets rank `to`, or with None every rank, call state_dict() until the next step.
+
+        Only sharded state needs it. Collective.
+        """
+        if self._binding and (world := self._binding.engine.world).ranks > 1:
+            keeps = to is None or whole_number("to", to, 0, world.ranks - 1) == world.rank
+            self._state.consolidate(keeps)
+
+    # ---- Copies
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {
+            "defaults": self.defaults,
+            "state": self._state.snapshot(self.param_groups, presents=False),
+            "param_groups": self.param_groups,
+            "totals": self._state.read_totals(),
+            "_options": self._options,
+            "_names": self._names,
+            "_is_made": True,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        rest = dict(state)
+        entries, totals = rest.pop("state", None), rest.pop("totals", None)
+        super().__setstate__(rest)
+        if entries is not None:
+            self._state.load(entries, self.param_groups, checks=False)
+        if totals is not None:
+            self._state.totals = totals
+
+    # ---- Checkpoints
+
+    def save(
+        self,
+        folder: Folder,
+        extra: Any = None,
+        *,
+        keep: int | None = 3,
+        asynchronous: bool = False,
+    ) -> None:
+        """Adds a checkpoint of the weights, the state, `param_groups` and rank 0's `extra`.
+
+        The folder keeps the newest `keep`, or with None all. Collective.
+        """
+        frozen = {key for key, slot in self._bind().slots.items() if slot.frozen}
+        self._train_too(frozen & self._state.waiting())
+        binding = self._bind()
+        payload = _checkpoints.write_notes(binding, self.param_groups, extra)
+        binding.lend_weights()
+        self._state.before_use(self.param_groups)
+        self._state.after_use(self.param_groups)
+        if not _checkpoints.is_follower(binding):
+            _checkpoints.save(binding.engine, folder, payload, keep, asynchronous)
+
+    def finish_save(self) -> None:
+        """Waits until an asynchronous save is complete, and raises if it failed. Collective."""
+        if self._binding:
+            self._binding.engine.finish_save()
+
+    def load(
+        self,
+        path: Folder,
+        *,
+        resume: bool = False,
+        allow_changes: bool = False,
+        weights_only: bool = False,
+    ) -> Loaded | None:
+        """Loads a folder's newest valid checkpoint, or the one that `path` is. Collective.
+
+        With `resume`, a folder that is missing or has none gives None, and is no error. With
+        `allow_changes`, each parameter whose name and shape match is loaded.
+        """
+        options = {"resumes": resume, "allows_changes": allow_changes, "weights_only": weights_only}
+        found = self._load(path, options)
+        if found is None:
+            return None
+        notes = _checkpoints.read_notes(found)
+        if notes and not weights_only:
+            if self._train_too(_checkpoints.frozen_since(notes, self._bind())):
+                self._load(path, options)
+            self._restore(notes)
+        return Loaded(found.step, notes["extra"] if notes else None, found.path)
+
+    def _load(self, path: Folder, options: dict[str, bool]) -> Checkpoint | None:
+        with self._changing_weights() as binding:
+            return _checkpoints.load(binding, path, options)
+
+    def _restore(self, notes: Notes) -> None:
+        self._state.reset(_checkpoints.thawed_since(notes, self._bind()), self.param_groups)
+        _checkpoints.restore_groups(notes, self.param_groups)
+        self._bind()
+
+    def _train_too(self, frozen: set[Tensor]) -> bool:
+        """Makes room for their state. Returns whether there were any."""
+        if frozen:
+            self._once_trained |= frozen
+            self._unbind()
+        return bool(frozen)
