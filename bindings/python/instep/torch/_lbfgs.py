@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Generic
 
 import torch
@@ -82,15 +84,17 @@ class _Evaluations(Generic[Loss]):
         @_abi.Closure
         def serve(_optimizer: int, _context: int, loss: Any) -> int:
             try:
-                with binding.engine.world.calling_back():
-                    loss[0] = self._report(binding)
+                if self._failure is None:
+                    with binding.engine.world.calling_back():
+                        loss[0] = self._report(binding)
+                    return _abi.OK
             except BaseException as failure:  # It cannot pass through C.
                 self._failure = failure
-                return _abi.ERROR_ARGUMENT
-            return _abi.OK
+            return _abi.ERROR_ARGUMENT
 
         try:
-            binding.engine.call(library.optimizer_step_with_closure, serve, None, None)
+            with self._keeping_interrupts():
+                binding.engine.call(library.optimizer_step_with_closure, serve, None, None)
         except Error:
             if self._failure is None:
                 raise
@@ -100,6 +104,22 @@ class _Evaluations(Generic[Loss]):
         if self._failure is not None:
             raise self._failure
         return self._first[0]
+
+    @contextmanager
+    def _keeping_interrupts(self) -> Iterator[None]:
+        """A Ctrl-C that came during C is raised as a callback begins, and ctypes would drop it."""
+
+        def keep(dropped: sys.UnraisableHookArgs) -> None:
+            if isinstance(dropped.exc_value, KeyboardInterrupt | SystemExit):
+                self._failure = dropped.exc_value
+            else:
+                usual(dropped)
+
+        usual, sys.unraisablehook = sys.unraisablehook, keep
+        try:
+            yield
+        finally:
+            sys.unraisablehook = usual
 
     def _report(self, binding: Binding) -> float | None:
         if self._unreported is None:

@@ -178,10 +178,7 @@ class Optimizer(Stateful):
     def _begin_step(self) -> Binding:
         """The binding, ready for the gradients' reports."""
         if self._averaged:
-            raise OrderError(
-                "the model has averaged weights; before a step, leave averaged_weights(), or call "
-                "the optimizer's train()"
-            )
+            raise OrderError("no step can be taken within averaged_weights()")
         binding = self._bind()
         if binding.device.type == "cuda" and torch.cuda.is_current_stream_capturing():
             raise UnsupportedError("step() cannot be captured in a CUDA graph; call it outside")

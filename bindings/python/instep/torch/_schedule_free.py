@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
+from instep.errors import OrderError
+from instep.torch._binding import Binding
 from instep.torch._optimizer import Optimizer, defaults_from
 from instep.torch._rule import Rule
 
@@ -40,9 +42,53 @@ class AdamWScheduleFree(Optimizer):
 
     def eval(self) -> None:
         """Gives the model the weights that it should be judged by."""
-        if not self._averaged:
+        if self._is_training():
             self._swap_in_average()
+            self._versions = {each: each._version for each in self._parameters()}
+            self._set_mode(is_training=False)
 
     def train(self) -> None:
-        """Gives it back the weights that it trains at."""
+        """Gives it back the weights that it trains at. Any that were edited meanwhile stay."""
+        if self._is_training():
+            return
+        if self._averaged:
+            self._swap_out_but([each for each, at in self._versions.items() if each._version != at])
+        else:
+            self._undo_saved_average()
+        self._set_mode(is_training=True)
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """If that was saved after `eval()`, the model must be too, and `train()` comes next."""
+        if self._averaged:
+            self._swap_out_but(self._parameters())
+        super().load_state_dict(state_dict)
+
+    def _begin_step(self) -> Binding:
+        if not self._is_training():
+            raise OrderError("the optimizer is in eval mode; call its train() before a step")
+        return super()._begin_step()
+
+    def _parameters(self) -> list[Tensor]:
+        return [each for group in self.param_groups for each in group["params"]]
+
+    def _is_training(self) -> bool:
+        return all(group.get("train_mode", True) for group in self.param_groups)
+
+    def _set_mode(self, is_training: bool) -> None:
+        """It is in the groups so that a state dict has it."""
+        for group in self.param_groups:
+            group["train_mode"] = is_training
+
+    def _swap_out_but(self, kept: list[Tensor]) -> None:
+        values = [each.detach().clone() for each in kept]
         self._swap_out_average()
+        for parameter, value in zip(kept, values, strict=True):
+            parameter.detach().copy_(value)
+
+    def _undo_saved_average(self) -> None:
+        for group in self.param_groups:
+            for parameter in group["params"]:
+                if (z := self.state.get(parameter, {}).get("z")) is not None:
+                    weights = parameter.detach()
+                    share = 1 - group["betas"][0]
+                    weights.copy_(weights.to(z).lerp(z, share))
