@@ -31,7 +31,8 @@ static instep_status compile(instep_device *device, const update_rule *rule)
     const kernel_request advance = advance_request(&variant);
     TRY(kernel_get(device, &advance, &built));
     // Each pass's text holds the code of all.
-    const kernel_request update = update_request(&variant, rule->pass_count - 1);
+    const kernel_request update =
+        update_request(&variant, rule->pass_count - 1, device->unit_gb_per_s);
     return kernel_get(device, &update, &built);
 }
 

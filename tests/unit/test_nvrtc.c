@@ -56,7 +56,7 @@ static void compile_passes(const update_variant *variant)
     for (int pass = 0; pass < PASS_COUNT; pass++) {
         const pass_plan plan = variant_plan(variant, pass);
         if (!plan_is_empty(&plan)) {
-            compile(update_request(variant, pass));
+            compile(update_request(variant, pass, 0));
         }
     }
 }

@@ -148,6 +148,7 @@ struct instep_device {
     void *stream; // A CUstream or a cl_command_queue.
     // Whether kernels may use the instructions of sm_90a, and all of its shared memory.
     bool is_hopper;
+    int unit_gb_per_s; // The memory's peak bandwidth for each compute unit; 0 if it is not known.
 
     // The rest is the runtime's. Each stream has its own of these:
     _Atomic int64_t launches;

@@ -1,5 +1,6 @@
 #include "single/update/step_kernels.h"
 
+#include "base/arithmetic.h"
 #include "base/text.h"
 #include "single/update/host/twins.h"
 
@@ -48,9 +49,11 @@ kernel_request advance_request(const update_variant *variant)
 }
 
 // How many elements a thread takes. It changes no result. Memory stays busy only while enough bytes
-// are on their way, so a pass with few or narrow arrays takes more.
-static int strip_width(const pass_plan *plan)
+// are on their way, so a pass with few or narrow arrays takes more; and so does faster memory.
+static int strip_width(const pass_plan *plan, int unit_gb_per_s)
 {
+    // An H100 has 25 GB/s for each unit, and is kept busy by 12 bytes an element.
+    const int64_t enough_bytes = larger(12, 12 * unit_gb_per_s / 25);
     int bytes_read = 0;
     bool reads_halves = false;
     for (int array = 0; array < ARRAY_COUNT; array++) {
@@ -64,16 +67,16 @@ static int strip_width(const pass_plan *plan)
         bytes_read += format_size(format);
         reads_halves |= is_half(format);
     }
-    return bytes_read < 12 || reads_halves ? 8 : 4;
+    return bytes_read < enough_bytes || reads_halves ? 8 : 4;
 }
 
-kernel_request update_request(const update_variant *variant, int pass)
+kernel_request update_request(const update_variant *variant, int pass, int unit_gb_per_s)
 {
     const pass_plan plan = variant_plan(variant, pass);
     kernel_request request = {
         .file = "update/update.cl",
         .entry = "update",
-        .threads = BLOCK_ELEMENTS / strip_width(&plan),
+        .threads = BLOCK_ELEMENTS / strip_width(&plan, unit_gb_per_s),
         .insert = variant->rule->code,
         .host = twins_for(variant)->update,
     };

@@ -9,4 +9,4 @@ kernel_request decide_request(void);
 kernel_request advance_request(const update_variant *variant);
 
 // For a pass whose plan is not empty.
-kernel_request update_request(const update_variant *variant, int pass);
+kernel_request update_request(const update_variant *variant, int pass, int unit_gb_per_s);

@@ -21,7 +21,8 @@ static instep_status build_batch(instep_device *device, const update_variant *va
     for (int pass = 0; pass < PASS_COUNT; pass++) {
         built->plans[pass] = variant_plan(variant, pass);
         if (!plan_is_empty(&built->plans[pass])) {
-            TRY(build(device, update_request(variant, pass), &built->updates[pass]));
+            TRY(build(device, update_request(variant, pass, device->unit_gb_per_s),
+                      &built->updates[pass]));
         }
     }
     return build(device, advance_request(variant), &built->advance);
