@@ -1,6 +1,7 @@
 #include "collective/membership.h"
 
 #include "base/array.h"
+#include "base/environment.h"
 #include "base/log.h"
 #include "base/signals.h"
 #include "collective/control.h"
@@ -106,7 +107,8 @@ instep_status membership_check_launch(instep_world *world)
         return INSTEP_OK;
     }
     if (world->options.single_gpu == INSTEP_ON) {
-        if (found.task == 0) {
+        // A program that asks for it by the option knows of the others.
+        if (found.task == 0 && environment_text("INSTEP_SINGLE_GPU")) {
             log_line(LOG_WARN,
                      "single-GPU mode (INSTEP_SINGLE_GPU) is on, so each of the launcher's %d "
                      "processes trains alone",

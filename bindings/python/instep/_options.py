@@ -72,8 +72,8 @@ class Options:
     def to_struct(self) -> _abi.OptimizerOptions:
         """For instep_optimizer_create()."""
         struct = _abi.OptimizerOptions(
-            master=_choice("master", self.master, _MASTERS),
-            state_format=_choice("state_format", self.state_format, _STATE_FORMATS),
+            master=choice("master", self.master, _MASTERS),
+            state_format=choice("state_format", self.state_format, _STATE_FORMATS),
             seed=whole_number("seed", self.seed, 0, 2**64 - 1),
             offload=number("offload", self.offload),
             reproducible=whole_number("reproducible", self.reproducible, 0, 1),
@@ -85,7 +85,7 @@ class Options:
             struct.overlap = _abi.OVERLAP_ON if overlaps else _abi.OVERLAP_OFF
         if isinstance(self.shard_ranks, str):
             by_name = {"node": _abi.SHARD_BY_NODE}
-            struct.shard_ranks = _choice("shard_ranks", self.shard_ranks, by_name)
+            struct.shard_ranks = choice("shard_ranks", self.shard_ranks, by_name)
         elif self.shard_ranks is not None:
             struct.shard_ranks = whole_number("shard_ranks", self.shard_ranks, 1, 2**31 - 1)
         if self.bucket_bytes is not None:
@@ -125,11 +125,11 @@ def whole_number(name: str, value: Any, least: int, most: int) -> int:
     return whole
 
 
-def _choice(name: str, value: object, choices: Mapping[str, int]) -> int:
+def choice(name: str, value: object, choices: Mapping[str, int]) -> int:
     def plain(text: object) -> str:
         return "".join(filter(str.isalnum, str(text).lower()))
 
-    for choice, code in choices.items():
-        if plain(choice) == plain(value):
+    for word, code in choices.items():
+        if plain(word) == plain(value):
             return code
     raise ArgumentError(f"{name} is {value!r}; it accepts {', '.join(map(repr, choices))}")

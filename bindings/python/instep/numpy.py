@@ -21,7 +21,7 @@ from instep._engine import Checkpoint, Engine, Folder, Footprint, Statistics
 from instep._hyperparameters import flatten
 from instep._library import c_text, library
 from instep._options import Options, number, whole_number
-from instep._world import find_world
+from instep._world import job_world
 from instep.errors import ArgumentError, Error, OrderError, UnsupportedError
 
 __all__ = ["Optimizer"]
@@ -51,7 +51,7 @@ class Optimizer:
         struct.micro_batches = whole_number("micro_batches", micro_batches, 1, 2**31 - 1)
         if struct.stage == 3:
             raise UnsupportedError("stage 3 shards the weights, but these are your arrays; use 2")
-        self._engine = Engine(find_world(_abi.BACKEND_CPU, None, alone=False), struct)
+        self._engine = Engine(job_world(_abi.BACKEND_CPU, None, options.communicator), struct)
         self._engine.set(_abi.ALL, options.settings())
         self._settings = set(options.settings())
         self._micro_batches: int = struct.micro_batches

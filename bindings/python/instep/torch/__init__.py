@@ -4,6 +4,7 @@ optimizer = instep.torch.AdamW(model.parameters(), lr=3e-4, max_grad_norm=1.0)
 """
 
 from instep.torch._checkpoints import Loaded
+from instep.torch._launch import device
 from instep.torch._lbfgs import LBFGS
 from instep.torch._optimizer import Optimizer
 from instep.torch._rules import (
@@ -50,4 +51,5 @@ __all__ = [
     "Ranger",
     "Rprop",
     "SparseAdam",
+    "device",
 ]

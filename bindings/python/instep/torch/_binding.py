@@ -175,6 +175,7 @@ class Binding:
             self._commit()
 
     def _commit(self) -> None:
+        self.feed.interrupt()
         staged = [slot for slot in self.slots.values() if slot.is_staged]
         self.use_current_stream()
         for slot in staged:

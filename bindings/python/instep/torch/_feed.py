@@ -6,7 +6,7 @@ from array import array
 from collections.abc import Sequence
 from itertools import compress, count
 from operator import ne
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -17,6 +17,9 @@ from instep.errors import UnsupportedError
 from instep.torch._rule import Rule
 from instep.torch._slot import Slot
 from instep.torch._survey import Survey
+
+if TYPE_CHECKING:
+    from instep.torch._optimizer import Optimizer
 
 _NO_FORM = 1  # No survey finds it.
 _NOWHERE = 16  # An empty gradient has no address, but it is not absent.
@@ -34,10 +37,15 @@ def _form_to_take(slot: Slot, form: int) -> int:
 class Feed:
     """For one rank: the step reads each `p.grad` where it is."""
 
+    needs_every_turn = False
+    """Whether a rank must go through the passes even in a turn that has no micro-batch for it."""
+
     def __init__(self, rule: Rule) -> None:
         self.rule = rule
         self.divisor = 1.0
         """What the reported gradients must be divided by."""
+        self.loss_scale = 1.0
+        """A GradScaler's, where that leaves the unscaling to the step."""
         self._in_use: list[Tensor] = []
 
     def adjust(self, options: _abi.OptimizerOptions) -> None:
@@ -56,6 +64,24 @@ class Feed:
         self._numbers = array("i", [slot.number for slot in slots])
         self._survey = Survey(self._parameters)
         self._forms = array("Q", map(_form_to_take, slots, self._survey.weights().forms))
+
+    def follow(self, parameters: Sequence[Tensor], optimizer: Optimizer) -> None:
+        """After `attach`. `parameters` are all that the optimizer has, frozen ones too."""
+
+    def claim(self) -> None:
+        """The script means the next gradients for this optimizer."""
+
+    def interrupt(self) -> None:
+        """Before a call that the library takes only between steps. Collective."""
+
+    def begin_micro_batch(self, turn: int, total: int) -> None:
+        """The step is to take the mean of `total`, which are dealt to the ranks in turns."""
+
+    def end_micro_batch(self, turn: int, total: int) -> None:
+        gradients = [each.grad for each in self._parameters if each.grad is not None]
+        if gradients and (turn + 1) * self.engine.world.ranks >= total:
+            with torch.no_grad():
+                torch._foreach_div_(gradients, total / self.engine.world.ranks)
 
     def report(self) -> list[Tensor]:
         """Reports what is left of this step's gradients. Returns the parameters that may change."""

@@ -92,6 +92,7 @@ class _Evaluations(Generic[Loss]):
                 self._failure = failure
             return _abi.ERROR_ARGUMENT
 
+        binding.feed.interrupt()
         try:
             with self._keeping_interrupts():
                 binding.engine.call(library.optimizer_step_with_closure, serve, None, None)

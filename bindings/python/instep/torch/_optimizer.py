@@ -45,6 +45,8 @@ class Optimizer(Stateful):
     _averaged: Binding | None = None
     """That whose average the model has for now."""
     _is_made = False
+    _is_launch_checked = False
+    _syncs = True
 
     def __init__(
         self, params: ParamsT, defaults: dict[str, Any], keywords: Mapping[str, Any]
@@ -69,7 +71,9 @@ class Optimizer(Stateful):
             raise ArgumentError(f'"{name}" is complex, which {type(self).__name__} does not take')
 
     def _start(self) -> None:
+        self._is_launch_checked = False
         for entry in list_entries(self.param_groups):
+            _launch.refuse_sharded(entry)
             self._check_parameter(entry.parameter, entry.name)
         if _launch.starts_at_once(self._options):
             self._bind()
@@ -99,6 +103,7 @@ class Optimizer(Stateful):
         trained = {entry.parameter for entry in entries if is_trained(entry.parameter)}
         trained |= self._state.waiting() | self._once_trained
         if binding:
+            binding.feed.interrupt()
             # A parameter that is frozen for a while keeps its state.
             trained.update(slot.parameter for slot in binding.feed.slots)
         if not binding or not binding.can_grow_to(self.param_groups):
@@ -117,7 +122,17 @@ class Optimizer(Stateful):
             self._unbind()
             raise
         self._state.attach(binding, self.param_groups)
+        binding.feed.follow([entry.parameter for entry in entries], self)
         return binding
+
+    def _bind_to_train(self) -> Binding:
+        """The same, once gradients come: by then the model is wrapped, if it is to be."""
+        if not self._is_launch_checked:
+            is_wrapped = _launch.check(self._options, list_entries(self.param_groups))
+            if is_wrapped and self._binding and self._binding.engine.world.ranks > 1:
+                self._unbind()
+            self._is_launch_checked = True
+        return self._bind()
 
     def _choose(self, device: torch.device, entries: Sequence[Entry]) -> tuple[World, Feed]:
         return _launch.choose(self._rule, self._options, device, entries)
@@ -131,6 +146,7 @@ class Optimizer(Stateful):
     @contextmanager
     def _changing_weights(self) -> Iterator[Binding]:
         binding = self._bind()
+        binding.feed.interrupt()
         binding.lend_weights()
         self._state.before_use(self.param_groups)
         try:
@@ -179,11 +195,12 @@ class Optimizer(Stateful):
         """The binding, ready for the gradients' reports."""
         if self._averaged:
             raise OrderError("no step can be taken within averaged_weights()")
-        binding = self._bind()
+        binding = self._bind_to_train()
         if binding.device.type == "cuda" and torch.cuda.is_current_stream_capturing():
             raise UnsupportedError("step() cannot be captured in a CUDA graph; call it outside")
         scale = getattr(self, "grad_scale", None)
-        divisor = binding.feed.divisor * (1 if scale is None else number("grad_scale", scale))
+        binding.feed.loss_scale = 1 if scale is None else number("grad_scale", scale)
+        divisor = binding.feed.divisor * binding.feed.loss_scale
         binding.engine.set(_abi.ALL, self._options.settings() | {"divisor": divisor})
         binding.lend_weights()
         self._state.before_use(self.param_groups)
@@ -198,6 +215,11 @@ class Optimizer(Stateful):
             binding.take_weights_back(changed)
             binding.feed.finish()
             self._state.after_use(self.param_groups)
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        if self._binding:
+            self._binding.feed.claim()
+        super().zero_grad(set_to_none)
 
     @property
     def _step_supports_amp_scaling(self) -> bool:
@@ -215,6 +237,23 @@ class Optimizer(Stateful):
     @max_grad_norm.setter
     def max_grad_norm(self, limit: float | None) -> None:
         self._options = dataclasses.replace(self._options, max_grad_norm=limit)
+
+    @contextmanager
+    def no_sync(self) -> Iterator[None]:
+        """Backward passes within it send nothing, at stages 0 and 1. It changes no result."""
+        was_syncing, self._syncs = self._syncs, False
+        try:
+            yield
+        finally:
+            self._syncs = was_syncing
+
+    def micro_batches(self, count: int, *others: Optimizer) -> Iterator[int]:
+        """Yields this rank's share of a step's `count` micro-batches, for a backward pass each.
+
+        It starts with zero_grad(), and leaves the mean of their gradients. `others` are further
+        optimizers that those passes are for.
+        """
+        return _launch.deal(count, list(dict.fromkeys([self, *others])))
 
     def statistics(self) -> Statistics:
         """Counts of steps, and the last one's gradient norm. It waits for the device."""
