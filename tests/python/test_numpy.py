@@ -77,6 +77,17 @@ def test_groups_have_their_own_rules_and_values():
     assert list(optimizer.state(2)) == list(optimizer.state("c")) == ["master", "exp_avg"]
 
 
+@pytest.mark.parametrize("rule", ["adafactor", "muon", "rprop", "ranger", "adamw_schedulefree"])
+def test_other_rules_go_downhill_and_show_their_state(rule):
+    w = draw(0, "f4")["w"]
+    optimizer, start = Optimizer(rule, w), np.linalg.norm(w)
+    for _ in range(3):
+        optimizer.step(w)
+    assert np.linalg.norm(w) < start
+    shapes = {each.shape for each in optimizer.state(0).values()}
+    assert shapes == ({w.shape, (37,), (19,)} if rule == "adafactor" else {w.shape})
+
+
 def test_parameters_can_be_parts_of_one_array_which_the_optimizer_keeps_alive():
     flat = np.zeros(7, np.float32)
     optimizer = sgd([flat[1:3], flat[3:].reshape(2, 2)])
@@ -155,8 +166,9 @@ def rosenbrock(point):
 def test_lbfgs_finds_the_minimum():
     point = np.array([-1.2, 1])
     optimizer = Optimizer("lbfgs", point, max_iter=100, line_search_fn="strong_wolfe")
-    with pytest.raises(UnsupportedError, match="step_with_closure"):
-        optimizer.step(rosenbrock(point)[1])
+    for call in (optimizer.accumulate, optimizer.step):
+        with pytest.raises(UnsupportedError, match="step_with_closure"):
+            call(rosenbrock(point)[1])
     assert optimizer.step_with_closure(lambda: rosenbrock(point)) == pytest.approx(24.2)
     np.testing.assert_allclose(point, 1, 1e-4)
 

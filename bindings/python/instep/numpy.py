@@ -6,6 +6,7 @@ optimizer.step({"w": w_gradient, "b": b_gradient})
 
 from __future__ import annotations
 
+import reprlib
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -60,6 +61,7 @@ class Optimizer:
         self._arrays: dict[str, Array] = {}
         self._in_use: list[Array] = []
         self._turn = 0
+        self._is_in_closure = False
         for group in _list_groups(parameters):
             self._add_group({"rule": rule, **keywords, **group})
         if not self._arrays:
@@ -109,6 +111,8 @@ class Optimizer:
 
     def accumulate(self, gradients: Gradients) -> None:
         """Takes a micro-batch that is not the step's last. The arrays are then free for reuse."""
+        if not self._is_in_closure:
+            self._check_needs_no_closure()
         if self._turn + 1 == self._micro_batches:
             raise OrderError(
                 f"micro_batches is {self._micro_batches}, so these gradients are a step's last; "
@@ -120,10 +124,7 @@ class Optimizer:
 
     def step(self, gradients: Gradients) -> None:
         """Takes one gradient, or None, for each array: by name, or in their order. Collective."""
-        if "lbfgs" in self._rules:
-            raise UnsupportedError("lbfgs tries several points a step; use step_with_closure()")
-        if any(self._get(group, "sam_rho") for group in self._groups(None)):
-            raise UnsupportedError("sam_rho takes two gradients a step; use step_with_closure()")
+        self._check_needs_no_closure()
         self._report_last(gradients)
         self._run(library.optimizer_step)
 
@@ -149,14 +150,23 @@ class Optimizer:
             return _abi.OK
 
         loss = c_double()
+        self._is_in_closure = True
         try:
             self._run(library.optimizer_step_with_closure, evaluate, None, byref(loss))
         except Error:
             if not failures:
                 raise
+        finally:
+            self._is_in_closure = False
         if failures:
             raise failures[0]
         return loss.value
+
+    def _check_needs_no_closure(self) -> None:
+        if "lbfgs" in self._rules:
+            raise UnsupportedError("lbfgs tries several points a step; use step_with_closure()")
+        if any(self._get(group, "sam_rho") for group in self._groups(None)):
+            raise UnsupportedError("sam_rho takes two gradients a step; use step_with_closure()")
 
     def _report_last(self, gradients: Gradients) -> None:
         if self._is_reproducible and self._turn + 1 != self._micro_batches:
@@ -190,10 +200,10 @@ class Optimizer:
                 raise ArgumentError(f"{len(listed)} gradient(s) for {len(self._arrays)} array(s)")
             return listed
         named = {str(name): gradient for name, gradient in gradients.items()}
-        for name in named:
-            self._index_of(name)
-        for name in self._arrays.keys() - named.keys():
-            raise ArgumentError(f'the gradients lack "{name}"; give None if it has none')
+        if unknown := named.keys() - self._arrays.keys():
+            raise self._no_such_array(min(unknown))
+        if missing := self._arrays.keys() - named.keys():
+            raise ArgumentError(f'the gradients lack "{min(missing)}"; give None if it has none')
         return [named[name] for name in self._arrays]
 
     def _bind(self, gradients: dict[int, Array]) -> None:
@@ -288,8 +298,10 @@ class Optimizer:
 
     def state(self, name: str | int) -> dict[str, Array]:
         """Copies of the whole state of the array with this name or index. Collective."""
-        if isinstance(name, str):
-            index = self._index_of(name)
+        if name in self._arrays:
+            index = list(self._arrays).index(name)
+        elif isinstance(name, str):
+            raise self._no_such_array(name)
         else:
             index = whole_number("the index", name, 0, len(self._arrays) - 1)
         weights = list(self._arrays.values())[index]
@@ -309,10 +321,9 @@ class Optimizer:
         """Loads the newest checkpoint. With `resume`, there need be none yet. Collective."""
         return self._engine.load(path, _LAYOUT, resumes=resume)
 
-    def _index_of(self, name: str) -> int:
-        if name not in self._arrays:
-            raise ArgumentError(f'no array is called "{name}"; there are {list(self._arrays)}')
-        return list(self._arrays).index(name)
+    def _no_such_array(self, name: str) -> ArgumentError:
+        names = reprlib.repr(list(self._arrays))
+        return ArgumentError(f'no array is called "{name}"; the names are {names}')
 
 
 def _as_list(items: Any) -> list[Any]:
