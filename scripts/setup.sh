@@ -166,8 +166,8 @@ install_python_packages() {
     local index # uv does not read pip's settings.
     index=${PIP_INDEX_URL:-$(python3 -m pip config get global.index-url 2>/dev/null)} || true
     python3 -m venv --without-pip "$1" >&2 &&
-        python3 -m pip install --quiet --disable-pip-version-check --upgrade --target "$1/uv" \
-            uv==0.13.15 >&2 &&
+        PIP_ROOT_USER_ACTION=ignore python3 -m pip install --quiet --disable-pip-version-check \
+            --upgrade --target "$1/uv" uv==0.13.15 >&2 &&
         "$1/uv/bin/uv" pip install --quiet --system-certs ${index:+--default-index "$index"} \
             --python "$1/bin/python" --excludes - --requirement "$2" <<<triton >&2 &&
         cp "$2" "$1/installed.txt"

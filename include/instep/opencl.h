@@ -4,7 +4,8 @@
 
 #include <instep/world.h>
 
-struct _cl_command_queue; // NOLINT(bugprone-reserved-identifier): what cl_command_queue points to.
+struct _cl_command_queue; // NOLINT(clang-diagnostic-reserved-identifier): what cl_command_queue
+                          // points to.
 
 // Makes the world use the caller's in-order queue, with its device and context.
 static inline void instep_opencl_use_queue(instep_world_options *options,

@@ -28,7 +28,7 @@ static instep_status spoil(const char *fault, instep_world *world, instep_memory
                             : INSTEP_OK;
 }
 
-// NOLINTBEGIN(bugprone-reserved-identifier,bugprone-macro-parentheses)
+// NOLINTBEGIN(clang-diagnostic-reserved-identifier,bugprone-macro-parentheses)
 #define WRAP(name, ...)                                                                            \
     __typeof__(instep_##name) __real_instep_##name, __wrap_instep_##name;                          \
     instep_status __wrap_instep_##name(__VA_ARGS__)
@@ -97,7 +97,7 @@ WRAP(world_create, const instep_world_options *options, instep_world **world)
     job = *world;
     return status;
 }
-// NOLINTEND(bugprone-reserved-identifier,bugprone-macro-parentheses)
+// NOLINTEND(clang-diagnostic-reserved-identifier,bugprone-macro-parentheses)
 
 int main(int argc, char **argv)
 {

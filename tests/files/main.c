@@ -7,7 +7,7 @@ call_watch watch; // Unused here, but for scratch.c.
 
 static _Atomic int64_t read_so_far;
 
-// NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names.
+// NOLINTBEGIN(clang-diagnostic-reserved-identifier): the linker's names.
 ssize_t __real_pread(int file, void *data, size_t bytes, off_t offset);
 ssize_t __wrap_pread(int file, void *data, size_t bytes, off_t offset);
 
@@ -16,7 +16,7 @@ ssize_t __wrap_pread(int file, void *data, size_t bytes, off_t offset)
     read_so_far += (int64_t)bytes;
     return __real_pread(file, data, bytes, offset);
 }
-// NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
+// NOLINTEND(clang-diagnostic-reserved-identifier)
 
 int64_t bytes_read(void)
 {

@@ -22,7 +22,7 @@ static char folder[4096];
 // ---- Gauges
 
 #ifdef __SANITIZE_ADDRESS__
-// NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
+// NOLINTNEXTLINE(clang-diagnostic-reserved-identifier)
 size_t __sanitizer_get_current_allocated_bytes(void);
 
 static int64_t heap_bytes(void)

@@ -4,7 +4,7 @@
 #include <dlfcn.h>
 #include <mpi.h>
 
-// NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
+// NOLINTBEGIN(clang-diagnostic-reserved-identifier)
 void __lsan_disable(void);
 void __lsan_enable(void);
 const char *__lsan_default_suppressions(void);
@@ -13,7 +13,7 @@ const char *__lsan_default_suppressions(void)
 {
     return "leak:libpmix\nleak:libevent\n";
 }
-// NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
+// NOLINTEND(clang-diagnostic-reserved-identifier)
 
 static int watch_again(int result)
 {
