@@ -7,7 +7,8 @@
 #include <cstddef>
 #include <type_traits>
 
-namespace fortran {
+namespace fortran
+{
 #include "declarations.inc"
 }
 
