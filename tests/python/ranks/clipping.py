@@ -83,6 +83,22 @@ def an_overflow_on_one_rank_is_skipped_on_all(device, stage, way):
 
 
 @scenario(stage=[1, 2])
+def the_step_unscales_fp16_gradients(device, stage):
+    twins = Twins(device, stage, dtype=torch.float16)
+    scaler = torch.amp.GradScaler(device, init_scale=64)
+    for spike in math.inf, 0:
+        twins.optimizer.zero_grad()
+        extra = twins.model.last.bias[0] * (spike if rank() == 1 else 0)
+        scaler.scale(twins.model(twins.batch(rank())) + extra).backward()
+        scaler.step(twins.optimizer)
+        scaler.update()
+    twins.twin(torch.cat([twins.batch(each) for each in range(3)])).backward()
+    twins.reference.step()
+    twins.check(atol=3e-4, rtol=0)
+    assert scaler.get_scale() == 32
+
+
+@scenario(stage=[1, 2])
 def other_uses_are_refused(device, stage):
     twins = Twins(device, stage)
     twins.backward()

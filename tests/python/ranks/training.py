@@ -156,8 +156,6 @@ def some_gradients_are_cleared(device, stage, goes_on):
 @scenario(stage=[1, 2])
 def the_step_consumes_the_gradients(device, stage):
     twins = Twins(device, stage)
-    for _, optimizer in twins.pairs():
-        optimizer.param_groups[0]["momentum"] = 0
     for _ in range(2):
         twins.backward()
         twins.step(clears=False)
