@@ -70,6 +70,18 @@ def test_what_is_frozen_may_differ(device, tmp_path):
     assert_same_runs(second.train(2), first.train(2))
 
 
+def test_a_run_is_saved_and_loaded_under_its_average(device, tmp_path):
+    first, second = Run("AdamWScheduleFree", device).train(3), Run("AdamWScheduleFree", device)
+    for run in first, second:
+        run.optimizer.eval()
+    first.optimizer.save(tmp_path)
+    second.optimizer.load(tmp_path)
+    assert_same(second.weights, first.weights)
+    for run in first, second:
+        run.optimizer.train()
+    assert_same_runs(second.train(), first.train())
+
+
 def test_only_the_newest_are_kept(tmp_path):
     run = Run("SGD", "cpu")
     for _ in range(3):
@@ -91,7 +103,7 @@ def test_refusals_name_their_cause_and_change_nothing(tmp_path):
     with pytest.raises(MismatchError, match="parameter 0"):
         run.optimizer.load(tmp_path)
     assert_same_runs(run.train(), Run("AdamW", "cpu").train(2))
-    run.optimizer.load(tmp_path, allow_changes=True)
+    run.optimizer.load(tmp_path, allows_changes=True)
     assert_same(run.weights[1:], other.weights[1:])
 
 

@@ -148,6 +148,19 @@ def test_hooks_and_names_are_as_in_torch():
     assert outcomes[0] == outcomes[1]
 
 
+@pytest.mark.slow
+def test_torch_s_distributed_checkpoint_helpers_take_it(device):
+    from torch.distributed.checkpoint import state_dict as helpers
+
+    runs = Run("AdamW", device).train(2), Run("AdamW", device)
+    models = [torch.nn.ParameterList(run.weights[:-1]) for run in runs]
+    for run in runs:
+        run.optimizer.param_groups[0]["params"].pop()
+    saved = helpers.get_optimizer_state_dict(models[0], runs[0].optimizer)
+    helpers.set_optimizer_state_dict(models[1], runs[1].optimizer, saved)
+    assert_same_runs(runs[1].take_weights(runs[0]).train(), runs[0].train())
+
+
 def test_a_dict_goes_round_before_the_model_has_memory(device):
     model = torch.nn.Linear(2, 2, device="meta")
     optimizer = instep.torch.AdamW(model.parameters())

@@ -192,7 +192,7 @@ class Engine:
 
     def write_counters(self, counters: Counters) -> None:
         listed = [
-            (c_text(name), number, value)
+            _abi.Counter(c_text(name), number, value)
             for number, named in counters.items()
             for name, value in named.items()
         ]
@@ -208,7 +208,7 @@ class Engine:
         """Keeps the newest `keep`, or with None all. Collective."""
         blob = _blob_heading(layout) + payload
         options = _abi.SaveOptions(
-            blob=ctypes.cast(blob, ctypes.c_void_p),
+            blob=ctypes.cast(ctypes.c_char_p(blob), ctypes.c_void_p),
             blob_bytes=len(blob),
             keep=_abi.KEEP_ALL if keep is None else whole_number("keep", keep, 1, 2**31 - 1),
             asynchronous=whole_number("asynchronous", asynchronous, 0, 1),

@@ -11,7 +11,7 @@ from typing import Any, TypedDict
 
 import torch
 
-from instep._engine import Checkpoint, Engine, Folder
+from instep._engine import Checkpoint, Folder
 from instep.errors import ArgumentError, FileError
 from instep.torch._binding import Binding, Group, list_entries
 from instep.torch._slot import Slot
@@ -96,8 +96,9 @@ def restore_groups(notes: Notes, groups: Sequence[Group]) -> None:
 
 def _restore(group: Group, key: str, value: object) -> None:
     present = group.get(key)
-    is_moved = isinstance(value, torch.Tensor) and isinstance(present, torch.Tensor)
-    group[key] = value.to(present.device) if is_moved else value  # type: ignore[attr-defined, union-attr]
+    if isinstance(value, torch.Tensor) and isinstance(present, torch.Tensor):
+        value = value.to(present.device)
+    group[key] = value
 
 
 def frozen_since(notes: Notes, binding: Binding) -> set[torch.Tensor]:
@@ -113,14 +114,15 @@ def thawed_since(notes: Notes, binding: Binding) -> list[Slot]:
 # Under DistributedDataParallel each process has the whole state, and an engine that is alone.
 
 
-def is_follower(binding: Binding) -> bool:
+def _is_follower(binding: Binding) -> bool:
     return binding.is_replica and torch.distributed.get_rank() != 0
 
 
 def save(
-    engine: Engine, folder: Folder, payload: bytes, keep: int | None, asynchronous: bool
+    binding: Binding, folder: Folder, payload: bytes, keep: int | None, asynchronous: bool
 ) -> None:
-    engine.save(folder, _LAYOUT, payload, keep=keep, asynchronous=asynchronous)
+    if not _is_follower(binding):
+        binding.engine.save(folder, _LAYOUT, payload, keep=keep, asynchronous=asynchronous)
 
 
 def load(binding: Binding, path: Folder, options: Mapping[str, bool]) -> Checkpoint | None:
@@ -133,7 +135,7 @@ def load(binding: Binding, path: Folder, options: Mapping[str, bool]) -> Checkpo
         return read(path)
     # Rank 0 takes the lock and chooses, so that the others never look at a save that is under way.
     outcome: list[Any] = [None]
-    if is_follower(binding):
+    if _is_follower(binding):
         torch.distributed.broadcast_object_list(outcome, src=0)
         if isinstance(outcome[0], Exception):
             raise outcome[0]

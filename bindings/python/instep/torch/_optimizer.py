@@ -278,6 +278,17 @@ class Optimizer(Stateful):
         finally:
             self._swap_out_average()
 
+    @contextmanager
+    def _own_weights(self) -> Iterator[None]:
+        """Within it, the model has no average in their place."""
+        was_averaged = self._averaged is not None
+        self._swap_out_average()
+        try:
+            yield
+        finally:
+            if was_averaged:
+                self._swap_in_average()
+
     def _swap_in_average(self) -> None:
         with self._changing_weights() as binding:
             binding.engine.call(library.optimizer_swap_in_average)

@@ -95,8 +95,8 @@ class State:
 
     def _fill(self, places: Mapping[Tensor, Place]) -> None:
         for place in map(places.get, self._on_host):
-            if place and not objection_to(place.parameter):
-                entry = self._table[place.parameter]
+            entry = place and self._table.get(place.parameter)
+            if place and entry and not objection_to(place.parameter):
                 device = _HOST if self._is_offloaded else place.parameter.device
                 entry |= self._format.present(self._format.take(entry, place, device), place, False)
         self._on_host.clear()

@@ -55,7 +55,7 @@ def unpack(
             "loaded state dict has a different number of parameter groups: "
             f"{len(saved_groups)}, and not {len(groups)}"
         )
-    parameters = {}
+    parameters: dict[object, Tensor] = {}
     for number, (loaded, group) in enumerate(zip(saved_groups, groups, strict=True)):
         if len(loaded["params"]) != len(group["params"]):
             raise ArgumentError(

@@ -88,13 +88,15 @@ class Format:
 
     needs_weights = False
     """Whether its entries depend on them."""
+    other_keys: frozenset[str] = frozenset()
+    """Those that a subclass sees to."""
 
     def __init__(self, rule: Rule, options: Options) -> None:
         self.rule = rule.name
         self._remembers_weights = rule.remembers_weights
         struct = options.to_struct()
-        self._is_narrow = struct.state_format != _abi.STATE_FULL
-        self._rounds_at_random = self._is_narrow or struct.master != _abi.MASTER_EXACT
+        self._is_narrow: bool = struct.state_format != _abi.STATE_FULL
+        self._rounds_at_random: bool = self._is_narrow or struct.master != _abi.MASTER_EXACT
         self._scalars = _SCALARS.get(rule.name, {})
         self.has_step = rule.name not in _WITHOUT_STEP
 
@@ -217,12 +219,20 @@ class Format:
     def take(self, values: Mapping[str, Any], place: Place, device: torch.device) -> Values:
         """A copy of a checked entry, with its arrays as the library would give them."""
         taken = dict(values)
-        for key in (*_OPTIONAL, *self._shapes(place)):
-            if torch.is_tensor(array := values.get(key)):
-                if array.shape == place.parameter.shape and not objection_to(place.parameter):
-                    taken[key] = _like(place, device).copy_(array.detach().to_dense())
-                else:
-                    taken[key] = owned(array, device, state_dtype(place.parameter))
+        arrays = {*_OPTIONAL, *self._shapes(place)}
+        is_usable = not objection_to(place.parameter)
+        for key, array in values.items():
+            if not torch.is_tensor(array):
+                continue
+            if key not in arrays:  # A script's own goes where it would with torch.optim.
+                is_ours = key == "step" or key in self._scalars or key in self.other_keys
+                taken[key] = (
+                    array.to(place.parameter.device) if is_usable and not is_ours else array
+                )
+            elif is_usable and array.shape == place.parameter.shape:
+                taken[key] = _like(place, device).copy_(array.detach().to_dense())
+            else:
+                taken[key] = owned(array, device, state_dtype(place.parameter))
         for key in filter(values.__contains__, ("step", *self._scalars)):
             taken[key] = number(key, values[key])
         return taken

@@ -33,7 +33,7 @@ _COUNTERS = {
 _VECTORS = ("d", "prev_flat_grad")
 _HISTORY = {"old_stps": "s", "old_dirs": "y"}
 _DERIVED = ("ro", "H_diag", "al")
-_KEYS = {*_COUNTERS, *_VECTORS, *_HISTORY, *_DERIVED}
+_KEYS = frozenset((*_COUNTERS, *_VECTORS, *_HISTORY, *_DERIVED))
 
 
 def _size(shape: torch.Size, parameter: Tensor) -> int:
@@ -62,7 +62,7 @@ def _join(access: Access, fetch: Fetch, name: str) -> Tensor | None:
 
 def _split(access: Access, name: str, vector: Tensor) -> Iterator[tuple[Slot, str, Tensor]]:
     slots, sizes = zip(*_parts(access), strict=True)
-    for slot, part in zip(slots, vector.detach().split(list(sizes)), strict=True):
+    for slot, part in zip(slots, torch.split(vector.detach(), list(sizes)), strict=True):
         if slot is not None:
             yield slot, name, part
 
@@ -71,6 +71,7 @@ class LbfgsFormat(Format):
     """The library keeps the last point. torch.optim keeps the move from there, as `t` times `d`."""
 
     needs_weights = True
+    other_keys = _KEYS
 
     def is_kept(self, access: Access, place: Place) -> bool:
         return place.slot is not None or _is_first(access, place)

@@ -42,6 +42,9 @@ class Stateful(torch.optim.Optimizer, ABC):
     @abstractmethod
     def _changing_weights(self) -> AbstractContextManager[Binding]: ...
 
+    @abstractmethod
+    def _own_weights(self) -> AbstractContextManager[None]: ...
+
     @functools.cached_property
     def _names(self) -> tuple[str, ...]:
         """Of the hyperparameters. An optimizer that wraps this one may add to `defaults` later."""
@@ -136,15 +139,15 @@ class Stateful(torch.optim.Optimizer, ABC):
 
         The folder keeps the newest `keep`, or with None all. Collective.
         """
-        frozen = {key for key, slot in self._bind().slots.items() if slot.frozen}
-        self._train_too(frozen & self._state.waiting())
-        binding = self._bind()
-        payload = _checkpoints.write_notes(binding, self.param_groups, extra)
-        binding.lend_weights()
-        self._state.before_use(self.param_groups)
-        self._state.after_use(self.param_groups)
-        if not _checkpoints.is_follower(binding):
-            _checkpoints.save(binding.engine, folder, payload, keep, asynchronous)
+        with self._own_weights():
+            frozen = {key for key, slot in self._bind().slots.items() if slot.frozen}
+            self._train_too(frozen & self._state.waiting())
+            binding = self._bind()
+            payload = _checkpoints.write_notes(binding, self.param_groups, extra)
+            binding.lend_weights()
+            self._state.before_use(self.param_groups)
+            self._state.after_use(self.param_groups)
+            _checkpoints.save(binding, folder, payload, keep, asynchronous)
 
     def finish_save(self) -> None:
         """Waits until an asynchronous save is complete, and raises if it failed. Collective."""
@@ -156,23 +159,28 @@ class Stateful(torch.optim.Optimizer, ABC):
         path: Folder,
         *,
         resume: bool = False,
-        allow_changes: bool = False,
+        allows_changes: bool = False,
         weights_only: bool = False,
     ) -> Loaded | None:
         """Loads a folder's newest valid checkpoint, or the one that `path` is. Collective.
 
         With `resume`, a folder that is missing or has none gives None, and is no error. With
-        `allow_changes`, each parameter whose name and shape match is loaded.
+        `allows_changes`, each parameter whose name and shape match is loaded.
         """
-        options = {"resumes": resume, "allows_changes": allow_changes, "weights_only": weights_only}
-        found = self._load(path, options)
-        if found is None:
-            return None
-        notes = _checkpoints.read_notes(found)
-        if notes and not weights_only:
-            if self._train_too(_checkpoints.frozen_since(notes, self._bind())):
-                self._load(path, options)
-            self._restore(notes)
+        options = {
+            "resumes": resume,
+            "allows_changes": allows_changes,
+            "weights_only": weights_only,
+        }
+        with self._own_weights():
+            found = self._load(path, options)
+            if found is None:
+                return None
+            notes = _checkpoints.read_notes(found)
+            if notes and not weights_only:
+                if self._train_too(_checkpoints.frozen_since(notes, self._bind())):
+                    self._load(path, options)
+                self._restore(notes)
         return Loaded(found.step, notes["extra"] if notes else None, found.path)
 
     def _load(self, path: Folder, options: dict[str, bool]) -> Checkpoint | None:
