@@ -3,6 +3,7 @@
 import io
 
 import instep.torch
+import pytest
 import torch
 
 RULES = {
@@ -27,6 +28,12 @@ RULES |= {
     name: {} for name in ("AdaBound", "AdEMAMix", "AdamWScheduleFree", "LAMB", "LARS", "Lion")
 }
 RULES |= {"Ranger": {"k": 2}}
+
+
+def mostly_slow(rules):
+    """As parameters of a test. CI takes those whose state is unlike any other's."""
+    usual = "Adafactor", "Adagrad", "AdamWScheduleFree", "Adamax", "LBFGS", "NAdam", "SGD"
+    return [pytest.param(rule, marks=() if rule in usual else pytest.mark.slow) for rule in rules]
 
 
 def parameters(rule, device, dtype=torch.float32, rows=5):

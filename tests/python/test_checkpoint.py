@@ -4,7 +4,7 @@ import instep.torch
 import pytest
 import torch
 from instep.errors import ArgumentError, FileError, MismatchError, OrderError
-from scenarios import Scenarios, rank
+from scenarios import Scenarios, rank, size
 from state_cases import Run, assert_close, assert_same, assert_same_runs, through_file
 
 
@@ -71,15 +71,15 @@ def test_what_is_frozen_may_differ(device, tmp_path):
 
 
 def test_a_run_is_saved_and_loaded_under_its_average(device, tmp_path):
-    first, second = Run("AdamWScheduleFree", device).train(3), Run("AdamWScheduleFree", device)
-    for run in first, second:
-        run.optimizer.eval()
+    first, second, unbroken = (Run("AdamWScheduleFree", device) for _ in range(3))
+    first.train(3).optimizer.eval()
+    average = [each.detach().clone() for each in first.weights]
     first.optimizer.save(tmp_path)
+    assert_same(first.weights, average)
+    first.optimizer.train()
     second.optimizer.load(tmp_path)
-    assert_same(second.weights, first.weights)
-    for run in first, second:
-        run.optimizer.train()
-    assert_same_runs(second.train(), first.train())
+    assert_same_runs(first.train(), unbroken.train(4))
+    assert_same_runs(second.train(), unbroken)
 
 
 def test_only_the_newest_are_kept(tmp_path):
@@ -181,4 +181,24 @@ def a_checkpoint_loads_at_another_stage(device, tmp_path, stage):
     assert_same_runs(first, second)
 
 
-test_three_ranks = scenario.test(ranks=3)
+@scenario
+def under_ddp_one_process_writes(tmp_path):
+    torch.distributed.init_process_group(
+        "gloo", f"file://{tmp_path}/meeting", world_size=size(), rank=rank()
+    )
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 2))
+    optimizer = instep.torch.AdamW(model.parameters())
+    assert optimizer.load(tmp_path / "run", resume=True) is None
+    for step in range(2):
+        model(torch.full((2,), 1.0 + rank())).sum().backward()
+        optimizer.step()
+        if step == 0:
+            saved = optimizer.state_dict()["state"]
+            optimizer.save(tmp_path / "run", asynchronous=True)
+    assert optimizer.load(tmp_path / "run", resume=True).step == 1
+    assert_same(optimizer.state_dict()["state"], saved)
+    assert sum(each.is_dir() for each in (tmp_path / "run").iterdir()) == 1
+    torch.distributed.destroy_process_group()
+
+
+test_three_ranks = scenario.test(ranks=3, slow=True, env={"GLOO_SOCKET_IFNAME": "lo"})

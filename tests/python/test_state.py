@@ -8,7 +8,7 @@ import instep.torch
 import pytest
 import torch
 from instep.errors import ArgumentError
-from state_cases import IN_TORCH, RULES, Run, assert_close, assert_same, assert_same_runs
+from state_cases import IN_TORCH, RULES, Run, assert_close, assert_same, assert_same_runs, mostly_slow
 
 
 def pair(rule, device, **keywords):
@@ -234,7 +234,7 @@ def move_weights(run):
         each.data = each.data.clone()
 
 
-@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("rule", mostly_slow(RULES))
 def test_state_follows_weights_that_move(device, rule):
     keywords = {} if rule == "LBFGS" else {"dtype": torch.bfloat16, "ema_decay": 0.5}
     moved, unbroken = (Run(rule, device, **keywords).train(3) for _ in range(2))

@@ -14,6 +14,7 @@ from state_cases import (
     assert_close,
     assert_same,
     assert_same_runs,
+    mostly_slow,
     through_file,
 )
 
@@ -39,7 +40,7 @@ FORMATS = {
 
 
 @pytest.mark.parametrize("name", FORMATS)
-@pytest.mark.parametrize("rule", [rule for rule in RULES if rule != "LBFGS"])
+@pytest.mark.parametrize("rule", mostly_slow(rule for rule in RULES if rule != "LBFGS"))
 def test_a_resumed_run_has_the_same_bits(device, rule, name):
     keywords = FORMATS[name] | ({"centered": False} if rule == "RMSprop" else {})
     if rule == "Ranger":

@@ -71,8 +71,6 @@ class Binding:
         self.feed = feed
         self.slots: dict[Tensor, Slot] = {}
         self.shows_average = False
-        self.is_replica = False
-        """Whether DistributedDataParallel keeps other processes' state the same."""
         self.keeps_remainders = struct.master != _abi.MASTER_NONE
         self._listed: list[list[Tensor]] = []
         self._left_out: list[Tensor] = []

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import io
 import pickle
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypedDict
@@ -12,7 +13,9 @@ from typing import Any, TypedDict
 import torch
 
 from instep._engine import Checkpoint, Folder
-from instep.errors import ArgumentError, FileError
+from instep._options import Options
+from instep.errors import ArgumentError, Error, FileError
+from instep.torch import _launch
 from instep.torch._binding import Binding, Group, list_entries
 from instep.torch._slot import Slot
 from instep.torch._state_dict import settings_of
@@ -111,41 +114,30 @@ def thawed_since(notes: Notes, binding: Binding) -> list[Slot]:
     return [slot for slot in binding.slots.values() if not slot.frozen and slot.name in frozen]
 
 
-# Under DistributedDataParallel each process has the whole state, and an engine that is alone.
+# Under DistributedDataParallel each process has the whole state. The first writes for them all.
 
 
-def _is_follower(binding: Binding) -> bool:
-    return binding.is_replica and torch.distributed.get_rank() != 0
+def save(binding: Binding, options: Options, folder: Folder, payload: bytes, **how: Any) -> None:
+    group = _launch.replicas(options, binding)
+    if group is None or group.rank() == 0:
+        binding.engine.save(folder, _LAYOUT, payload, **how)
 
 
-def save(
-    binding: Binding, folder: Folder, payload: bytes, keep: int | None, asynchronous: bool
-) -> None:
-    if not _is_follower(binding):
-        binding.engine.save(folder, _LAYOUT, payload, keep=keep, asynchronous=asynchronous)
-
-
-def load(binding: Binding, path: Folder, options: Mapping[str, bool]) -> Checkpoint | None:
-    def read(chosen: Folder, **overrides: bool) -> Checkpoint | None:
-        return binding.engine.load(
-            chosen, _LAYOUT, allows_freezing=True, **{**options, **overrides}
-        )
-
-    if not binding.is_replica:
+def load(binding: Binding, options: Options, path: Folder, **how: bool) -> Checkpoint | None:
+    read = functools.partial(binding.engine.load, layout=_LAYOUT, allows_freezing=True, **how)
+    group = _launch.replicas(options, binding)
+    if group is None:
         return read(path)
-    # Rank 0 takes the lock and chooses, so that the others never look at a save that is under way.
+    # The first takes the lock and chooses, so the others never look at a save that is under way.
     outcome: list[Any] = [None]
-    if _is_follower(binding):
-        torch.distributed.broadcast_object_list(outcome, src=0)
-        if isinstance(outcome[0], Exception):
-            raise outcome[0]
-        return outcome[0] and read(outcome[0], resumes=False)
     try:
-        found = read(path)
-        outcome = [found and found.path]
-        return found
-    except Exception as error:
+        if group.rank() == 0:
+            outcome = [read(path)]
+    except Error as error:
         outcome = [error]
-        raise
-    finally:
-        torch.distributed.broadcast_object_list(outcome, src=0)
+    first = torch.distributed.get_global_rank(group, 0)
+    torch.distributed.broadcast_object_list(outcome, first, group)
+    if isinstance(outcome[0], Error):
+        raise outcome[0]
+    found: Checkpoint | None = outcome[0]
+    return found if found is None or group.rank() == 0 else read(found.path, resumes=False)

@@ -6,7 +6,7 @@ import gc
 import os
 import zlib
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import torch
 import torch.distributed
@@ -17,12 +17,14 @@ from instep._job import HOW_TO_LAUNCH, find_launch, number_in, refuse_separate_m
 from instep._options import Options, whole_number
 from instep._world import World, find_world, job_world, joins_ranks
 from instep.errors import UnsupportedError
-from instep.torch._binding import Entry, is_trained, list_entries
+from instep.torch._binding import Binding, Entry, is_trained, list_entries
 from instep.torch._feed import Feed
 from instep.torch._hook_feeds import FreeingFeed, KeepingFeed
 from instep.torch._rule import Rule
 
 if TYPE_CHECKING:
+    from torch.distributed import ProcessGroup
+
     from instep.torch._optimizer import Optimizer
 
 Module = TypeVar("Module", bound=nn.Module)
@@ -116,6 +118,19 @@ def _is_wrapped(options: Options, entries: Sequence[Entry]) -> bool:
                 f"wrapped in DistributedDataParallel. Take that wrapper away, and {HOW_TO_LAUNCH}"
             )
     return True
+
+
+def replicas(options: Options, binding: Binding) -> ProcessGroup | None:
+    """The processes that have the same state as this one, though its engine is alone."""
+    is_apart = trains_alone() or options.communicator is not None
+    if binding.engine.world.ranks > 1 or _process_group_size() == 1 or is_apart:
+        return None
+    for wrapper in _instances(nn.parallel.DistributedDataParallel):
+        if hasattr(wrapper, "reducer") and not binding.slots.keys().isdisjoint(
+            wrapper.parameters()
+        ):
+            return cast("ProcessGroup", wrapper.process_group)
+    return torch.distributed.group.WORLD  # The model has yet to be wrapped.
 
 
 def check(options: Options, entries: Sequence[Entry]) -> bool:

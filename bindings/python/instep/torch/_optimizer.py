@@ -82,7 +82,10 @@ class Optimizer(Stateful):
 
     def _check_values(self, groups: Sequence[Group]) -> None:
         """The model may not be on its device yet, so an engine without parameters does it."""
-        engine = Engine(_launch.lone_world(torch.device("cpu")), self._options.to_struct())
+        struct = self._options.to_struct()
+        if _launch.starts_at_once(self._options):
+            struct.shard_ranks = 0  # That is for the job's ranks to check.
+        engine = Engine(_launch.lone_world(torch.device("cpu")), struct)
         engine.set(_abi.ALL, self._options.settings())
         for group in groups:
             given = hyperparameters(self._names, group)

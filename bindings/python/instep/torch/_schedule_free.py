@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
@@ -67,6 +69,17 @@ class AdamWScheduleFree(Optimizer):
         if not self._is_training():
             raise OrderError("the optimizer is in eval mode; call its train() before a step")
         return super()._begin_step()
+
+    @contextmanager
+    def _own_weights(self) -> Iterator[None]:
+        was_training = self._is_training()
+        self.train()
+        try:
+            with super()._own_weights():
+                yield
+        finally:
+            if not was_training:
+                self.eval()
 
     def _parameters(self) -> list[Tensor]:
         return [each for group in self.param_groups for each in group["params"]]

@@ -144,10 +144,13 @@ class Stateful(torch.optim.Optimizer, ABC):
             self._train_too(frozen & self._state.waiting())
             binding = self._bind()
             payload = _checkpoints.write_notes(binding, self.param_groups, extra)
+            binding.feed.interrupt()
             binding.lend_weights()
             self._state.before_use(self.param_groups)
             self._state.after_use(self.param_groups)
-            _checkpoints.save(binding, folder, payload, keep, asynchronous)
+            _checkpoints.save(
+                binding, self._options, folder, payload, keep=keep, asynchronous=asynchronous
+            )
 
     def finish_save(self) -> None:
         """Waits until an asynchronous save is complete, and raises if it failed. Collective."""
@@ -185,7 +188,7 @@ class Stateful(torch.optim.Optimizer, ABC):
 
     def _load(self, path: Folder, options: dict[str, bool]) -> Checkpoint | None:
         with self._changing_weights() as binding:
-            return _checkpoints.load(binding, path, options)
+            return _checkpoints.load(binding, self._options, path, **options)
 
     def _restore(self, notes: Notes) -> None:
         self._state.reset(_checkpoints.thawed_since(notes, self._bind()), self.param_groups)
