@@ -8,7 +8,15 @@ import instep.torch
 import pytest
 import torch
 from instep.errors import ArgumentError
-from state_cases import IN_TORCH, RULES, Run, assert_close, assert_same, assert_same_runs, mostly_slow
+from state_cases import (
+    IN_TORCH,
+    RULES,
+    Run,
+    assert_close,
+    assert_same,
+    assert_same_runs,
+    mostly_slow,
+)
 
 
 def pair(rule, device, **keywords):
