@@ -58,6 +58,8 @@ class SparseAdam(Optimizer):
     ) -> None:
         if number("lr", lr) == 0:
             raise ArgumentError("lr is 0; it must be positive")
+        if keywords.get("reproducible"):
+            raise UnsupportedError("SparseAdam does not support reproducible=True; use Adam")
         super().__init__(params, defaults_from(locals()), keywords)
 
     def _check_parameter(self, parameter: Tensor, name: str) -> None:
@@ -69,9 +71,22 @@ class SparseAdam(Optimizer):
         world, _ = super()._choose(device, entries)
         return world, _RowFeed(self._rule, self._rooms or {})
 
+    def _has_other_ranks(self) -> bool:
+        return self._binding is not None and self._binding.engine.world.ranks > 1
+
+    @property
+    def _step_supports_amp_scaling(self) -> bool:
+        """A GradScaler then shows itself to the step."""
+        return self._has_other_ranks() or super()._step_supports_amp_scaling
+
     def _begin_step(self) -> Binding:
-        feed = self._bind().feed
+        feed = self._bind_to_train().feed
         assert isinstance(feed, _RowFeed)
+        if hasattr(self, "found_inf") and self._has_other_ranks():
+            raise UnsupportedError(
+                "with several ranks SparseAdam does not support GradScaler, which would see only "
+                "each rank's own overflows; use bf16, or Adam"
+            )
         before = feed.rooms
         # A greater depth makes more rows of some gradients, so one round may not do.
         while (rooms := feed.rooms_needed()) != feed.rooms:
