@@ -59,8 +59,8 @@ def reverse_the_groups(lab, optimizer):
 
 
 def edit_the_options(lab, optimizer):
-    edits = {"lr": numpy.float32(0.25), "betas": [0.5, 0.6], "eps": 0.1, "maximize": True}
-    optimizer.param_groups[0].update(edits, weight_decay=0)
+    edits = {"lr": numpy.float32(0.25), "betas": [0.5, 0.6], "eps": 0.1, "maximize": 2}
+    optimizer.param_groups[0].update(edits, weight_decay=0, amsgrad=None)
 
 
 def keep_notes_in_the_groups(lab, optimizer):
@@ -100,6 +100,7 @@ def test_groups_change_between_steps(lab, edit):
 @as_in_torch
 def test_named_parameters_may_share_their_names(lab):
     groups = [{"params": lab.model().named_parameters()} for _ in range(3)]
+    groups.append({"params": [("", *lab.parameters([(2,)]))]})
     optimizer = lab.optim.Adam(groups, lr=0.1)
     lab.steps(optimizer)
     lab.see([group["param_names"] for group in optimizer.param_groups])
@@ -268,6 +269,7 @@ def test_the_first_step_is_taken_in_an_odd_mode(lab, mode):
     lab.steps(optimizer)
 
 
+@pytest.mark.slow
 @as_in_torch
 def test_a_compiled_training_step(lab):
     model, batch = lab.model(), lab.random(4, 6)

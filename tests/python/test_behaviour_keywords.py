@@ -221,6 +221,7 @@ ODD_ONES = {
     "overlap": ("Adam", lambda good: with_gradient(good[1:])),
     "share memory": ("Adam", lambda good: with_gradient(good.new_ones(1).expand(3))),
     "not initialised": ("Adam", lambda good: torch.nn.UninitializedParameter()),
+    "conjugated": ("Adam", lambda good: with_gradient(good.cfloat().conj())),
     "bf16": ("LBFGS", lambda good: with_gradient(good.bfloat16())),
     "complex": ("Adafactor", lambda good: with_gradient(good.cfloat())),
     "2D": ("Muon", lambda good: with_gradient(good.new_ones(3))),

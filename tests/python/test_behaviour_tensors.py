@@ -46,6 +46,14 @@ def test_gradients_are_assigned_to_plain_tensors(lab):
 
 
 @as_in_torch
+def test_a_tensor_that_is_no_leaf_but_retains_its_gradient(lab):
+    tensor = lab.random(3).requires_grad_() * 2
+    tensor.retain_grad()
+    lab.backward([tensor])
+    lab.step(lab.optim.SGD([tensor], lr=0.1))
+
+
+@as_in_torch
 def test_frozen_parameters_may_be_anything(lab):
     shared = lab.random(6)
     odd = [
@@ -54,6 +62,7 @@ def test_frozen_parameters_may_be_anything(lab):
         lab.random(1).expand(4),
         shared,
         shared.detach(),
+        shared[2:],
     ]
     lab.steps(lab.optim.Adam([*odd, *lab.parameters()], lr=0.1))
 
@@ -279,15 +288,25 @@ def test_no_master_undoes_an_edit(device, dtype, edit):
     torch.testing.assert_close(model.state_dict(), edited, rtol=0, atol=0)
 
 
-def test_a_large_16_bit_weight_moves_to_shared_memory():
-    """Its old memory goes back to the system, though a view of the tensor lives on."""
-    parameter = torch.ones(20_000_000, dtype=torch.bfloat16)
+@pytest.mark.slow
+def test_the_memory_that_share_memory_frees_is_not_read():
+    """It is so large that it goes back to the system."""
+    parameter = torch.ones(17_000_000, dtype=torch.bfloat16)
     parameter.grad = torch.ones_like(parameter)
     optimizer = instep.torch.SGD([parameter], lr=0.25)
     optimizer.step()
     parameter.share_memory_()
+    assert (optimizer.state_dict()["state"][0]["master"] == 0.75).all()
     optimizer.step()
     assert parameter[0] == parameter[-1] == 0.5
+
+
+def test_a_16_bit_inference_tensor(device):
+    with torch.inference_mode():
+        tensor = torch.ones(1, dtype=torch.bfloat16, device=device)
+        tensor.grad = tensor.clone()
+        instep.torch.SGD([tensor], lr=0.25).step()
+    assert tensor.item() == 0.75
 
 
 @as_in_torch

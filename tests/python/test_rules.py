@@ -81,7 +81,9 @@ def test_options_change_during_the_run(lab, name):
     """The first step's gradient is zero, and its rate too, as at the start of a warm-up."""
     lab.tolerance = tolerance(name, torch.float64)
     # With these PyTorch would miss a state, and instep refuses Nesterov with dampening.
-    changes = [it for it in OPTIONS[name].items() if it[0] not in ("amsgrad", "centered", "nesterov")]
+    changes = [
+        it for it in OPTIONS[name].items() if it[0] not in ("amsgrad", "centered", "nesterov")
+    ]
     start = {"momentum": 0.2} if name == "RMSprop" else {}
     parameters = lab.parameters(MATRICES, torch.float64)
     optimizer = getattr(lab.optim, name)(parameters, **start)

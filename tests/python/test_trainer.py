@@ -71,6 +71,7 @@ def test_it_is_made_from_its_class_and_a_run_moves_either_way(device, tmp_path):
     assert_same(run("moved back", torch.optim, resume=tmp_path / "ours"), expected)
 
 
+@pytest.mark.slow
 def test_schedule_free_resumes_from_a_save_right_after_an_evaluation(device, tmp_path):
     def run(name, resume=None):
         make = instep.torch.AdamWScheduleFree

@@ -11,6 +11,9 @@ from instep.errors import ArgumentError, UnsupportedError
 # They choose among PyTorch's implementations, and change no result.
 _IGNORED = frozenset({"foreach", "fused", "capturable"})
 
+# PyTorch only asks whether they are true.
+_FLAGS = frozenset({"amsgrad", "centered", "decoupled_weight_decay", "maximize", "nesterov"})
+
 _TUPLES = {
     "betas": ("beta1", "beta2"),
     "etas": ("eta_minus", "eta_plus"),
@@ -51,6 +54,8 @@ def flatten(rule: str, given: Mapping[str, Any]) -> dict[str, float]:
             if value not in choices:
                 raise ArgumentError(f"{name} is {value!r}; it accepts {list(choices)}")
             flat[flag] = choices[value]
+        elif name in _FLAGS:
+            flat[name] = value is not None and number(name, value) != 0
         elif name == "differentiable":
             if value:
                 raise UnsupportedError(

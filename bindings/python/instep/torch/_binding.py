@@ -15,7 +15,7 @@ from instep._engine import Engine
 from instep._library import library
 from instep._options import WRAPPERS, Options
 from instep._world import World
-from instep.errors import OutOfMemoryError, UnsupportedError
+from instep.errors import ArgumentError, OutOfMemoryError, UnsupportedError
 from instep.torch._feed import Feed
 from instep.torch._memory import use_current_stream
 from instep.torch._slot import Slot, objection_to
@@ -41,7 +41,7 @@ def list_entries(groups: Sequence[Group]) -> list[Entry]:
         names = group.get("param_names", ())
         has_names = len(names) == len(group["params"])
         for index, parameter in enumerate(group["params"]):
-            name = names[index] if has_names else f"parameter {len(entries)}"
+            name = (has_names and names[index]) or f"parameter {len(entries)}"
             while name in entries:  # Two models may each have a "weight".
                 name = f"{name} ({len(entries)})"
             entries[name] = Entry(parameter, name, number)
@@ -135,7 +135,11 @@ class Binding:
                 f"{self.device}; make one optimizer for each device"
             )
         members = slot.members() | self.feed.members(slot)
-        slot.number = self.engine.add_parameter(slot.key(), **members)
+        try:
+            slot.number = self.engine.add_parameter(slot.key(), **members)
+        except ArgumentError:  # As for memory that overlaps another's.
+            if not frozen:
+                raise
         if slot.number == len(self.slots):
             self.slots[parameter] = slot
         elif frozen:
@@ -159,7 +163,8 @@ class Binding:
         self.note_versions()
 
     def _depends_on_weights(self, slot: Slot, groups: Sequence[Group]) -> bool:
-        return not slot.frozen and (
+        has_version = not slot.parameter.is_inference()
+        return (has_version and not slot.frozen) and (
             (slot.weights.itemsize == 2 and self.keeps_remainders)
             or self.feed.rule.remembers_weights
             or bool(groups[slot.group].get("lookahead_steps"))

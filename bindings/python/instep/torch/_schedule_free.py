@@ -9,10 +9,8 @@ from typing import TYPE_CHECKING, Any
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
-from instep._engine import Folder
 from instep.errors import OrderError
 from instep.torch._binding import Binding
-from instep.torch._checkpoints import Loaded
 from instep.torch._optimizer import Optimizer, defaults_from
 from instep.torch._rule import Rule
 
@@ -66,21 +64,6 @@ class AdamWScheduleFree(Optimizer):
         if self._averaged:
             self._swap_out_but(self._parameters())
         super().load_state_dict(state_dict)
-
-    def save(self, folder: Folder, extra: Any = None, **options: Any) -> None:
-        """The checkpoint holds the weights that it trains at, in either mode."""
-        was_training = self._is_training()
-        self.train()
-        try:
-            super().save(folder, extra, **options)
-        finally:
-            if not was_training:
-                self.eval()
-
-    def load(self, path: Folder, **options: Any) -> Loaded | None:
-        """It leaves the optimizer in train mode."""
-        self.train()
-        return super().load(path, **options)
 
     def _begin_step(self) -> Binding:
         if not self._is_training():

@@ -24,6 +24,8 @@ def objection_to(parameter: Tensor) -> str | None:
         return f"has the layout {parameter.layout}; instep takes dense tensors"
     if parameter.dtype.to_real() not in DTYPES:
         return f"has the type {parameter.dtype}; instep takes floats of 16, 32 and 64 bits"
+    if parameter.is_conj():
+        return "is a conjugated view; use resolve_conj() on it"
     strides = zip(parameter.shape, parameter.stride(), strict=True)
     if parameter.numel() > 0 and any(size > 1 and stride == 0 for size, stride in strides):
         return "is expanded, so its elements share memory; clone it"
@@ -37,8 +39,8 @@ def _form(parameter: Tensor) -> tuple[object, ...]:
 def _gradient_dtype(parameter: Tensor) -> torch.dtype:
     """The library mixes only these types. Any other gradient is converted."""
     narrow = torch.float32, torch.bfloat16, torch.float16
-    dtype = getattr(parameter, "grad_dtype", parameter.dtype)
-    return dtype if dtype in narrow and parameter.dtype in narrow else parameter.dtype
+    dtype = getattr(parameter, "grad_dtype", parameter.dtype) if parameter.is_leaf else None
+    return dtype if dtype and dtype in narrow and parameter.dtype in narrow else parameter.dtype
 
 
 def _as_real(tensor: Tensor) -> Tensor:
@@ -51,6 +53,8 @@ class Slot:
     It is *staged* if that does not do: if it has gaps, or if its rule looks at rows and columns.
     The library then works on a contiguous copy.
     """
+
+    _lent: int | None = None
 
     def __init__(
         self, parameter: Tensor, name: str, group: int, *, frozen: bool, any_order: bool
@@ -95,6 +99,7 @@ class Slot:
 
     def members(self) -> dict[str, Any]:
         """For its instep_parameter."""
+        self._lent = self.weights.data_ptr()
         surplus = self.weights.dim() - _abi.MAX_DIMS  # No rule looks at any but the last two.
         return {
             "shape": (self.weights.flatten(0, surplus) if surplus > 0 else self.weights).shape,
@@ -107,6 +112,10 @@ class Slot:
 
     def has_moved(self) -> bool:
         return _form(self.parameter) != self.form
+
+    def is_lost(self) -> bool:
+        """Whether the memory that the library knows is freed, as `share_memory_()` does."""
+        return self._lent not in (None, self.weights.data_ptr())
 
     def dense_gradient(self, gradient: Tensor) -> Tensor:
         """In the library's order and type. It is a copy only if it must be."""

@@ -101,6 +101,9 @@ class Access:
         """A Fetch that gives a copy on the host, and never communicates."""
         if name == MASTER and self.binding.shows_average:
             return None
+        if name == MASTER and slot.is_lost():
+            dtype = TORCH_DTYPES[self._describe(slot, name).dtype]
+            return slot.weights.flatten().to("cpu", dtype, copy=True)
         if not self.is_sharded:
             return self.own_part(slot, name)
         if (slot.number, name) not in self.gathered:
@@ -116,7 +119,7 @@ class Access:
         self.gathered = {}
         self.binding.use_current_stream()
         for slot in self.slots.values() if self.is_sharded else ():
-            needs_master = with_weights or self.has_remainders(slot)
+            needs_master = (with_weights or self.has_remainders(slot)) and not slot.is_lost()
             for name, array in self.engine.state_arrays(slot.number).items():
                 if name != MASTER or (needs_master and not self.binding.shows_average):
                     values = torch.empty(array.count, dtype=TORCH_DTYPES[array.dtype], device="cpu")
