@@ -27,6 +27,7 @@ static const char *const others[] = {
     "INSTEP_FINAL_STATUSES",
     "INSTEP_INSTALL",
     "INSTEP_INSTALL_SLURM",
+    "INSTEP_LIBRARY",
     "INSTEP_MAX_RESTARTS",
     "INSTEP_REQUIRE",
     "INSTEP_REQUIRE_EXCEPT",
