@@ -146,10 +146,10 @@ def test_the_numpy_example_runs(installed):
 def test_the_gpt2_example_runs(installed):
     pytest.importorskip("transformers")
     example = "python", "examples/train_gpt2.py", "--data", ROOT / "LICENSE", "--model", "tiny"
-    output = installed.run("mpirun", "-n", 2, *example, "--steps", 20, "--json")
+    output = installed.run("mpirun", "-n", 2, *example, "--steps=20", "--lr=0.01", "--json")
     result = json.loads(output.splitlines()[-1])
     assert (result["step"], result["ranks"]) == (20, 2)
-    assert result["loss"] < 5.5  # Guessing among 256 bytes scores 5.55.
+    assert result["loss"] < 5  # Guessing among 256 bytes scores 5.55.
 
 
 STEP_WITH_NUMPY = """
@@ -217,7 +217,7 @@ print(open("/proc/self/maps").read())
 
 @pytest.mark.slow
 def test_a_build_without_cuda_says_how_to_get_it(editable_without_cuda):
-    script = "from instep import _abi, _world; _world.World(_abi.BACKEND_CUDA, '0', alone=True)"
+    script = "from instep import _abi, _world; _world.job_world(_abi.BACKEND_CUDA, 0)"
     job = jobs.run("python", "-c", script, env=editable_without_cuda.variables)
     assert re.search("UnavailableError: .*headers were missing.*--force-reinstall", job.stderr)
 
