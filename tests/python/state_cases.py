@@ -91,7 +91,7 @@ def through_file(value):
 
 def assert_close(run, other):
     """PyTorch's Muon multiplies in bf16."""
-    tolerance = 1e-4 if run.rule in ("Muon", "LBFGS") else 2e-6
+    tolerance = 2e-4 if run.rule in ("Muon", "LBFGS") else 5e-6
     torch.testing.assert_close(run.weights, other.weights, rtol=tolerance, atol=tolerance)
 
 

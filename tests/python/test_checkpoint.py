@@ -1,11 +1,10 @@
-"""`save` and `load`; and state on several ranks."""
+"""`save` and `load`. ranks/checkpoints.py has several ranks."""
 
 import instep.torch
 import pytest
 import torch
-from instep.errors import ArgumentError, FileError, MismatchError, OrderError
-from scenarios import Scenarios, rank, size
-from state_cases import Run, assert_close, assert_same, assert_same_runs, through_file
+from instep.errors import ArgumentError, FileError, MismatchError
+from state_cases import Run, assert_close, assert_same, assert_same_runs
 
 
 def scheduled(device, **keywords):
@@ -112,93 +111,3 @@ def test_a_later_layout_of_the_blob_is_not_misread(tmp_path):
     run.optimizer._binding.engine.save(tmp_path, "torch 2", b"?", keep=1, asynchronous=False)
     with pytest.raises(instep.errors.UnsupportedError, match="later version"):
         run.optimizer.load(tmp_path)
-
-
-# ---- Several ranks. Each has the same gradient, so PyTorch alone gives the expected run.
-
-scenario = Scenarios(__name__)
-ROWS = 500  # So that the first parameter is cut.
-
-
-def sharded(rule, device, stage=1, **keywords):
-    return Run(rule, device, rows=ROWS, stage=stage, **keywords)
-
-
-def alone(rule, device):
-    return Run(rule, device, torch.optim, rows=ROWS)
-
-
-@scenario(rule=["NAdam", "Adafactor", "LBFGS"])
-def a_run_moves_either_way(device, rule):
-    theirs = alone(rule, device).train(2)
-    ours = sharded(rule, device)
-    ours.optimizer.load_state_dict(ours.optimizer.state_dict())
-    ours.resume(theirs).train().optimizer.consolidate_state_dict(to=None)
-    assert_close(alone(rule, device).resume(ours).train(2), theirs.train(3))
-
-
-@scenario
-def one_rank_alone_never_waits(device):
-    whole, cut = sharded("AdamW", device, 0).train(), sharded("AdamW", device).train()
-    if rank() == 0:
-        assert whole.optimizer.state_dict()["state"][0]["exp_avg"].all()
-        assert cut.optimizer.state[cut.weights[0]]["step"] == 1
-        with pytest.raises(KeyError, match="consolidate_state_dict"):
-            cut.optimizer.state[cut.weights[0]]["exp_avg"]
-        with pytest.raises(OrderError, match=r"consolidate_state_dict.*save\("):
-            cut.optimizer.state_dict()
-    cut.optimizer.consolidate_state_dict(to=1)
-    if rank() == 1:
-        saved = [through_file(run.optimizer.state_dict())["state"] for run in (cut, whole)]
-        torch.testing.assert_close(*saved)
-    else:
-        with pytest.raises(OrderError):
-            cut.optimizer.state_dict()
-    with pytest.raises(OrderError):
-        cut.train().optimizer.state_dict()
-
-
-@scenario
-def sharded_state_takes_edits_and_follows_weights_that_move(device):
-    runs = sharded("AdamW", device, 2), alone("AdamW", device)
-    for run in runs:
-        state = run.train(2).optimizer.state
-        state[run.weights[0]]["exp_avg"] = torch.ones_like(run.weights[0])
-        del state[run.weights[1]], state
-        for each in run.train().weights:
-            each.data = each.data.clone()
-    assert_close(*(run.train(2) for run in runs))
-
-
-@scenario(stage=[0, 2])
-def a_checkpoint_loads_at_another_stage(device, tmp_path, stage):
-    first = sharded("AdamW", device, dtype=torch.bfloat16).train(2)
-    first.optimizer.save(tmp_path, {"rank": rank()})
-    second = sharded("AdamW", device, stage, dtype=torch.bfloat16)
-    assert second.optimizer.load(tmp_path).extra == {"rank": 0}
-    for run in first, second:
-        run.train(2).optimizer.consolidate_state_dict(to=None)
-    assert_same_runs(first, second)
-
-
-@scenario
-def under_ddp_one_process_writes(tmp_path):
-    torch.distributed.init_process_group(
-        "gloo", f"file://{tmp_path}/meeting", world_size=size(), rank=rank()
-    )
-    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 2))
-    optimizer = instep.torch.AdamW(model.parameters())
-    assert optimizer.load(tmp_path / "run", resume=True) is None
-    for step in range(2):
-        model(torch.full((2,), 1.0 + rank())).sum().backward()
-        optimizer.step()
-        if step == 0:
-            saved = optimizer.state_dict()["state"]
-            optimizer.save(tmp_path / "run", asynchronous=True)
-    assert optimizer.load(tmp_path / "run", resume=True).step == 1
-    assert_same(optimizer.state_dict()["state"], saved)
-    assert sum(each.is_dir() for each in (tmp_path / "run").iterdir()) == 1
-    torch.distributed.destroy_process_group()
-
-
-test_three_ranks = scenario.test(ranks=3, slow=True, env={"GLOO_SOCKET_IFNAME": "lo"})

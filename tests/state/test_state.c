@@ -215,7 +215,7 @@ static void an_offered_master_counts_only_where_it_rounds_to_the_weight(void **s
     instep_optimizer *optimizer = with_matrix(options_of(state), adam);
     static float offered[COUNT];
     for (int i = 0; i < COUNT; i++) {
-        offered[i] = (i % 3 ? 1 : 2) + 0x1p-10F;
+        offered[i] = (i % 3 ? 1.0F : 2.0F) + 0x1p-10F;
     }
     assert_ok(instep_optimizer_offer_master(optimizer, 0, INSTEP_FP32, COUNT, offered));
     assert_weights(optimizer, 0, 1);

@@ -73,13 +73,14 @@ class State:
     def _places(self, groups: Groups) -> dict[Tensor, Place]:
         slots = self._access.slots if self._access else {}
         places = {
-            parameter: Place(parameter, name, groups[group], slots.get(parameter))
-            for parameter, name, group in list_entries(groups)
+            parameter: Place(parameter, name, groups[number], slots.get(parameter))
+            for parameter, name, number in list_entries(groups)
         }
-        removed = [slot for slot in slots.values() if slot.parameter not in places]
-        return places | {
-            slot.parameter: Place(slot.parameter, slot.name, {}, slot) for slot in removed
-        }
+        for slot in slots.values():  # It may have been removed, and its group with it.
+            if slot.parameter not in places:
+                group = groups[slot.group] if slot.group < len(groups) else {}
+                places[slot.parameter] = Place(slot.parameter, slot.name, group, slot)
+        return places
 
     def _is_kept(self, place: Place) -> bool:
         return self._access is not None and self._format.is_kept(self._access, place)
@@ -188,8 +189,7 @@ class State:
     def _copy_entry(self, place: Place) -> Values:
         parameter = place.parameter
         entry = self._table.get(parameter, {})
-        is_given = self._is_replaced or parameter in self._table or parameter in self._marks
-        edited = self._edited_keys(place) if is_given else set()
+        edited = self._edited_keys(place)
         if edited is None:
             return self._format.take(entry, place, _HOST)
         stored = None
@@ -205,6 +205,8 @@ class State:
         """None if the entry is to replace the library's as a whole."""
         marks = self._marks.get(place.parameter)
         entry = self._table.get(place.parameter, {})
+        if marks is None and place.parameter not in self._table and not self._is_replaced:
+            return set()
         if marks is None or not self._access or not isinstance(entry, Mapping):
             return None
         if any(entry.get(key) is None for key in marks):
@@ -291,14 +293,7 @@ class State:
         for place, keys in work:
             self._format.check(self._values(place), place, keys is None, listed)
         for place, keys in work:
-            marks = self._marks.get(place.parameter, {})
-            entry = self._table.get(place.parameter, {})
-            left = {
-                key: mark
-                for key, mark in marks.items()
-                if keys is None or entry[key] is not mark.value
-            }
-            self._free_views(place.parameter, left)
+            self._free_views(place.parameter, self._displaced(place.parameter, keys is None))
         for place, keys in work:
             if keys is None and place.slot:
                 access.reset(place.slot)
@@ -309,10 +304,12 @@ class State:
         self._is_replaced = False
 
     def _keys_to_write(self, place: Place) -> set[str] | None:
-        parameter = place.parameter
-        is_given = self._is_replaced or parameter in self._table or parameter in self._marks
-        keys = self._edited_keys(place) if is_given else set()
-        return keys | {MASTER} if keys is not None and parameter in self._masters else keys
+        keys = self._edited_keys(place)
+        return keys | {MASTER} if keys is not None and place.parameter in self._masters else keys
+
+    def _displaced(self, parameter: Tensor, is_reset: bool) -> dict[str, Mark]:
+        marks, entry = self._marks.get(parameter, {}), self._table.get(parameter, {})
+        return {key: at for key, at in marks.items() if is_reset or entry[key] is not at.value}
 
     def _values(self, place: Place) -> Values:
         entry: Values = self._table.get(place.parameter, {})

@@ -243,7 +243,7 @@ class Format:
         """For those keys of a checked entry. With None it is all, and the state has been reset."""
         slot = place.slot
         assert slot is not None
-        chosen = {key: values[key] for key in (values if keys is None else keys)}
+        chosen: Values = {key: values.get(key) for key in (values if keys is None else keys)}
         chosen = {key: value for key, value in chosen.items() if value is not None}
         if "sum" in values and self.rule == "adagrad" and chosen.keys() & {"step", "sum"}:
             chosen["sum"] = values["sum"] if values["step"] else values["sum"] - _head_start(place)
