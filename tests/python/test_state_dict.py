@@ -49,6 +49,12 @@ def test_a_resumed_run_has_the_same_bits(device, rule, name):
     assert_same_runs(Run(rule, device, **keywords).resume(first).train(2), first.train(2))
 
 
+def test_nadam_loses_no_bits_to_its_fp32_product(device):
+    for beta1 in 0.87, 0.9, 0.93, 0.95, 0.97:
+        first, second = (Run("NAdam", device, lr=1, betas=(beta1, 0.999)) for _ in range(2))
+        assert_same_runs(second.resume(first.train()).train(), first.train())
+
+
 def in_bf16(device, library=instep.torch):
     return Run("AdamW", device, library, torch.bfloat16, lr=1e-4)
 
