@@ -24,6 +24,7 @@ from instep.torch._rules import (
 )
 from instep.torch._rules_extra import LAMB, LARS, AdaBound, AdEMAMix, Lion, Ranger
 from instep.torch._schedule_free import AdamWScheduleFree
+from instep.torch._sharding import full_state_dict, gathered, shard
 from instep.torch._sparse import SparseAdam
 
 __all__ = [
@@ -52,4 +53,7 @@ __all__ = [
     "Rprop",
     "SparseAdam",
     "device",
+    "full_state_dict",
+    "gathered",
+    "shard",
 ]

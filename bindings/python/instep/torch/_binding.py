@@ -97,6 +97,9 @@ class Binding:
             for parameter, slot in self.slots.items()
         )
 
+    def check_can_change(self) -> None:
+        """Before it is replaced."""
+
     def grow_to(
         self,
         groups: Sequence[Group],
@@ -128,7 +131,7 @@ class Binding:
         if frozen and (objection_to(parameter) or parameter.device != self.device):
             self._left_out.append(parameter)  # As a quantised base model is.
             return
-        slot = Slot(*entry, frozen=frozen, any_order=self.feed.rule.any_order)
+        slot = self._make_slot(entry, frozen)
         if parameter.device != self.device:
             raise UnsupportedError(
                 f'"{entry.name}" is on {parameter.device}, and other parameters are on '
@@ -151,9 +154,12 @@ class Binding:
                 "them, use one Parameter in both places"
             )
 
+    def _make_slot(self, entry: Entry, frozen: bool) -> Slot:
+        return Slot(*entry, frozen=frozen, any_order=self.feed.rule.any_order)
+
     def _index(self, groups: Sequence[Group]) -> None:
         slots = self.slots.values()
-        self._parameters = list(self.slots)
+        self._parameters = [slot.parameter for slot in slots if slot.has_weights]
         self._survey = Survey(self._parameters)
         self._found = self._survey.weights()
         self._untrained = self._left_out + [slot.parameter for slot in slots if slot.frozen]

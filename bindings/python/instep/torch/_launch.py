@@ -16,7 +16,7 @@ from instep import _abi
 from instep._job import HOW_TO_LAUNCH, find_launch, number_in, refuse_separate_models, trains_alone
 from instep._options import Options, whole_number
 from instep._world import World, find_world, job_world, joins_ranks
-from instep.errors import UnsupportedError
+from instep.errors import OrderError, UnsupportedError
 from instep.torch._binding import Binding, Entry, is_trained, list_entries
 from instep.torch._feed import Feed
 from instep.torch._hook_feeds import FreeingFeed, KeepingFeed
@@ -53,18 +53,30 @@ def starts_at_once(options: Options) -> bool:
     return joins_ranks(options.communicator) or bool(options.reproducible)
 
 
+def awaits_shard(rule: Rule, options: Options) -> bool:
+    """Whether it is shard() that binds the optimizer. A sparse table stays whole."""
+    return options.stage == 3 and joins_ranks(options.communicator) and rule.name != "sparse_adam"
+
+
+def world_for(options: Options, device: torch.device) -> World:
+    if not joins_ranks(options.communicator):
+        return lone_world(device)
+    backend = _abi.BACKEND_CUDA if device.type == "cuda" else _abi.BACKEND_CPU
+    return job_world(backend, device.index, options.communicator)
+
+
 def choose(
     rule: Rule, options: Options, device: torch.device, entries: Sequence[Entry]
 ) -> tuple[World, Feed]:
     if not starts_at_once(options) or _is_wrapped(options, entries):
         return lone_world(device), Feed(rule)
-    if joins_ranks(options.communicator):
-        backend = _abi.BACKEND_CUDA if device.type == "cuda" else _abi.BACKEND_CPU
-        world = job_world(backend, device.index, options.communicator)
-    else:
-        world = lone_world(device)
+    if awaits_shard(rule, options):
+        raise OrderError(
+            "stage=3 shards the model's weights, so before it is used, call "
+            "instep.torch.shard(model, optimizer)"
+        )
     frees = options.reproducible or options.to_struct().stage >= 2
-    return world, (FreeingFeed if frees else KeepingFeed)(rule, device)
+    return world_for(options, device), (FreeingFeed if frees else KeepingFeed)(rule, device)
 
 
 # ---- Other ways of data parallelism

@@ -75,7 +75,8 @@ class Optimizer(Stateful):
         for entry in list_entries(self.param_groups):
             _launch.refuse_sharded(entry)
             self._check_parameter(entry.parameter, entry.name)
-        if _launch.starts_at_once(self._options):
+        waits = not self._binding and _launch.awaits_shard(self._rule, self._options)
+        if _launch.starts_at_once(self._options) and not waits:
             self._bind()
         else:
             self._check_values([*self.param_groups, self.defaults])
@@ -142,6 +143,7 @@ class Optimizer(Stateful):
 
     def _unbind(self) -> None:
         if self._binding:
+            self._binding.check_can_change()
             self._state.detach(self.param_groups)
             self._binding.feed.close()
             self._binding = None

@@ -36,7 +36,7 @@ def _form(parameter: Tensor) -> tuple[object, ...]:
     return parameter.data_ptr(), parameter.dtype, parameter.shape, parameter.stride()
 
 
-def _gradient_dtype(parameter: Tensor) -> torch.dtype:
+def gradient_dtype_of(parameter: Tensor) -> torch.dtype:
     """The library mixes only these types. Any other gradient is converted."""
     narrow = torch.float32, torch.bfloat16, torch.float16
     dtype = getattr(parameter, "grad_dtype", parameter.dtype) if parameter.is_leaf else None
@@ -55,6 +55,8 @@ class Slot:
     """
 
     _lent: int | None = None
+    has_weights = True
+    """Whether PyTorch holds them, and not the library."""
 
     def __init__(
         self, parameter: Tensor, name: str, group: int, *, frozen: bool, any_order: bool
@@ -68,7 +70,7 @@ class Slot:
         self.number = -1
         self.form = _form(parameter)
         self.shape = parameter.shape
-        self.gradient_dtype = _gradient_dtype(parameter)
+        self.gradient_dtype = gradient_dtype_of(parameter)
 
         dims = range(parameter.dim())
         by_stride = tuple(sorted(dims, key=parameter.stride, reverse=True))

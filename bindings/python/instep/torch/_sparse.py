@@ -106,7 +106,8 @@ class _RowFeed(Feed):
         self.rooms = rooms
 
     def adjust(self, options: _abi.OptimizerOptions) -> None:
-        """Any stage will do, as a table's weights stay whole."""
+        """A table's weights stay whole, and PyTorch's, so stage 3 is stage 2 to it."""
+        options.stage = min(options.stage, 2)
 
     def members(self, slot: Slot) -> dict[str, Any]:
         if slot.frozen:

@@ -309,7 +309,7 @@ def _like(place: Place, device: torch.device) -> Tensor:
     dtype = state_dtype(place.parameter)
     if place.parameter.shape != place.shape:
         return torch.empty(place.shape, dtype=dtype, device=device)
-    return torch.empty_like(place.parameter.detach(), dtype=dtype, device=device)
+    return torch.empty_like(place.parameter, dtype=dtype, device=device)
 
 
 def _head_start(place: Place) -> complex:
