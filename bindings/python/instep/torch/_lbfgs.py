@@ -81,7 +81,6 @@ class _Evaluations(Generic[Loss]):
         self._unreported = number("the closure's loss", loss)
 
     def serve_step(self, binding: Binding) -> Loss:
-        @_abi.Closure
         def serve(_optimizer: int, _context: int, loss: Any) -> int:
             try:
                 if self._failure is None:
@@ -92,10 +91,11 @@ class _Evaluations(Generic[Loss]):
                 self._failure = failure
             return _abi.ERROR_ARGUMENT
 
+        callback = _abi.Closure(serve)
         binding.feed.interrupt()
         try:
             with self._keeping_interrupts():
-                binding.engine.call(library.optimizer_step_with_closure, serve, None, None)
+                binding.engine.call(library.optimizer_step_with_closure, callback, None, None)
         except Error:
             if self._failure is None:
                 raise

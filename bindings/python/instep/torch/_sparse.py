@@ -118,9 +118,8 @@ class _RowFeed(Feed):
 
     def rooms_needed(self) -> dict[Tensor, Room]:
         """For the present gradients of all ranks. Collective."""
-        needs = (ctypes.c_double * (3 * len(self.slots)))()
-        for index, slot in enumerate(self.slots):
-            needs[3 * index : 3 * index + 3] = self._need(slot)
+        own = [each for slot in self.slots for each in self._need(slot)]
+        needs = (ctypes.c_double * len(own))(*own)
         world = self.engine.world
         world.call(library.all_reduce_host, world.handle, _abi.MAX, len(needs), needs)
         rooms = dict(self.rooms)
