@@ -90,7 +90,11 @@ START = """
 """
 
 
-@pytest.mark.parametrize("first", ["", "from mpi4py import MPI"], ids=["alone", "after mpi4py"])
+@pytest.mark.parametrize(
+    "first",
+    [pytest.param("", marks=pytest.mark.slow), "from mpi4py import MPI"],
+    ids=["alone", "after mpi4py"],
+)
 @pytest.mark.parametrize(
     ("failure", "status", "words"),
     [

@@ -29,7 +29,7 @@ def ranks() -> int:
 
 
 @overload
-def all_reduce(  # type: ignore[overload-overlap]
+def all_reduce(
     values: list[Any] | tuple[Any, ...], reduction: Reduction = ..., *, communicator: Any = ...
 ) -> list[float]: ...
 

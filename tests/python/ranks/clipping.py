@@ -9,7 +9,7 @@ from scenarios import rank
 from torch import nn
 from torch.nn.utils import clip_grad_norm_, clip_grad_value_
 
-from .twins import STAGES, Twins, close, refused, scenario
+from .twins import STAGES, Twins, at_every_stage, close, refused, scenario
 
 
 @scenario(stage=STAGES, foreach=[None, False])
@@ -34,7 +34,7 @@ def a_nan_on_one_rank_is_in_every_norm(device, stage):
         assert twins.model.last.weight.grad.norm(order) == 0, order
 
 
-@scenario(stage=STAGES)
+@at_every_stage()
 def scaling_and_norms_are_right(device, stage):
     twins = Twins(device, stage)
     twins.backward()
@@ -59,7 +59,7 @@ def more_passes_may_follow_a_norm(device, stage):
     twins.step()
 
 
-@scenario(stage=STAGES, way=["plain", "clips", "max_grad_norm"])
+@at_every_stage(way=["plain", "clips", "max_grad_norm"])
 def an_overflow_on_one_rank_is_skipped_on_all(device, stage, way):
     twins = Twins(device, stage, max_grad_norm=0.1 if way == "max_grad_norm" else None)
     scalers = [torch.amp.GradScaler(device, growth_interval=2) for _ in range(2)]
@@ -125,7 +125,7 @@ def other_uses_are_refused(device, stage):
     twins.step()
 
 
-@scenario(stage=STAGES)
+@at_every_stage()
 def a_norm_on_rank_0_alone_is_an_error(device, stage):
     twins = Twins(device, stage)
     twins.backward()

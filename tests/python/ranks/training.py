@@ -11,7 +11,18 @@ from scenarios import rank, size
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from .twins import STAGES, Net, Twins, close, make, recording_calls, refused, samples, scenario
+from .twins import (
+    STAGES,
+    Net,
+    Twins,
+    at_every_stage,
+    close,
+    make,
+    recording_calls,
+    refused,
+    samples,
+    scenario,
+)
 
 READY = "instep_optimizer_gradient_ready"
 
@@ -46,7 +57,7 @@ def narrow_and_permuted_weights(device, stage):
             twins.step(atol=error, rtol=0)
 
 
-@scenario(stage=STAGES)
+@at_every_stage()
 def ranks_use_different_parameters(device, stage):
     twins = Twins(device, stage)
     for users in [0], [], [1, 2], []:
@@ -55,7 +66,7 @@ def ranks_use_different_parameters(device, stage):
         twins.step()
 
 
-@scenario(stage=STAGES)
+@at_every_stage()
 def a_rank_has_no_backward_pass(device, stage):
     twins = Twins(device, stage)
     if rank() == 1:
@@ -64,7 +75,7 @@ def a_rank_has_no_backward_pass(device, stage):
     twins.step()
 
 
-@scenario(stage=STAGES, quiet=[True, False])
+@at_every_stage(quiet=[True, False])
 def gradients_accumulate(device, stage, quiet):
     twins = Twins(device, stage)
     for passes in 3, 3, 2, 4:
@@ -122,7 +133,7 @@ def groups_do_not_hold_back_the_buckets(device, tmp_path):
     assert "extra memory" not in log.read_text(), log.read_text()
 
 
-@scenario(stage=STAGES, set_to_none=[True, False])
+@at_every_stage(set_to_none=[True, False])
 def zero_grad_is_followed(device, stage, set_to_none):
     twins = Twins(device, stage)
     for owner in 0, 1:  # The module, and the optimizer.
@@ -136,7 +147,7 @@ def zero_grad_is_followed(device, stage, set_to_none):
         twins.step()  # With zeros it decays the weights, and with None it does not.
 
 
-@scenario(stage=STAGES, goes_on=[True, False])
+@at_every_stage(goes_on=[True, False])
 def some_gradients_are_cleared(device, stage, goes_on):
     twins = Twins(device, stage)
     for _ in range(2):
@@ -167,7 +178,7 @@ def the_step_consumes_the_gradients(device, stage):
     twins.step()
 
 
-@scenario(stage=STAGES, after_pass=[True, False])
+@at_every_stage(after_pass=[True, False])
 def gradients_are_assigned_by_hand(device, stage, after_pass):
     twins = Twins(device, stage)
     for _ in range(2):
@@ -178,7 +189,7 @@ def gradients_are_assigned_by_hand(device, stage, after_pass):
         twins.step()
 
 
-@scenario(stage=STAGES, reentrant=[True, False])
+@at_every_stage(reentrant=[True, False])
 def checkpoints_share_a_layer(device, stage, reentrant):
     def loss(model, batch, of):
         hidden = model.first(batch)
@@ -206,7 +217,7 @@ def an_inner_pass_does_not_end_the_outer_one(device):
     twins.step()
 
 
-@scenario(stage=STAGES, count=[1, 4, 6])
+@at_every_stage(count=[1, 4, 6])
 def micro_batches_are_dealt(device, stage, count):
     twins = Twins(device, stage)
     like = twins.model.last.bias

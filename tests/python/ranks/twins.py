@@ -14,6 +14,13 @@ STAGES = [0, 1, 2]
 WIDTH = 40
 
 
+def at_every_stage(**choices):
+    """Stage 0 goes the way of stage 1 in Python, so CI leaves it out."""
+    return lambda function: scenario(
+        scenario(function, stage=[1, 2], **choices), stage=[0], slow=True, **choices
+    )
+
+
 class Net(nn.Module):
     """Its tensors straddle the shards. `side` is used only when asked for."""
 

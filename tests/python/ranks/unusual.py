@@ -8,7 +8,17 @@ import torch
 from scenarios import rank, size
 from torch import nn
 
-from .twins import STAGES, Net, Twins, close, make, plain_loss, refused, samples, scenario
+from .twins import (
+    Net,
+    Twins,
+    at_every_stage,
+    close,
+    make,
+    plain_loss,
+    refused,
+    samples,
+    scenario,
+)
 
 
 class Several:
@@ -24,7 +34,7 @@ class Several:
             optimizer.zero_grad()
 
 
-@scenario(stage=STAGES)
+@at_every_stage()
 def two_optimizers_share_the_passes(device, stage):
     twins = Twins(device, stage)
 
@@ -142,7 +152,7 @@ def a_group_comes_between_the_pass_and_the_step(device, stage):
     twins.step()
 
 
-@scenario(stage=STAGES)
+@at_every_stage()
 def a_failed_pass_can_be_tried_again(device, stage):
     twins = Twins(device, stage)
     twins.backward()
@@ -215,6 +225,18 @@ def a_compiled_model_trains(device):
     twins.step(clears=False)  # So the compiler meets a placeholder.
     twins.reference.zero_grad()
     twins.model.compile(backend="aot_eager")
-    for _ in range(2):
-        twins.backward()
-        twins.step()
+    twins.backward()
+    twins.step()
+
+    @torch.compile(backend="aot_eager")
+    def train(batch):
+        twins.optimizer.zero_grad()
+        twins.model(batch).backward()
+        nn.utils.clip_grad_norm_(twins.model.parameters(), 0.1)
+        twins.optimizer.step()
+
+    train(twins.batch(rank()))
+    twins.twin(torch.cat([twins.batch(each) for each in range(size())])).backward()
+    nn.utils.clip_grad_norm_(twins.twin.parameters(), 0.1)
+    twins.reference.step()
+    twins.check()

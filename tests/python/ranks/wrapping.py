@@ -22,7 +22,8 @@ def process_group(folder):
         distributed.destroy_process_group()
 
 
-@scenario(wraps=["first", "later"])
+@scenario(wraps=["first"], slow=True)
+@scenario(wraps=["later"])
 def ddp_keeps_averaging(device, tmp_path, wraps):
     with process_group(tmp_path):
         twins = Twins(device, None)
@@ -52,7 +53,7 @@ def ddp_rules_out_sharding(device, tmp_path):
             instep.torch.SGD([*wrapper.parameters(), *make(Net, device).parameters()])
 
 
-@scenario
+@scenario(slow=True)
 def a_process_group_alone_changes_nothing(device, tmp_path):
     with process_group(tmp_path):
         twins = Twins(device, 2)

@@ -37,6 +37,7 @@ class _Pass:
             self._callbacks.add(callback)
             torch.autograd.Variable._execution_engine.queue_callback(callback)
 
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _on_task_end(self) -> None:
         node = torch._C._current_autograd_node()
         if node is None:

@@ -117,7 +117,7 @@ class Placeholder(Tensor):
         made.owner = owner
         return made
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return f"<the ranks' mean gradient, of shape {tuple(self.shape)}, which instep holds>"
 
     @property
@@ -139,7 +139,8 @@ class Placeholder(Tensor):
         return gradient
 
     @classmethod
-    def __torch_dispatch__(  # type: ignore[override]
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def __torch_dispatch__(
         cls, operation: Any, types: Any, arguments: Sequence[Any] = (), keywords: Any = None
     ) -> Any:
         serve = _SERVED.get(operation.overloadpacket)
@@ -159,7 +160,7 @@ class Placeholder(Tensor):
 
 
 # So that clipping takes all gradients in one call, and not in one each.
-_foreach_utils._foreach_supported_types.append(Placeholder)
+_foreach_utils._foreach_supported_types.append(Placeholder)  # type: ignore[arg-type]
 
 
 # ---- The operations. Each takes a list, whether PyTorch's form does or not.

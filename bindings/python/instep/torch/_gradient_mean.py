@@ -90,22 +90,22 @@ class Mean:
         own = self._own(gradients)
         found = iter(torch._foreach_norm(own, order) if own else ())
         nothing = torch.full((), math.inf if order < 0 else 0.0, device=self._device)
-        norms = torch.stack(
+        norms: Tensor = torch.stack(
             [next(found) if self._segment(each).numel() else nothing for each in gradients]
         ).double()
         if order < 0:  # A tensor without any gradient must not be the least.
             exists = self._engine.world.reduce(_abi.MAX, [each.exists for each in gradients])
             norms[[index for index, it in enumerate(exists) if not it]] = math.inf
         if order == 0:
-            return self._all_reduce(norms, _abi.SUM) / self._copies
+            return self._all_reduce(norms, _abi.SUM).div(self._copies)
         if math.isfinite(order):
-            powers = self._all_reduce(norms**order, _abi.SUM) / self._copies
-            return powers ** (1 / order) / self.divisor
+            powers = self._all_reduce(norms.pow(order), _abi.SUM).div(self._copies)
+            return powers.pow(1 / order).div(self.divisor)
         # A maximum may lose a NaN, so that travels as a flag.
         sign, is_nan = math.copysign(1, order), norms.isnan()
         pair = torch.stack([sign * norms.masked_fill(is_nan, 0), is_nan.double()])
-        extremes, has_nan = self._all_reduce(pair, _abi.MAX)
-        return (sign * extremes / self.divisor).masked_fill(has_nan > 0, math.nan)
+        extremes, has_nan = self._all_reduce(pair, _abi.MAX).unbind()
+        return extremes.div(sign * self.divisor).masked_fill(has_nan > 0, math.nan)
 
     # ---- Changes
 

@@ -27,7 +27,7 @@ from instep.torch._gradient import Gradient, Placeholder
 from instep.torch._gradient_mean import COLLECTIVE, Mean
 from instep.torch._memory import memory_of, use_current_stream
 from instep.torch._rule import Rule
-from instep.torch._slot import Slot
+from instep.torch._slot import Slot, objection_to
 
 if TYPE_CHECKING:
     from instep.torch._optimizer import Optimizer
@@ -95,7 +95,7 @@ class HookFeed(Feed, ABC):
 
     def follow(self, parameters: Sequence[Tensor], optimizer: Optimizer) -> None:
         self._optimizer = weakref.ref(optimizer)
-        self._followed = [each for each in parameters if each.dtype.to_real().is_floating_point]
+        self._followed = [each for each in parameters if each in self.gradients or _can_thaw(each)]
         self._hook()
 
     def _hook(self) -> None:
@@ -108,7 +108,8 @@ class HookFeed(Feed, ABC):
         for parameter in filter(lambda each: each.is_leaf, self._followed):
             # A frozen one may be thawed at any time, but takes no hook as it is.
             wanted, parameter.requires_grad = parameter.requires_grad, True
-            self._handles.append(parameter.register_post_accumulate_grad_hook(hook))
+            register: Any = parameter.register_post_accumulate_grad_hook
+            self._handles.append(register(hook))
             parameter.requires_grad = wanted
         self._is_hooked = True
         _hooked.add(self)
@@ -349,6 +350,10 @@ class HookFeed(Feed, ABC):
             gradient.local, gradient.added, gradient.counts_as_zero = None, [], False
 
 
+def _can_thaw(parameter: Tensor) -> bool:
+    return objection_to(parameter) is None and not parameter.is_inference()
+
+
 def _check_operands(notes: list[Note]) -> None:
     operands = [note.operands for note in notes]
     if not math.isclose(min(operands), max(operands), rel_tol=0, abs_tol=1e-4):
@@ -360,6 +365,7 @@ def _check_operands(notes: list[Note]) -> None:
         )
 
 
+@torch.compiler.disable  # type: ignore[untyped-decorator]
 def _on_gradient(hooked: weakref.ref[HookFeed], parameter: Tensor) -> None:
     feed = hooked()
     if feed is None or (optimizer := feed._optimizer()) is None:

@@ -221,6 +221,7 @@ class Optimizer(Stateful):
             binding.feed.finish()
             self._state.after_use(self.param_groups)
 
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def zero_grad(self, set_to_none: bool = True) -> None:
         if self._binding:
             self._binding.feed.claim()
