@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import io
 import pickle
 from collections.abc import Sequence
@@ -124,7 +123,9 @@ def save(binding: Binding, options: Options, folder: Folder, payload: bytes, **h
 
 
 def load(binding: Binding, options: Options, path: Folder, **how: bool) -> Checkpoint | None:
-    read = functools.partial(binding.engine.load, layout=_LAYOUT, allows_freezing=True, **how)
+    def read(chosen: Folder, **instead: bool) -> Checkpoint | None:
+        return binding.engine.load(chosen, _LAYOUT, allows_freezing=True, **how | instead)
+
     group = _launch.replicas(options, binding)
     if group is None:
         return read(path)

@@ -6,7 +6,7 @@ import gc
 import os
 import zlib
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
 import torch.distributed
@@ -141,7 +141,7 @@ def replicas(options: Options, binding: Binding) -> ProcessGroup | None:
         if hasattr(wrapper, "reducer") and not binding.slots.keys().isdisjoint(
             wrapper.parameters()
         ):
-            return cast("ProcessGroup", wrapper.process_group)
+            return wrapper.process_group
     return torch.distributed.group.WORLD  # The model has yet to be wrapped.
 
 
