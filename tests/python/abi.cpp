@@ -1,6 +1,8 @@
 // Prints types as test_abi.py spells them. That test writes the calls, into questions.inc.
+#define OMPI_SKIP_MPICXX
 #include <instep/cuda.h>
 #include <instep/instep.h>
+#include <instep/mpi.h>
 
 #include <cstddef>
 #include <cstdio>

@@ -80,13 +80,13 @@ TOPICS = [constants, statuses, structs, functions]
 
 @pytest.fixture(scope="module")
 def answers(tmp_path_factory):
-    if not shutil.which("c++"):
-        pytest.skip("there is no C++ compiler")
+    if not shutil.which("mpicxx"):
+        pytest.skip("there is no mpicxx")
     folder = tmp_path_factory.mktemp("abi")
     lines = [f"{macro}({subject});\n" for topic in TOPICS for macro, subject, _ in topic()]
     (folder / "questions.inc").write_text("".join(lines))
     includes = f"-I{folder}", f"-I{HERE.parents[1] / 'include'}"
-    built = jobs.run("c++", "-std=c++17", *includes, HERE / "abi.cpp", "-o", folder / "abi")
+    built = jobs.run("mpicxx", "-std=c++17", *includes, HERE / "abi.cpp", "-o", folder / "abi")
     assert built.status == 0, built.output
     return dict(line.split("\t") for line in jobs.run(folder / "abi").stdout.splitlines())
 
