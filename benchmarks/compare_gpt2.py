@@ -60,14 +60,15 @@ def train(run: str, options: argparse.Namespace, tokenizer: Any, tokens: torch.T
     with device:
         model = train_gpt2.make_model(options.model, tokenizer, options.dropout)
     model.to(torch.bfloat16 if has_bf16_weights else torch.float32)
-    batches = [
+    drawn = [
         train_gpt2.draw_batch(tokens, options.batch, model.config.n_positions, options.seed, step)
         for step in range(options.steps)
     ]
-    batches = torch.stack(batches).to(device)
+    batches = torch.stack(drawn).to(device)
 
     groups = train_gpt2.parameter_groups(model)
-    rule = {"lr": options.lr, "betas": (0.9, 0.95)}
+    rule: dict[str, Any] = {"lr": options.lr, "betas": (0.9, 0.95)}
+    optimizer: torch.optim.Optimizer
     if run == "torch":
         optimizer = torch.optim.AdamW(groups, **rule, fused=True)
     else:

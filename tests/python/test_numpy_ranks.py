@@ -3,12 +3,15 @@
 import sys
 
 import numpy as np
-import pytest
 from instep.errors import ArgumentError
 from instep.numpy import Optimizer
-from scenarios import Scenarios, rank, size
+from scenarios import Scenarios, in_a_rank, rank, size
 
-pytest.importorskip("mpi4py")
+if not in_a_rank:  # The ranks are spared pytest's import.
+    import pytest
+
+    pytest.importorskip("mpi4py")
+
 scenario = Scenarios(__name__)
 
 

@@ -135,7 +135,6 @@ class Optimizer:
         """
         failures: list[BaseException] = []
 
-        @_abi.Closure
         def evaluate(_optimizer: int, _context: int, summed_loss: Any) -> int:
             try:
                 result = closure()
@@ -152,7 +151,9 @@ class Optimizer:
         loss = c_double()
         self._is_in_closure = True
         try:
-            self._run(library.optimizer_step_with_closure, evaluate, None, byref(loss))
+            self._run(
+                library.optimizer_step_with_closure, _abi.Closure(evaluate), None, byref(loss)
+            )
         except Error:
             if not failures:
                 raise
