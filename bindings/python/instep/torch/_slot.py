@@ -50,8 +50,8 @@ def _as_real(tensor: Tensor) -> Tensor:
 class Slot:
     """A parameter with its dimensions in the order that its memory has, as for channels_last.
 
-    It is *staged* if that does not do: if it has gaps, or if its rule looks at rows and columns.
-    The library then works on a contiguous copy.
+    It is *staged* if that does not do: if it has gaps, if it is mapped from an odd place in a file,
+    or if its rule looks at rows and columns. The library then works on a contiguous copy.
     """
 
     _lent: int | None = None
@@ -76,10 +76,13 @@ class Slot:
         by_stride = tuple(sorted(dims, key=parameter.stride, reverse=True))
         permutes = any_order and parameter.permute(by_stride).is_contiguous()
         self.order = by_stride if permutes and not parameter.is_contiguous() else None
-        self.is_staged = not self.arrange(parameter.detach()).is_contiguous()
         with torch.inference_mode(False):  # Or a copy could be written only in that mode.
             # An alias, so the memory outlives a `parameter.data = ...`.
-            self.weights = self.arrange(parameter.detach()).contiguous()
+            self.weights = self.arrange(parameter.detach())
+            is_aligned = self.weights.data_ptr() % self.weights.itemsize == 0
+            self.is_staged = not (is_aligned and self.weights.is_contiguous())
+            if self.is_staged:
+                self.weights = self.weights.clone(memory_format=torch.contiguous_format)
         self.is_plain = parameter.is_contiguous() and not parameter.is_complex()
 
     def arrange(self, tensor: Tensor) -> Tensor:
