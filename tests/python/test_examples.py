@@ -121,6 +121,17 @@ def test_gpt2_starts_from_a_folder_with_its_tokenizer_or_without(train, tmp_path
         train("--tokenizer", tmp_path / "bytes")
 
 
+def test_gpt2_trains_weights_that_are_mapped_from_an_odd_place_in_their_file(train, tmp_path):
+    """As those of distilgpt2 are: safetensors did not always pad its header."""
+    train("--steps", 0, "--output", tmp_path / "model")
+    file = tmp_path / "model/model.safetensors"
+    content = file.read_bytes()
+    end = 8 + int.from_bytes(content[:8], "little")
+    file.write_bytes((end - 7).to_bytes(8, "little") + content[8:end] + b" " + content[end:])
+    loss = train("--steps", 3, "--model", file.parent)["loss"]
+    assert loss == pytest.approx(train("--steps", 3)["loss"], abs=1e-5)
+
+
 @pytest.mark.parametrize(
     ("content", "words"),
     [
