@@ -63,7 +63,7 @@ class Feed:
         self._parameters = [slot.parameter for slot in slots]
         self._numbers = array("i", [slot.number for slot in slots])
         self._survey = Survey(self._parameters)
-        self._forms = array("Q", map(_form_to_take, slots, self._survey.weights().forms))
+        self._forms = array("Q", map(_form_to_take, slots, self._survey.forms()))
 
     def follow(self, parameters: Sequence[Tensor], optimizer: Optimizer) -> None:
         """After `attach`. `parameters` are all that the optimizer has, frozen ones too."""

@@ -54,6 +54,10 @@ class Survey:
             return found
         return found._replace(addresses=array("Q", map(Tensor.data_ptr, self._tensors)))
 
+    def forms(self) -> array[int]:
+        """Those of the weights. Sharded ones have no addresses to ask for."""
+        return self._find(of_gradients=False).forms
+
     def gradients(self) -> Findings:
         return self._find(of_gradients=True)
 
