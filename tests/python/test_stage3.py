@@ -8,7 +8,7 @@ import stage3
 import torch
 from instep.errors import ArgumentError
 from instep.torch._sharding_units import find_units
-from stage3.models import Stack, Tied
+from stage3.models import Block, Stack, Tied
 from torch import nn
 
 test_three_ranks = stage3.scenario.test(ranks=3)
@@ -59,7 +59,7 @@ def test_units_are_classes_modules_or_a_predicate():
 def test_a_tied_parameter_goes_to_the_nearest_unit_around_its_uses():
     model = Tied()
     model.blocks[0].down.bias = model.blocks[0].norm.bias
-    units = layout(model, [nn.Embedding, nn.Linear, nn.LayerNorm, model.blocks])
+    units = layout(model, [nn.Embedding, nn.Linear, nn.LayerNorm, Block])
     assert units["the model itself"] == ["embedding.weight"]
     assert units['"blocks.0"'] == ["blocks.0.norm.bias"]
 

@@ -10,7 +10,7 @@ from instep.torch import full_state_dict, gathered, shard
 from scenarios import rank
 
 from stage3.models import Stack, Tied, count_up
-from stage3.pair import Pair, adamw, raises, scenario, sgd, squares
+from stage3.pair import Pair, adamw, raises, scenario, sgd, slow, squares
 
 
 @scenario
@@ -50,7 +50,7 @@ def a_released_parameter_has_all_but_its_values(device):
             use()
 
 
-@scenario
+@slow
 def rank_0s_edits_are_kept(device):
     pair = Pair(device, Stack)
     pair.train(steps=1)
@@ -67,7 +67,7 @@ def rank_0s_edits_are_kept(device):
     pair.train(steps=1)
 
 
-@scenario
+@slow
 def what_is_taken_while_gathered_lasts(device):
     pair = Pair(device, Tied)
     expected = copy.deepcopy(pair.reference)
@@ -87,7 +87,7 @@ def what_is_taken_while_gathered_lasts(device):
         assert whole == {}, list(whole)
 
 
-@scenario
+@slow
 def averaged_weights(device):
     pair = Pair(device, Stack, ema_decay=0.5)
     blend = torch.optim.swa_utils.get_ema_multi_avg_fn(0.5)
@@ -100,7 +100,7 @@ def averaged_weights(device):
     pair.train(steps=1)
 
 
-@scenario(start=["cpu", "meta"])
+@slow(start=["cpu", "meta"])
 def a_model_from_elsewhere(device, start):
     def make():
         model = Tied()
@@ -128,7 +128,7 @@ def resume(device, folder, stage, **keywords):
     return model, optimizer
 
 
-@scenario
+@slow
 def checkpoints_go_between_stages(device, tmp_path):
     pair = Pair(device, Stack, adamw)
     for stage in 1, 3:
@@ -139,7 +139,7 @@ def checkpoints_go_between_stages(device, tmp_path):
     pair.train(steps=1)
 
 
-@scenario(slow=True)
+@slow
 def checkpoints_go_to_fewer_ranks(device, tmp_path):
     from mpi4py import MPI
 
@@ -158,7 +158,7 @@ def checkpoints_go_to_fewer_ranks(device, tmp_path):
     torch.testing.assert_close(weights, pair.reference.state_dict(), check_device=False)
 
 
-@scenario(slow=True, when=["before", "after"])
+@slow(when=["before", "after"])
 def torch_optims_state_comes_and_goes(device, when):
     pair = Pair(device, Stack, adamw)
     pair.train(steps=1)

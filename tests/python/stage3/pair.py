@@ -3,12 +3,14 @@
 import copy
 import re
 from contextlib import contextmanager
+from functools import partial
 
 import instep.torch
 import torch
 from scenarios import Scenarios, rank, size
 
 scenario = Scenarios("stage3")
+slow = partial(scenario, slow=True)
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from scenarios import rank
 from torch import nn
 
 from stage3.models import Stack, in_turn
-from stage3.pair import Pair, raises, scenario, sgd
+from stage3.pair import Pair, raises, scenario, sgd, slow
 
 
 @scenario
@@ -61,7 +61,7 @@ def ranks_that_run_different_units(device):
     pair.train()
 
 
-@scenario
+@slow
 def changes_that_stage_3_cannot_follow(device):
     def make():
         model = Stack()
@@ -88,7 +88,7 @@ def changes_that_stage_3_cannot_follow(device):
     pair.train()
 
 
-@scenario
+@slow
 def a_backward_pass_through_what_has_changed(device):
     pair = Pair(device, Stack)
     x = pair.batches()[rank()]

@@ -10,19 +10,19 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from stage3.models import Block, Convolutions, Stack, Tied, gpt2, in_turn
-from stage3.pair import Pair, adamw, raises, scenario, sgd, squares
+from stage3.pair import Pair, adamw, raises, scenario, sgd, slow, squares
 
 
 def through(middle):
     return lambda model, x, _: model(x, middle).square().mean()
 
 
-@scenario(slow=True, optimize=[sgd, adamw])
+@slow(optimize=[sgd, adamw])
 def blocks(device, optimize):
     Pair(device, Stack, optimize).train()
 
 
-@scenario(slow=True, option=["overlap", "bucket_bytes", "shard_ranks", "reproducible"])
+@slow(option=["overlap", "bucket_bytes", "shard_ranks", "reproducible"])
 def options(device, option):
     value = {"overlap": False, "bucket_bytes": 64, "shard_ranks": 1, "reproducible": True}[option]
     Pair(device, Stack, **{option: value}).train()
@@ -33,7 +33,7 @@ def nested_units_and_a_tied_head(device):
     Pair(device, Tied, units=[Block, nn.Linear, nn.Embedding]).train()
 
 
-@scenario(slow=True)
+@slow
 def frozen_parameters_and_those_of_no_optimizer(device):
     def optimize(package, model, **keywords):
         model.first.requires_grad_(False)
@@ -60,7 +60,7 @@ class Wordy(Block):
         return Result({"values": [super().forward(x)], "view": self.down.weight[0]})
 
 
-@scenario(slow=True)
+@slow
 def outputs_of_any_form_and_a_loss_on_the_side(device):
     def middle(blocks, x):
         for block in blocks:
@@ -74,26 +74,26 @@ def outputs_of_any_form_and_a_loss_on_the_side(device):
     Pair(device, partial(Stack, Wordy)).train(loss)
 
 
-@scenario(slow=True)
+@slow
 def inputs_that_need_no_gradient(device):
     Pair(device, Stack).train(through(lambda blocks, x: in_turn(blocks, x.detach())))
 
 
-@scenario(slow=True, order=["0120", "210", "02"])
+@slow(order=["0120", "210", "02"])
 def units_twice_backwards_or_never(device, order):
     pair = Pair(device, Stack)
     pair.train(steps=1)
     pair.train(through(lambda blocks, x: in_turn([blocks[int(each)] for each in order], x)))
 
 
-@scenario(slow=True)
+@slow
 def weights_used_outside_their_unit(device):
     Pair(device, Stack).train(
         through(lambda blocks, x: blocks[0](x) @ blocks[2].down.weight[:, :7])
     )
 
 
-@scenario(slow=True)
+@slow
 def a_penalty_on_weights_that_have_gone_by_the_backward_pass(device):
     def loss(model, x, _):
         with instep.torch.gathered(model):
@@ -119,7 +119,7 @@ def a_parameter_that_only_some_ranks_use(device):
     Pair(device, partial(Stack, Routed)).train(loss)
 
 
-@scenario(slow=True)
+@slow
 def a_gradient_that_comes_late_on_one_rank(device):
     def loss(model, x, its_rank):
         def middle(blocks, x):
@@ -133,7 +133,7 @@ def a_gradient_that_comes_late_on_one_rank(device):
     Pair(device, partial(Stack, Routed)).train(loss)
 
 
-@scenario(slow=True)
+@slow
 def two_forward_passes(device):
     pair = Pair(device, Stack)
     pair.train(lambda model, x, _: (model(x) * model(x + 1)).mean())
@@ -146,7 +146,7 @@ def two_forward_passes(device):
     pair.train(one_by_one)
 
 
-@scenario(slow=True)
+@slow
 def accumulation_with_evaluation_in_between(device):
     pair = Pair(device, Stack)
     for mode in torch.no_grad, torch.inference_mode, torch.enable_grad:
@@ -157,7 +157,7 @@ def accumulation_with_evaluation_in_between(device):
         pair.train(steps=1)
 
 
-@scenario(slow=True)
+@slow
 def a_penalty_on_the_gradient(device):
     def loss(model, x, _):
         x = x.clone().requires_grad_()
@@ -168,8 +168,7 @@ def a_penalty_on_the_gradient(device):
     Pair(device, Stack).train(loss)
 
 
-@scenario(reentrant=[False, True], around=["a_block"])
-@scenario(slow=True, reentrant=[False, True], around=["all_blocks", "a_part", "a_block_twice"])
+@slow(reentrant=[False, True], around=["a_block", "all_blocks", "a_part", "a_block_twice"])
 def activation_checkpoints(device, reentrant, around):
     run = partial(checkpoint, use_reentrant=reentrant)
 
@@ -187,7 +186,7 @@ def activation_checkpoints(device, reentrant, around):
     pair.train(through(middles[around]))
 
 
-@scenario(slow=True)
+@slow
 def autocast(device):
     pair = Pair(device, Stack)
 
@@ -209,8 +208,7 @@ def autocast(device):
     pair.check(atol=1e-4)
 
 
-@scenario(way=["outside"])
-@scenario(slow=True, way=["keyword"])
+@slow(way=["keyword", "outside"])
 def clipping(device, way):
     pair = Pair(device, Stack, max_grad_norm=0.1 if way == "keyword" else None)
     for _ in range(3):
@@ -224,7 +222,7 @@ def clipping(device, way):
     pair.check()
 
 
-@scenario(slow=True)
+@slow
 def a_scaler_and_one_ranks_overflow(device):
     pair = Pair(device, Stack)
     scaler = torch.amp.GradScaler(device, init_scale=1024)
@@ -243,7 +241,7 @@ def a_scaler_and_one_ranks_overflow(device):
     pair.check()
 
 
-@scenario(slow=True)
+@slow
 def channels_last(device):
     pair = Pair(device, lambda: Convolutions().to(memory_format=torch.channels_last))
     pair.train()
@@ -271,8 +269,7 @@ def lbfgs(model, **keywords):
     return [instep.torch.LBFGS(model.double().parameters(), lr=0.1, max_iter=2, **keywords)]
 
 
-@scenario(optimize=[bf16])
-@scenario(slow=True, optimize=[muon_beside_adamw, sam, lbfgs])
+@slow(optimize=[bf16, muon_beside_adamw, sam, lbfgs])
 def as_at_stage_2(device, optimize):
     """For what torch.optim lacks, or rounds in another way."""
     torch.testing.assert_close(*(train_with_closures(device, optimize, stage) for stage in (2, 3)))
@@ -301,7 +298,7 @@ def train_with_closures(device, optimize, stage):
     return weights
 
 
-@scenario(slow=True, reproducible=[False, True])
+@slow(reproducible=[False, True])
 def micro_batches_that_the_ranks_do_not_divide(device, reproducible):
     pair = Pair(device, Stack, reproducible=reproducible)
     for _ in range(2):
@@ -313,7 +310,7 @@ def micro_batches_that_the_ranks_do_not_divide(device, reproducible):
     pair.check()
 
 
-@scenario(slow=True)
+@slow
 def a_sparse_table_stays_whole(device):
     def make():
         model = Tied()
@@ -327,7 +324,7 @@ def a_sparse_table_stays_whole(device):
     Pair(device, make, optimize).train(whole=["embedding.weight"])
 
 
-@scenario(slow=True, who=["all", "one"], where=["forward", "backward"])
+@slow(who=["all", "one"], where=["forward", "backward"])
 def training_goes_on_after_an_exception(device, who, where):
     def fail(*_):
         if who == "all" or rank() == 1:
@@ -360,7 +357,7 @@ def training_goes_on_after_an_exception(device, who, where):
     pair.train()
 
 
-@scenario(slow=True, how=["model", "blocks"])
+@slow(how=["model", "blocks"])
 def compiled(device, how):
     pair = Pair(device, Stack)
     model = torch.compile(pair.model, backend="aot_eager") if how == "model" else pair.model
@@ -369,7 +366,7 @@ def compiled(device, how):
     pair.train(lambda each, x, _: squares(model if each is pair.model else each, x, None))
 
 
-@scenario(slow=True)
+@slow
 def hugging_face_gpt2(device, tmp_path):
     pair = Pair(device, gpt2)
 
