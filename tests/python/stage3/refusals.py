@@ -81,7 +81,11 @@ def changes_that_stage_3_cannot_follow(device):
         optimizer.step()
     with raises(UnsupportedError, "cannot become torch.float64"), gathered(model):
         model.double()
-    hook = model.blocks[1].register_forward_pre_hook(lambda it, _: it.up.bias.detach().zero_())
+
+    def edit(block, _inputs):
+        block.up.bias.detach().zero_()
+
+    hook = model.blocks[1].register_forward_pre_hook(edit)
     with raises(UnsupportedError, '"blocks.1.up.bias" was changed during a pass'):
         model(x)
     hook.remove()

@@ -107,7 +107,7 @@ def _replace_data(tensor: Tensor, data: Tensor) -> None:
     else:
         other = Tensor._make_subclass(type(tensor), data, tensor.requires_grad)
         vars(other).update(vars(tensor))
-        torch.utils.swap_tensors(tensor, other)
+        torch.utils.swap_tensors(tensor, other)  # type: ignore[no-untyped-call]
 
 
 class _Call:
@@ -124,8 +124,9 @@ class _Call:
             if inner := getattr(unit.module, name):
                 setattr(unit.module, name, cls(passes, unit, inner))
 
-    @torch.compiler.disable(recursive=False)  # type: ignore[untyped-decorator]
+    @torch.compiler.disable(recursive=False)  # type: ignore[no-untyped-call, untyped-decorator]
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """A `with`, spelled out so that torch.compile sees the module and none of the rest."""
         leave = self._enter()
         try:
             result = self.inner(*args, **kwargs)
@@ -139,7 +140,7 @@ class _Call:
     def _enter(self) -> Callable[..., object]:
         call = self.passes.calling(self.unit)
         call.__enter__()
-        return torch.compiler.disable(call.__exit__)  # type: ignore[no-any-return]
+        return torch.compiler.disable(call.__exit__)  # type: ignore[no-any-return, no-untyped-call]
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy of a gathered model is an ordinary one."""

@@ -91,7 +91,7 @@ def _as_chosen(model: nn.Module, choice: Units) -> list[nn.Module]:
     if isinstance(choice, type | nn.Module | str):
         choices: list[object] = [choice]
     elif callable(choice):
-        choices = list(filter(choice, modules))
+        choices = [module for module in modules if choice(module)]
     else:
         choices = list(choice) if isinstance(choice, Iterable) else [choice]
     chosen = []
@@ -101,7 +101,7 @@ def _as_chosen(model: nn.Module, choice: Units) -> list[nn.Module]:
         kind = each if isinstance(each, type) else ()
         matches = [module for module in modules if module is each or isinstance(module, kind)]
         if not matches:
-            what = f"the class {each.__name__}" if kind else f"a {type(each).__name__}"  # type: ignore[union-attr]
+            what = f"the class {each.__name__}" if kind else f"a {type(each).__name__}"
             raise ArgumentError(f"units has {what}, which is not in the model")
         # A ModuleList is never called, so it stands for its elements.
         chosen += [inner for module in matches for inner in _outermost(module, _can_be_called)]
