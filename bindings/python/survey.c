@@ -13,7 +13,7 @@ typedef struct tensor {
     const void *implementation;
 } tensor;
 
-// But for the last three, these are the aoti_torch_get_* of PyTorch's stable C interface. They
+// The first seven are the aoti_torch_get_* of PyTorch's stable C interface. They
 // return 0 for success.
 typedef struct torch_calls {
     int32_t (*layout)(const tensor *, int32_t *);
@@ -24,16 +24,19 @@ typedef struct torch_calls {
     int32_t (*strides)(const tensor *, const int64_t **);
     int32_t (*data_ptr)(const tensor *, uint64_t *);
     const tensor *(*gradient)(const void *implementation);
+    int64_t (*version)(const tensor *);
     const void *undefined; // The implementation of a gradient that is None.
     int32_t strided;       // The layout of dense tensors.
 } torch_calls;
 
 // For each tensor, or for its gradient: the address, and a hash of the type, device, shape and
 // strides. Both are 0 for one that is not there, or has no dense memory.
-__attribute__((visibility("default"))) void instep_survey(const torch_calls *torch, int64_t count,
-                                                          const tensor *const *tensors,
-                                                          bool of_gradients, uint64_t *addresses,
-                                                          uint64_t *forms);
+void instep_survey(const torch_calls *torch, int64_t count, const tensor *const *tensors,
+                   bool of_gradients, uint64_t *addresses, uint64_t *forms);
+
+// How often each has been changed in place. None may be an inference tensor, which has no count.
+void instep_survey_versions(const torch_calls *torch, int64_t count, const tensor *const *tensors,
+                            int64_t *versions);
 
 static uint64_t form_of(const torch_calls *torch, const tensor *subject, uint64_t *address)
 {
@@ -84,5 +87,13 @@ void instep_survey(const torch_calls *torch, int64_t count, const tensor *const 
         for (int64_t i = 0; i < size; i++) {
             forms[first + i] = form_of(torch, subjects[i], &addresses[first + i]);
         }
+    }
+}
+
+void instep_survey_versions(const torch_calls *torch, int64_t count, const tensor *const *tensors,
+                            int64_t *versions)
+{
+    for (int64_t i = 0; i < count; i++) {
+        versions[i] = torch->version(tensors[i]);
     }
 }

@@ -388,7 +388,9 @@ def test_an_embedding_with_more_and_more_repeated_rows(lab, name, options, dtype
 @pytest.mark.filterwarnings("ignore:Sparse invariant checks")
 @as_in_torch
 def test_sparse_adam_with_any_number_of_sparse_dimensions(lab):
-    table = torch.nn.Parameter(lab.random(5, 40, 30).transpose(0, 2))
+    values = lab.random(5, 40, 30).transpose(0, 2)
+    # On CUDA, PyTorch's own fails for a table that is not contiguous.
+    table = torch.nn.Parameter(values.contiguous() if lab.is_torch else values)
     optimizer = lab.optim.SparseAdam([table], lr=0.1)
     for dimensions in 1, 2, 3, 1, 2:
         table.grad = (lab.like(table) * (lab.like(table) > 2)).to_sparse(dimensions)

@@ -1,14 +1,21 @@
 """The look that each step takes at all tensors, with the native helper and without it."""
 
+import instep.torch
 import pytest
 import torch
-
-import instep.torch
 from instep.torch import _survey
 
 
 def test_the_native_helper_works_with_this_pytorch():
     assert _survey._native is not None
+
+
+@pytest.mark.parametrize("is_native", [True, False])
+def test_versions_count_changes_in_place(monkeypatch, is_native):
+    if not is_native:
+        monkeypatch.setattr(_survey, "_native", None)
+    tensors = [torch.zeros(2), torch.zeros(2).add_(1).add_(1)]
+    assert list(_survey.Survey(tensors).versions()) == [0, 2]
 
 
 def test_forms_tell_tensors_apart(device):

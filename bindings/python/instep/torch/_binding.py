@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
-from operator import attrgetter, is_
+from operator import is_
 from typing import Any, NamedTuple
 
 import torch
@@ -22,8 +22,6 @@ from instep.torch._slot import Slot, objection_to
 from instep.torch._survey import Survey
 
 Group = dict[str, Any]
-
-_get_version = attrgetter("_version")
 
 
 class Entry(NamedTuple):
@@ -165,7 +163,7 @@ class Binding:
         self._untrained = self._left_out + [slot.parameter for slot in slots if slot.frozen]
         self.staged = [slot for slot in slots if slot.is_staged]
         self._watched = [slot for slot in slots if self._depends_on_weights(slot, groups)]
-        self._watched_parameters = [slot.parameter for slot in self._watched]
+        self._watch = Survey([slot.parameter for slot in self._watched])
         self.note_versions()
 
     def _depends_on_weights(self, slot: Slot, groups: Sequence[Group]) -> bool:
@@ -207,12 +205,12 @@ class Binding:
         self.use_current_stream()
         for slot in self.staged:
             slot.stage_in()
-        versions = list(map(_get_version, self._watched_parameters))
+        versions = self._watch.versions()
         if versions != self._versions:
             self.forget_weights(self._edited(versions))
             self._versions = versions
 
-    def _edited(self, versions: list[int]) -> Iterator[Slot]:
+    def _edited(self, versions: Sequence[int]) -> Iterator[Slot]:
         for slot, now, before in zip(self._watched, versions, self._versions, strict=True):
             if now != before:
                 yield slot
@@ -230,4 +228,4 @@ class Binding:
         self.note_versions()
 
     def note_versions(self) -> None:
-        self._versions = list(map(_get_version, self._watched_parameters))
+        self._versions = self._watch.versions()

@@ -1,8 +1,8 @@
 """Where many tensors are and what form they have, found in one call to survey.c.
 
 That call leans on two things that PyTorch does not promise: a Tensor object holds its at::Tensor,
-and TensorImpl::grad is exported. Both are tried out here. If either fails, no form is known, and a
-step looks at each tensor from Python, which is only slower.
+and two of its C++ getters are exported. Both are tried out here. If either fails, no form is known,
+and a step looks at each tensor from Python, which is only slower.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ _GETTERS = ("layout", "dtype", "device_index", "dim", "sizes", "strides", "data_
 
 class _TorchCalls(ctypes.Structure):
     _fields_ = (
-        *((name, c_void_p) for name in (*_GETTERS, "gradient", "undefined")),
+        *((name, c_void_p) for name in (*_GETTERS, "gradient", "version", "undefined")),
         ("strided", c_int32),
     )
 
@@ -37,6 +37,7 @@ class Findings(NamedTuple):
 
 class _Native(NamedTuple):
     run: Callable[..., None]
+    read_versions: Callable[..., None]
     offset: int
     """Of the at::Tensor, in a Tensor object."""
 
@@ -61,6 +62,15 @@ class Survey:
     def gradients(self) -> Findings:
         return self._find(of_gradients=True)
 
+    def versions(self) -> array[int]:
+        """None may be an inference tensor."""
+        if not self._native:
+            return array("q", [tensor._version for tensor in self._tensors])
+        handles, count = self._handles.buffer_info()
+        versions = array("q", [0]) * count
+        self._native.read_versions(count, handles, versions.buffer_info()[0])
+        return versions
+
     def _find(self, of_gradients: bool) -> Findings:
         handles, count = self._handles.buffer_info()
         found = Findings(array("Q", [0]) * count, array("Q", [0]) * count)
@@ -77,17 +87,20 @@ def _link(probe: Tensor) -> _Native:
     pytorch = ctypes.CDLL(torch._C.__file__)
     gradient = pytorch["_ZNK3c1010TensorImpl4gradEv"]
     gradient.restype, gradient.argtypes = ctypes.POINTER(c_void_p), [c_void_p]
-    functions = [*(pytorch[f"aoti_torch_get_{name}"] for name in _GETTERS), gradient]
+    getters = [pytorch[f"aoti_torch_get_{name}"] for name in _GETTERS]
+    functions = [*getters, gradient, pytorch["_ZNK2at10TensorBase8_versionEv"]]
     calls = _TorchCalls(
         *(ctypes.cast(function, c_void_p) for function in functions),
         undefined=gradient(probe._cdata)[0],
         strided=pytorch.aoti_torch_layout_strided(),
     )
     # A PyDLL keeps the GIL, so no other thread frees a gradient meanwhile.
-    run = ctypes.PyDLL(str(library_path().with_name("libinstep_survey.so"))).instep_survey
-    run.restype = None
+    helper = ctypes.PyDLL(str(library_path().with_name("libinstep_survey.so")))
+    run, read_versions = helper.instep_survey, helper.instep_survey_versions
+    run.restype = read_versions.restype = None
+    read_versions.argtypes = [ctypes.POINTER(_TorchCalls), c_int64, c_void_p, c_void_p]
     run.argtypes = [ctypes.POINTER(_TorchCalls), c_int64, c_void_p, c_bool, c_void_p, c_void_p]
-    return _Native(partial(run, calls), offset)
+    return _Native(partial(run, calls), partial(read_versions, calls), offset)
 
 
 def _link_and_try() -> _Native | None:
