@@ -11,7 +11,8 @@ from instep.torch._sharding_units import find_units
 from stage3.models import Block, Stack, Tied
 from torch import nn
 
-test_three_ranks = stage3.scenario.test(ranks=3)
+test_two_ranks = stage3.quick.test(ranks=2)
+test_three_ranks = stage3.scenario.test(ranks=3, slow=True)
 
 
 def layout(model, units=None):

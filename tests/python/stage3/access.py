@@ -10,9 +10,10 @@ from instep.torch import full_state_dict, gathered, shard
 from scenarios import rank
 
 from stage3.models import Stack, Tied, count_up
-from stage3.pair import Pair, adamw, raises, scenario, sgd, slow, squares
+from stage3.pair import Pair, adamw, quick, raises, scenario, sgd, squares
 
 
+@quick
 @scenario
 def a_released_parameter_has_all_but_its_values(device):
     model = Stack().to(device)
@@ -50,7 +51,7 @@ def a_released_parameter_has_all_but_its_values(device):
             use()
 
 
-@slow
+@scenario
 def rank_0s_edits_are_kept(device):
     pair = Pair(device, Stack)
     pair.train(steps=1)
@@ -67,7 +68,7 @@ def rank_0s_edits_are_kept(device):
     pair.train(steps=1)
 
 
-@slow
+@scenario
 def what_is_taken_while_gathered_lasts(device):
     pair = Pair(device, Tied)
     expected = copy.deepcopy(pair.reference)
@@ -87,7 +88,7 @@ def what_is_taken_while_gathered_lasts(device):
         assert whole == {}, list(whole)
 
 
-@slow
+@scenario
 def averaged_weights(device):
     pair = Pair(device, Stack, ema_decay=0.5)
     blend = torch.optim.swa_utils.get_ema_multi_avg_fn(0.5)
@@ -100,7 +101,7 @@ def averaged_weights(device):
     pair.train(steps=1)
 
 
-@slow(start=["cpu", "meta"])
+@scenario(start=["cpu", "meta"])
 def a_model_from_elsewhere(device, start):
     def make():
         model = Tied()
@@ -128,7 +129,7 @@ def resume(device, folder, stage, **keywords):
     return model, optimizer
 
 
-@slow
+@scenario
 def checkpoints_go_between_stages(device, tmp_path):
     pair = Pair(device, Stack, adamw)
     for stage in 1, 3:
@@ -139,7 +140,7 @@ def checkpoints_go_between_stages(device, tmp_path):
     pair.train(steps=1)
 
 
-@slow
+@scenario
 def checkpoints_go_to_fewer_ranks(device, tmp_path):
     from mpi4py import MPI
 
@@ -158,7 +159,7 @@ def checkpoints_go_to_fewer_ranks(device, tmp_path):
     torch.testing.assert_close(weights, pair.reference.state_dict(), check_device=False)
 
 
-@slow(when=["before", "after"])
+@scenario(when=["before", "after"])
 def torch_optims_state_comes_and_goes(device, when):
     pair = Pair(device, Stack, adamw)
     pair.train(steps=1)

@@ -11,7 +11,7 @@ from scenarios import size
 from torch.utils.checkpoint import checkpoint
 
 from stage3.models import Stack, in_turn
-from stage3.pair import Pair, scenario, sgd, slow
+from stage3.pair import Pair, quick, scenario, sgd
 
 DEPTH = 8
 
@@ -40,8 +40,8 @@ class Watch(torch.utils._python_dispatch.TorchDispatchMode):
         return result
 
 
-@scenario(way=["autocast"])
-@slow(way=["plain", "skipping"])
+@quick(way=["autocast"])
+@scenario(way=["plain", "autocast", "skipping"])
 def a_rank_holds_its_shard_and_about_one_unit(device, way):
     model = Stack(width=96, depth=DEPTH).to(device)
     whole = sum(each.nbytes for each in model.parameters())
@@ -71,7 +71,7 @@ def skip_last(blocks, x):
     return in_turn(blocks[:-1], x)
 
 
-@slow
+@scenario
 def a_checkpoint_around_a_unit_still_frees_its_activations(device):
     model = Stack().to(device)
     instep.torch.shard(model, *sgd(instep.torch, model, stage=3))
@@ -83,7 +83,7 @@ def a_checkpoint_around_a_unit_still_frees_its_activations(device):
         del output
 
 
-@slow
+@scenario
 def a_model_that_is_dropped_is_freed(device):
     model = Stack().to(device)
     (optimizer,) = sgd(instep.torch, model, stage=3)
@@ -96,7 +96,7 @@ def a_model_that_is_dropped_is_freed(device):
     assert engine() is None, gc.get_referrers(engine())
 
 
-@slow
+@scenario
 def each_unit_but_the_first_is_prefetched_from_the_second_step_on(device):
     pair = Pair(device, Stack)
     pair.train(steps=1)

@@ -3,14 +3,13 @@
 import copy
 import re
 from contextlib import contextmanager
-from functools import partial
 
 import instep.torch
 import torch
 from scenarios import Scenarios, rank, size
 
 scenario = Scenarios("stage3")
-slow = partial(scenario, slow=True)
+quick = Scenarios("stage3")
 
 
 @contextmanager

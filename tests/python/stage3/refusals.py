@@ -8,9 +8,10 @@ from scenarios import rank
 from torch import nn
 
 from stage3.models import Stack, in_turn
-from stage3.pair import Pair, raises, scenario, sgd, slow
+from stage3.pair import Pair, quick, raises, scenario, sgd
 
 
+@quick
 @scenario
 def a_model_that_is_not_sharded(device):
     model = Stack().to(device)
@@ -20,6 +21,7 @@ def a_model_that_is_not_sharded(device):
         optimizer.step()
 
 
+@quick
 @scenario
 def a_refused_model_stays_whole(device):
     model = Stack().to(device)
@@ -41,6 +43,7 @@ def a_refused_model_stays_whole(device):
         shard(model, optimizer)
 
 
+@quick
 @scenario
 def ranks_that_run_different_units(device):
     pair = Pair(device, Stack)
@@ -61,7 +64,7 @@ def ranks_that_run_different_units(device):
     pair.train()
 
 
-@slow
+@scenario
 def changes_that_stage_3_cannot_follow(device):
     def make():
         model = Stack()
@@ -92,7 +95,7 @@ def changes_that_stage_3_cannot_follow(device):
     pair.train()
 
 
-@slow
+@scenario
 def a_backward_pass_through_what_has_changed(device):
     pair = Pair(device, Stack)
     x = pair.batches()[rank()]

@@ -10,30 +10,31 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from stage3.models import Block, Convolutions, Stack, Tied, gpt2, in_turn
-from stage3.pair import Pair, adamw, raises, scenario, sgd, slow, squares
+from stage3.pair import Pair, adamw, quick, raises, scenario, sgd, squares
 
 
 def through(middle):
     return lambda model, x, _: model(x, middle).square().mean()
 
 
-@slow(optimize=[sgd, adamw])
+@scenario(optimize=[sgd, adamw])
 def blocks(device, optimize):
     Pair(device, Stack, optimize).train()
 
 
-@slow(option=["overlap", "bucket_bytes", "shard_ranks", "reproducible"])
+@scenario(option=["overlap", "bucket_bytes", "shard_ranks", "reproducible"])
 def options(device, option):
     value = {"overlap": False, "bucket_bytes": 64, "shard_ranks": 1, "reproducible": True}[option]
     Pair(device, Stack, **{option: value}).train()
 
 
+@quick
 @scenario
 def nested_units_and_a_tied_head(device):
     Pair(device, Tied, units=[Block, nn.Linear, nn.Embedding]).train()
 
 
-@slow
+@scenario
 def frozen_parameters_and_those_of_no_optimizer(device):
     def optimize(package, model, **keywords):
         model.first.requires_grad_(False)
@@ -60,7 +61,7 @@ class Wordy(Block):
         return Result({"values": [super().forward(x)], "view": self.down.weight[0]})
 
 
-@slow
+@scenario
 def outputs_of_any_form_and_a_loss_on_the_side(device):
     def middle(blocks, x):
         for block in blocks:
@@ -74,26 +75,26 @@ def outputs_of_any_form_and_a_loss_on_the_side(device):
     Pair(device, partial(Stack, Wordy)).train(loss)
 
 
-@slow
+@scenario
 def inputs_that_need_no_gradient(device):
     Pair(device, Stack).train(through(lambda blocks, x: in_turn(blocks, x.detach())))
 
 
-@slow(order=["0120", "210", "02"])
+@scenario(order=["0120", "210", "02"])
 def units_twice_backwards_or_never(device, order):
     pair = Pair(device, Stack)
     pair.train(steps=1)
     pair.train(through(lambda blocks, x: in_turn([blocks[int(each)] for each in order], x)))
 
 
-@slow
+@scenario
 def weights_used_outside_their_unit(device):
     Pair(device, Stack).train(
         through(lambda blocks, x: blocks[0](x) @ blocks[2].down.weight[:, :7])
     )
 
 
-@slow
+@scenario
 def a_penalty_on_weights_that_have_gone_by_the_backward_pass(device):
     def loss(model, x, _):
         with instep.torch.gathered(model):
@@ -108,6 +109,7 @@ class Routed(Block):
         return self.down(self.up(self.norm(x) if uses_norm else x))
 
 
+@quick
 @scenario
 def a_parameter_that_only_some_ranks_use(device):
     def loss(model, x, its_rank):
@@ -119,7 +121,7 @@ def a_parameter_that_only_some_ranks_use(device):
     Pair(device, partial(Stack, Routed)).train(loss)
 
 
-@slow
+@scenario
 def a_gradient_that_comes_late_on_one_rank(device):
     def loss(model, x, its_rank):
         def middle(blocks, x):
@@ -133,7 +135,7 @@ def a_gradient_that_comes_late_on_one_rank(device):
     Pair(device, partial(Stack, Routed)).train(loss)
 
 
-@slow
+@scenario
 def two_forward_passes(device):
     pair = Pair(device, Stack)
     pair.train(lambda model, x, _: (model(x) * model(x + 1)).mean())
@@ -146,7 +148,7 @@ def two_forward_passes(device):
     pair.train(one_by_one)
 
 
-@slow
+@scenario
 def accumulation_with_evaluation_in_between(device):
     pair = Pair(device, Stack)
     for mode in torch.no_grad, torch.inference_mode, torch.enable_grad:
@@ -157,7 +159,7 @@ def accumulation_with_evaluation_in_between(device):
         pair.train(steps=1)
 
 
-@slow
+@scenario
 def a_penalty_on_the_gradient(device):
     def loss(model, x, _):
         x = x.clone().requires_grad_()
@@ -168,7 +170,7 @@ def a_penalty_on_the_gradient(device):
     Pair(device, Stack).train(loss)
 
 
-@slow(reentrant=[False, True], around=["a_block", "all_blocks", "a_part", "a_block_twice"])
+@scenario(reentrant=[False, True], around=["a_block", "all_blocks", "a_part", "a_block_twice"])
 def activation_checkpoints(device, reentrant, around):
     run = partial(checkpoint, use_reentrant=reentrant)
 
@@ -186,7 +188,7 @@ def activation_checkpoints(device, reentrant, around):
     pair.train(through(middles[around]))
 
 
-@slow
+@scenario
 def autocast(device):
     pair = Pair(device, Stack)
 
@@ -208,7 +210,7 @@ def autocast(device):
     pair.check(atol=1e-4)
 
 
-@slow(way=["keyword", "outside"])
+@scenario(way=["keyword", "outside"])
 def clipping(device, way):
     pair = Pair(device, Stack, max_grad_norm=0.1 if way == "keyword" else None)
     for _ in range(3):
@@ -222,7 +224,7 @@ def clipping(device, way):
     pair.check()
 
 
-@slow
+@scenario
 def a_scaler_and_one_ranks_overflow(device):
     pair = Pair(device, Stack)
     scaler = torch.amp.GradScaler(device, init_scale=1024)
@@ -241,7 +243,7 @@ def a_scaler_and_one_ranks_overflow(device):
     pair.check()
 
 
-@slow
+@scenario
 def channels_last(device):
     pair = Pair(device, lambda: Convolutions().to(memory_format=torch.channels_last))
     pair.train()
@@ -269,7 +271,7 @@ def lbfgs(model, **keywords):
     return [instep.torch.LBFGS(model.double().parameters(), lr=0.1, max_iter=2, **keywords)]
 
 
-@slow(optimize=[bf16, muon_beside_adamw, sam, lbfgs])
+@scenario(optimize=[bf16, muon_beside_adamw, sam, lbfgs])
 def as_at_stage_2(device, optimize):
     """For what torch.optim lacks, or rounds in another way."""
     torch.testing.assert_close(*(train_with_closures(device, optimize, stage) for stage in (2, 3)))
@@ -298,7 +300,7 @@ def train_with_closures(device, optimize, stage):
     return weights
 
 
-@slow(reproducible=[False, True])
+@scenario(reproducible=[False, True])
 def micro_batches_that_the_ranks_do_not_divide(device, reproducible):
     pair = Pair(device, Stack, reproducible=reproducible)
     for _ in range(2):
@@ -310,7 +312,7 @@ def micro_batches_that_the_ranks_do_not_divide(device, reproducible):
     pair.check()
 
 
-@slow
+@scenario
 def a_sparse_table_stays_whole(device):
     def make():
         model = Tied()
@@ -324,7 +326,7 @@ def a_sparse_table_stays_whole(device):
     Pair(device, make, optimize).train(whole=["embedding.weight"])
 
 
-@slow(who=["all", "one"], where=["forward", "backward"])
+@scenario(who=["all", "one"], where=["forward", "backward"])
 def training_goes_on_after_an_exception(device, who, where):
     def fail(*_):
         if who == "all" or rank() == 1:
@@ -357,7 +359,7 @@ def training_goes_on_after_an_exception(device, who, where):
     pair.train()
 
 
-@slow(how=["model", "blocks"])
+@scenario(how=["model", "blocks"])
 def compiled(device, how):
     pair = Pair(device, Stack)
     model = torch.compile(pair.model, backend="aot_eager") if how == "model" else pair.model
@@ -366,7 +368,7 @@ def compiled(device, how):
     pair.train(lambda each, x, _: squares(model if each is pair.model else each, x, None))
 
 
-@slow
+@scenario
 def hugging_face_gpt2(device, tmp_path):
     pair = Pair(device, gpt2)
 
