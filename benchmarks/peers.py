@@ -99,11 +99,11 @@ def mixed_precision(dtype: torch.dtype) -> Peer:
 
     def make_step(shapes: Shapes, device: str) -> Step:
         masters = random_parameters(shapes, device, torch.float32)
-        gradients = [master.grad for master in masters]
+        gradients = [master.grad for master in masters if master.grad is not None]
         narrow_weights = [master.to(dtype) for master in masters]
         narrow_gradients = [gradient.to(dtype) for gradient in gradients]
         optimizer = fused_adamw(masters)
-        scaler = torch.amp.GradScaler(device, enabled=dtype == torch.float16)
+        scaler = torch.GradScaler(device, enabled=dtype == torch.float16)
         scaler.scale(torch.ones((), device=device))  # It has no scale until it has seen a loss.
 
         def step() -> None:

@@ -11,8 +11,8 @@ from instep.torch._sharding_units import find_units
 from stage3.models import Block, Stack, Tied
 from torch import nn
 
-test_two_ranks = stage3.quick.test(ranks=2)
-test_three_ranks = stage3.scenario.test(ranks=3, slow=True)
+test_three_ranks = stage3.quick.test(ranks=3)
+test_three_ranks_at_length = stage3.scenario.test(ranks=3, slow=True)
 
 
 def layout(model, units=None):

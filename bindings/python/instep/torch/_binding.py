@@ -72,6 +72,7 @@ class Binding:
         self.keeps_remainders = struct.master != _abi.MASTER_NONE
         self._listed: list[list[Tensor]] = []
         self._left_out: list[Tensor] = []
+        self._versions: Sequence[int] = ()
         self._index([])
 
     # ---- Following the groups

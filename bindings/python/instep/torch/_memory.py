@@ -48,5 +48,5 @@ def view(memory: _abi.Memory, dtype: int, device: torch.device, owner: object) -
         raw = torch.as_tensor(_CudaBytes(address, memory.bytes, owner), device=device)
         return raw.view(TORCH_DTYPES[dtype])
     buffer = (ctypes.c_byte * memory.bytes).from_address(address)
-    buffer.owner = owner  # type: ignore[attr-defined]
+    buffer.owner = owner
     return torch.frombuffer(buffer, dtype=TORCH_DTYPES[dtype])

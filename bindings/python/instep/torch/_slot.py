@@ -16,7 +16,7 @@ def objection_to(parameter: Tensor) -> str | None:
     """Why the library cannot update the parameter, if it cannot."""
     if type(parameter).__torch_dispatch__ is not Tensor.__torch_dispatch__:
         return f"is a {type(parameter).__name__}, which has no memory of its own"
-    if isinstance(parameter, torch.nn.parameter.UninitializedTensorMixin):
+    if torch.nn.parameter.is_lazy(parameter):
         return "is not initialised yet; run a forward pass through its lazy module first"
     if parameter.device.type not in ("cpu", "cuda"):
         return f"is on {parameter.device}; instep takes CPU and CUDA tensors"
