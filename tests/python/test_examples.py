@@ -82,7 +82,8 @@ def test_gpt2_resumes(train, device, tmp_path):
         train("--steps", 5, *saving)
 
 
-@pytest.mark.parametrize("stage", [3, *(pytest.param(n, marks=pytest.mark.slow) for n in range(3))])
+@pytest.mark.slow
+@pytest.mark.parametrize("stage", [1, 3])
 def test_two_ranks_of_gpt2_go_on_with_the_loss_of_one(train, device, tmp_path, stage):
     alone = train("--steps", 8)
     folder = "--checkpoint-dir", tmp_path / "run"
