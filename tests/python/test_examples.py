@@ -122,6 +122,7 @@ def test_gpt2_starts_from_a_folder_with_its_tokenizer_or_without(train, tmp_path
         train("--tokenizer", tmp_path / "bytes")
 
 
+@pytest.mark.slow
 def test_gpt2_trains_weights_that_are_mapped_from_an_odd_place_in_their_file(train, tmp_path):
     """As those of distilgpt2 are: safetensors did not always pad its header."""
     train("--steps", 0, "--output", tmp_path / "model")
@@ -150,6 +151,7 @@ def test_gpt2_names_what_is_wrong_with_a_file(train, text, content, words):
         train()
 
 
+@pytest.mark.slow
 def test_one_window_is_text_enough_for_gpt2(train, text):
     text.write_text("sixteen letters.")
     assert train("--steps", 1)["loss"] == pytest.approx(math.log(256), abs=0.3)
