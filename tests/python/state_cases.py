@@ -82,6 +82,24 @@ class Run:
         return self
 
 
+def stand_in(optimizer):
+    """As Lightning's and Fabric's wrappers are made."""
+
+    class Wrapper:
+        def __getattr__(self, name):
+            return getattr(optimizer, name)
+
+    wrapper = Wrapper()
+    wrapper.__class__ = type("Wrapped", (Wrapper, type(optimizer)), {})
+    return wrapper
+
+
+def move_weights(run):
+    for each in run.weights:
+        each.data = each.data.clone()
+    return run
+
+
 def through_file(value):
     file = io.BytesIO()
     torch.save(value, file)
@@ -96,7 +114,8 @@ def assert_close(run, other):
 
 
 def assert_same(one, other):
-    torch.testing.assert_close(one, other, rtol=0, atol=0)
+    """A state dict's tensors may be on the host."""
+    torch.testing.assert_close(one, other, rtol=0, atol=0, check_device=False)
 
 
 def assert_same_runs(run, other):

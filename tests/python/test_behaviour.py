@@ -330,6 +330,21 @@ def test_grad_scaler_with_fp16_parameters(lab):
 
 
 @as_in_torch
+def test_grad_scaler_calls_no_step_after_an_overflow_beside_frozen_fp16(lab):
+    """Accelerate's schedulers go by that, as in LoRA."""
+    parameter = lab.random(3).requires_grad_()
+    optimizer = lab.optim.SGD([parameter, lab.random(3, dtype=torch.float16)], lr=0.1)
+    optimizer.register_step_pre_hook(lambda *_: lab.see("a step"))
+    scaler = torch.amp.GradScaler(lab.device)
+    for factor in float("inf"), 1:
+        optimizer.zero_grad()
+        scaler.scale(parameter.sum() * factor).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        lab.see(parameter, parameter.grad)
+
+
+@as_in_torch
 def test_a_step_within_autocast(lab):
     optimizer = lab.optim.Adafactor(lab.parameters(), lr=0.1)
     with torch.autocast(lab.device, torch.bfloat16, enabled=not lab.is_torch):

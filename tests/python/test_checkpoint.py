@@ -1,10 +1,13 @@
 """`save` and `load`. ranks/checkpoints.py has several ranks."""
 
+import resource
+
 import instep.torch
+import numpy
 import pytest
 import torch
 from instep.errors import ArgumentError, FileError, MismatchError
-from state_cases import Run, assert_close, assert_same, assert_same_runs
+from state_cases import Run, assert_close, assert_same, assert_same_runs, move_weights
 
 
 def scheduled(device, **keywords):
@@ -46,6 +49,13 @@ def test_state_that_was_only_loaded_is_saved(device, tmp_path, rule):
     assert_close(run.train(2), theirs.train(2))
 
 
+def test_the_weights_alone_can_be_loaded(device, tmp_path):
+    first, second = Run("AdamW", device, lr=0.1).train(2), Run("AdamW", device)
+    first.optimizer.save(tmp_path)
+    second.optimizer.load(tmp_path, with_state=False)
+    assert_same_runs(second.train(), Run("AdamW", device).take_weights(first).train())
+
+
 def test_a_run_can_go_back(device, tmp_path):
     run = Run("AdamW", device)
     assert run.optimizer.load(tmp_path / "new", resume=True) is None
@@ -79,6 +89,38 @@ def test_a_run_is_saved_and_loaded_under_its_average(device, tmp_path):
     second.optimizer.load(tmp_path)
     assert_same_runs(first.train(), unbroken.train(4))
     assert_same_runs(second.train(), unbroken)
+
+
+def test_a_table_s_gradients_may_be_sparse_in_every_dimension(device, tmp_path):
+    def step(run):
+        run.weights[0].grad = run.weights[0].detach().to_sparse()
+        run.optimizer.step()
+        return run
+
+    first, second = step(Run("SparseAdam", device)), Run("SparseAdam", device)
+    first.optimizer.save(tmp_path)
+    second.optimizer.load(tmp_path)
+    assert_same_runs(step(second), step(first))
+
+
+def test_numbers_may_be_numpy_s(tmp_path):
+    first, second = Run("SGD", "cpu", lr=numpy.cos(1.0)), Run("SGD", "cpu")
+    first.train().optimizer.save(tmp_path, {"best": [numpy.float32(0.5), numpy.int64(3)]})
+    assert second.optimizer.load(tmp_path).extra == {"best": [0.5, 3]}
+    assert second.optimizer.param_groups[0]["lr"] == numpy.cos(1.0)
+
+
+def test_a_failed_asynchronous_save_is_not_forgotten_at_a_new_set_up(tmp_path):
+    run = Run("AdamW", "cpu").train()
+    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (500, usual[1]))
+    try:
+        run.optimizer.save(tmp_path, asynchronous=True)
+        with pytest.raises(FileError, match="too large"):
+            move_weights(run).train()
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+    assert_same_runs(run.train(), Run("AdamW", "cpu").train(2))
 
 
 def test_only_the_newest_are_kept(tmp_path):

@@ -16,6 +16,7 @@ from state_cases import (
     assert_same,
     assert_same_runs,
     mostly_slow,
+    move_weights,
 )
 
 
@@ -205,8 +206,8 @@ def test_a_wrong_edit_is_refused_by_name_and_can_be_mended(device):
 
 def test_steps_read_nothing_back_once_the_script_has_let_go(device, monkeypatch):
     run = Run("AdamW", device).train()
-    saved = run.optimizer.state_dict()
     assert run.optimizer.state[run.weights[0]]["exp_avg"].any()
+    saved = run.optimizer.state_dict()
     run.train()
     monkeypatch.delattr(instep._engine.Engine, "read_counters")
     monkeypatch.delattr(instep.torch._state.State, "_places")
@@ -237,11 +238,6 @@ def test_it_can_be_read_in_inference_mode(device):
 # ---- Changes of the set-up
 
 
-def move_weights(run):
-    for each in run.weights:
-        each.data = each.data.clone()
-
-
 @pytest.mark.parametrize("rule", mostly_slow(RULES))
 def test_state_follows_weights_that_move(device, rule):
     keywords = {} if rule == "LBFGS" else {"dtype": torch.bfloat16, "ema_decay": 0.5}
@@ -252,6 +248,51 @@ def test_state_follows_weights_that_move(device, rule):
     else:
         assert_same_runs(moved.train(2), unbroken.train(2))
     assert moved.optimizer.statistics().steps == 5
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_weights_that_move_in_every_step_stop_moving_the_state(device, dtype):
+    moved, unbroken = (Run("AdamW", device, dtype=dtype) for _ in range(2))
+    engines = [move_weights(moved).train().optimizer._binding.engine for _ in range(7)]
+    assert len(set(engines)) == 4
+    assert_same_runs(moved, unbroken.train(7))
+
+
+def test_the_constructor_starts_it_afresh(device):
+    runs = pair("AdamW", device)
+    for run in runs:
+        run.train(2).optimizer.__init__(run.weights, lr=0.1)
+    assert_close(*(run.train(2) for run in runs))
+
+
+@pytest.mark.parametrize("edit_comes", ["before a new group", "after Lookahead is turned on"])
+def test_lookahead_undoes_no_edit(device, edit_comes):
+    run = Run("SGD", device, lookahead_steps=2 * (edit_comes == "before a new group")).train(2)
+    run.optimizer.param_groups[0] |= {"lr": 0, "lookahead_steps": 2}
+    start = Run("SGD", device)
+    run.train(2).take_weights(start)
+    if edit_comes == "before a new group":
+        run.optimizer.add_param_group({"params": []})
+    assert_same(run.train(2).weights, start.weights)
+
+
+def test_lookahead_undoes_no_announced_edit_of_a_tensor_with_gaps(device):
+    weight = torch.ones(6, device=device)[::2]
+    weight.grad = torch.zeros_like(weight)
+    optimizer = instep.torch.SGD([weight], lookahead_steps=2)
+    optimizer.step()
+    weight.data.fill_(5)
+    optimizer.weights_changed()
+    for _ in range(2):
+        optimizer.step()
+    assert weight.tolist() == [5, 5, 5]
+
+
+def test_weights_that_move_under_their_average_come_back(device):
+    moved, unbroken = (Run("AdamW", device, ema_decay=0.5).train(3) for _ in range(2))
+    with moved.optimizer.averaged_weights():
+        move_weights(moved)
+    assert_same_runs(moved.train(), unbroken.train())
 
 
 def test_the_old_state_is_freed_before_the_new_is_allocated(device, monkeypatch):

@@ -15,6 +15,8 @@ from state_cases import (
     assert_same,
     assert_same_runs,
     mostly_slow,
+    move_weights,
+    stand_in,
     through_file,
 )
 
@@ -76,15 +78,51 @@ def test_a_stale_master_changes_no_weight(device):
     assert_same(back.optimizer.state_dict()["state"][0]["master"], theirs.weights[0].float().cpu())
 
 
-def test_neither_side_shares_memory_with_a_state_dict(device):
+@pytest.mark.parametrize("moves", [False, True])
+def test_later_steps_change_no_state_dict(device, moves):
     theirs = Run("AdamW", device, torch.optim).train(2)
     ours = Run("AdamW", device).take_weights(theirs)
     ours.optimizer.load_state_dict(theirs.optimizer.state_dict())
     theirs.train()
     saved = ours.train().optimizer.state_dict()
-    before = copy.deepcopy(saved["state"])
-    assert_close(ours.train(), theirs.train())
+    before = copy.deepcopy(ours.optimizer.state_dict()["state"])
+    assert_close((move_weights(ours) if moves else ours).train(), theirs.train())
     assert_same(saved["state"], before)
+    assert saved["state"][0]["exp_avg"].is_cpu
+
+
+@pytest.mark.parametrize("is_loaded", [False, True])
+def test_a_state_dict_is_no_copy_until_then(device, is_loaded):
+    runs = Run("AdamW", device).train(2), Run("AdamW", device, torch.optim).train(2)
+    for run in runs:
+        entry = (run.resume(run) if is_loaded else run).optimizer.state_dict()["state"][0]
+        entry["exp_avg"].copy_(run.weights[0].detach())
+        entry["exp_avg_sq"] = entry["exp_avg_sq"] + run.weights[0].detach() ** 2
+        entry["step"] += 10
+    assert_close(*(run.train(2) for run in runs))
+
+
+def test_an_entry_that_is_held_follows_the_steps_past_a_state_dict(device):
+    run = Run("AdamW", device).train()
+    entry = run.optimizer.state[run.weights[0]]
+    run.optimizer.state_dict()
+    assert run.train() and entry["step"] == 2
+
+
+def test_state_that_is_sent_to_another_process_stays_behind_too():
+    run = Run("AdamW", "cpu").train()
+    run.optimizer.state[run.weights[0]]["exp_avg"].share_memory_()
+    expected = Run("AdamW", "cpu", torch.optim).train(3).optimizer.state_dict()["state"]
+    torch.testing.assert_close(run.train(2).optimizer.state_dict()["state"], expected)
+    torch.testing.assert_close(run.optimizer.state[run.weights[0]], expected[0])
+
+
+def test_a_stand_in_has_the_optimizer_s_state(device, tmp_path):
+    first, second = Run("AdamW", device).train(2), Run("AdamW", device)
+    assert stand_in(first.optimizer).state_dict()["state"][0]["step"] == 2
+    stand_in(first.optimizer).save(tmp_path)
+    stand_in(second.optimizer).load(tmp_path)
+    assert_same_runs(second.train(), first.train())
 
 
 def test_an_old_and_partial_dict_loads(device):

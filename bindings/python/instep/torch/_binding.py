@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from operator import is_
@@ -22,6 +23,10 @@ from instep.torch._slot import Slot, objection_to
 from instep.torch._survey import Survey
 
 Group = dict[str, Any]
+
+# A parameter is staged once it has moved so often, each time within so many steps of the last. SAM
+# and pruning assign `.data` in every step, and a new binding takes all state through the host.
+_RESTLESS_MOVES, _RESTLESS_STEPS = 3, 100
 
 
 class Entry(NamedTuple):
@@ -70,8 +75,12 @@ class Binding:
         self.slots: dict[Tensor, Slot] = {}
         self.shows_average = False
         self.keeps_remainders = struct.master != _abi.MASTER_NONE
+        self.moves: dict[Tensor, int] = {}
+        """From the `count_moves` of the one that it replaces."""
+        self._uses = 0
         self._listed: list[list[Tensor]] = []
         self._left_out: list[Tensor] = []
+        self._watched: list[Slot] = []
         self._versions: Sequence[int] = ()
         self._index([])
 
@@ -84,6 +93,7 @@ class Binding:
             list(map(len, lists)) == list(map(len, self._listed))
             and all(map(is_, chain.from_iterable(lists), chain.from_iterable(self._listed)))
             and self._survey.weights() == self._found
+            and not any(map(Slot.has_moved, self.staged))
             and not any(map(is_trained, self._untrained))
         )
 
@@ -95,6 +105,11 @@ class Binding:
             or (slot.frozen and is_trained(parameter))
             for parameter, slot in self.slots.items()
         )
+
+    def count_moves(self) -> dict[Tensor, int]:
+        """How often each parameter has moved of late."""
+        before = self.moves if self._uses < _RESTLESS_STEPS else {}
+        return {key: before.get(key, 0) + slot.has_moved() for key, slot in self.slots.items()}
 
     def check_can_change(self) -> None:
         """Before it is replaced."""
@@ -154,18 +169,32 @@ class Binding:
             )
 
     def _make_slot(self, entry: Entry, frozen: bool) -> Slot:
-        return Slot(*entry, frozen=frozen, any_order=self.feed.rule.any_order)
+        slot = Slot(*entry, frozen=frozen, any_order=self.feed.rule.any_order)
+        if self.moves.get(entry.parameter, 0) >= _RESTLESS_MOVES and not slot.is_staged:
+            slot.stage()
+        return slot
 
     def _index(self, groups: Sequence[Group]) -> None:
         slots = self.slots.values()
-        self._parameters = [slot.parameter for slot in slots if slot.has_weights]
-        self._survey = Survey(self._parameters)
+        in_place = [slot.parameter for slot in slots if slot.has_weights and not slot.is_staged]
+        self._survey = Survey(in_place)
         self._found = self._survey.weights()
         self._untrained = self._left_out + [slot.parameter for slot in slots if slot.frozen]
         self.staged = [slot for slot in slots if slot.is_staged]
-        self._watched = [slot for slot in slots if self._depends_on_weights(slot, groups)]
+        self._watch_weights(groups)
+
+    def _watch_weights(self, groups: Sequence[Group]) -> None:
+        """An edit that has not been noticed yet still will be."""
+        known = dict(zip(self._watched, self._versions, strict=True))
+        slots = self.slots.values()
+        self._watched = [it for it in slots if it in known or self._depends_on_weights(it, groups)]
         self._watch = Survey([slot.parameter for slot in self._watched])
-        self.note_versions()
+        self._versions = array("q", map(known.get, self._watched, self._watch.versions()))
+
+    @property
+    def derives_from_weights(self) -> bool:
+        """Whether any state does."""
+        return bool(self._watched)
 
     def _depends_on_weights(self, slot: Slot, groups: Sequence[Group]) -> bool:
         has_version = not slot.parameter.is_inference()
@@ -181,6 +210,7 @@ class Binding:
             self.engine.set_spelled(number, self.feed.rule.name, hyperparameters(names, group))
         if self.engine.needs_commit():
             self._commit()
+            self._watch_weights(groups)
 
     def _commit(self) -> None:
         self.feed.interrupt()
@@ -203,6 +233,7 @@ class Binding:
 
     def lend_weights(self) -> None:
         """Before the library reads or writes them."""
+        self._uses += 1
         self.use_current_stream()
         for slot in self.staged:
             slot.stage_in()
@@ -219,7 +250,16 @@ class Binding:
     def forget_weights(self, slots: Iterable[Slot]) -> None:
         """Drops what the library has derived from weights that have since been edited."""
         for slot in slots:
+            if slot.is_staged and not slot.has_moved():
+                slot.stage_in()
             self.engine.call(library.optimizer_parameter_changed, slot.number)
+
+    def follow_moves(self) -> None:
+        """Gives the library's weights to the parameters that have left them, as by `to()`."""
+        for slot in self.slots.values():
+            is_behind = slot.has_weights and not slot.frozen and slot.has_moved()
+            if is_behind and slot.parameter.shape == slot.shape and not slot.is_lost():
+                slot.stage_out()
 
     def take_weights_back(self, changed: list[Tensor]) -> None:
         """After the library has written them. Autograd hears of that, as of any in-place change."""

@@ -49,6 +49,16 @@ def _read(payload: bytes) -> Notes:
     return notes
 
 
+def _without_numpy(value: Any) -> Any:
+    """Schedules are often worked out with NumPy, whose numbers `_read` would refuse."""
+    if type(value) is dict:
+        return {key: _without_numpy(each) for key, each in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(_without_numpy, value))
+    is_number = type(value).__module__ == "numpy" and getattr(value, "ndim", None) == 0
+    return value.item() if is_number else value
+
+
 def write_notes(binding: Binding, groups: Sequence[Group], extra: object) -> bytes:
     entries = list_entries(groups)
     notes = Notes(
@@ -64,7 +74,7 @@ def write_notes(binding: Binding, groups: Sequence[Group], extra: object) -> byt
     )
     file = io.BytesIO()
     try:
-        torch.save(notes, file)
+        torch.save(_without_numpy(notes), file)
         _read(file.getvalue())  # Or it would only fail when the run is to be resumed.
     except (pickle.PickleError, TypeError, AttributeError) as error:
         raise ArgumentError(

@@ -17,6 +17,7 @@ from instep._options import number, split_keywords
 from instep._world import World
 from instep.errors import ArgumentError, OrderError, UnsupportedError
 from instep.torch import _launch
+from instep.torch._attributes import Common
 from instep.torch._binding import Binding, Entry, Group, hyperparameters, is_trained, list_entries
 from instep.torch._feed import Feed
 from instep.torch._slot import objection_to
@@ -42,23 +43,25 @@ class Optimizer(Stateful):
     the library in line with it.
     """
 
-    _averaged: Binding | None = None
+    _averaged = Common[Binding | None]()
     """That whose average the model has for now."""
-    _is_made = False
-    _is_launch_checked = False
-    _syncs = True
+    _is_launch_checked = Common(False)
+    _syncs = Common(True)
 
     def __init__(
         self, params: ParamsT, defaults: dict[str, Any], keywords: Mapping[str, Any]
     ) -> None:
-        self._options, wrappers = split_keywords(type(self).__name__, keywords)
+        options, wrappers = split_keywords(type(self).__name__, keywords)
+        self._unbind()  # A script may call this again, to start afresh.
+        self._configure(options, defaults | wrappers)
+        self._is_being_made = True
         super().__init__(params, defaults | wrappers)
-        self._is_made = True
+        self._is_being_made = False
         self._start()
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         super().add_param_group(param_group)
-        if self._is_made:
+        if not self._is_being_made:
             try:
                 self._start()
             except (ArgumentError, UnsupportedError):
@@ -111,6 +114,7 @@ class Optimizer(Stateful):
             # A parameter that is frozen for a while keeps its state.
             trained.update(slot.parameter for slot in binding.feed.slots)
         if not binding or not binding.can_grow_to(self.param_groups):
+            moves = binding.count_moves() if binding else {}
             del binding  # Its memory must be free before the next one's is allocated.
             self._unbind()
             usable = [entry.parameter for entry in entries if not objection_to(entry.parameter)]
@@ -119,6 +123,7 @@ class Optimizer(Stateful):
             device = device or torch.device("cpu")
             world, feed = self._choose(device, entries)
             self._binding = binding = Binding(world, device, feed, self._options)
+            binding.moves = moves
         try:
             entries = _launch.forward_order(binding.engine.world, entries)
             binding.grow_to(self.param_groups, entries, self._names, trained)
@@ -144,6 +149,7 @@ class Optimizer(Stateful):
     def _unbind(self) -> None:
         if self._binding:
             self._binding.check_can_change()
+            self._binding.engine.finish_save()  # Or nobody could ask how it has ended.
             self._state.detach(self.param_groups)
             self._binding.feed.close()
             self._binding = None
@@ -230,8 +236,8 @@ class Optimizer(Stateful):
     @property
     def _step_supports_amp_scaling(self) -> bool:
         """GradScaler refuses to unscale fp16 gradients itself. It can leave that to the step."""
-        groups = self.param_groups
-        return any(each.dtype == torch.float16 for group in groups for each in group["params"])
+        parameters = (each for group in self.param_groups for each in group["params"])
+        return any(each.dtype == torch.float16 and is_trained(each) for each in parameters)
 
     # ---- Beyond torch.optim
 
@@ -306,5 +312,6 @@ class Optimizer(Stateful):
             binding.use_current_stream()
             binding.engine.call(library.optimizer_swap_out_average)
             binding.shows_average = False
+            binding.follow_moves()
             binding.take_weights_back(list(binding.slots))
             self._averaged = None

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
 from instep.errors import OrderError
+from instep.torch._attributes import Common
 from instep.torch._binding import Binding
 from instep.torch._optimizer import Optimizer, defaults_from
 from instep.torch._rule import Rule
@@ -24,6 +25,8 @@ class AdamWScheduleFree(Optimizer):
     """Call `eval()` and `train()` where you call the model's. Both are collective."""
 
     _rule = Rule("adamw_schedulefree", remembers_weights=True)
+    _versions = Common[dict[Tensor, int]]()
+    """Of the parameters, at `eval()`."""
 
     def __init__(
         self,

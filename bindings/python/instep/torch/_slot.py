@@ -32,10 +32,6 @@ def objection_to(parameter: Tensor) -> str | None:
     return None
 
 
-def _form(parameter: Tensor) -> tuple[object, ...]:
-    return parameter.data_ptr(), parameter.dtype, parameter.shape, parameter.stride()
-
-
 def gradient_dtype_of(parameter: Tensor) -> torch.dtype:
     """The library mixes only these types. Any other gradient is converted."""
     narrow = torch.float32, torch.bfloat16, torch.float16
@@ -51,7 +47,8 @@ class Slot:
     """A parameter with its dimensions in the order that its memory has, as for channels_last.
 
     It is *staged* if that does not do: if it has gaps, if it is mapped from an odd place in a file,
-    or if its rule looks at rows and columns. The library then works on a contiguous copy.
+    if it keeps moving, or if its rule looks at rows and columns. The library then works on a
+    contiguous copy.
     """
 
     _lent: int | None = None
@@ -68,7 +65,6 @@ class Slot:
         self.group = group
         self.frozen = frozen
         self.number = -1
-        self.form = _form(parameter)
         self.shape = parameter.shape
         self.gradient_dtype = gradient_dtype_of(parameter)
 
@@ -76,14 +72,27 @@ class Slot:
         by_stride = tuple(sorted(dims, key=parameter.stride, reverse=True))
         permutes = any_order and parameter.permute(by_stride).is_contiguous()
         self.order = by_stride if permutes and not parameter.is_contiguous() else None
-        with torch.inference_mode(False):  # Or a copy could be written only in that mode.
-            # An alias, so the memory outlives a `parameter.data = ...`.
-            self.weights = self.arrange(parameter.detach())
-            is_aligned = self.weights.data_ptr() % self.weights.itemsize == 0
-            self.is_staged = not (is_aligned and self.weights.is_contiguous())
-            if self.is_staged:
-                self.weights = self.weights.clone(memory_format=torch.contiguous_format)
+        # An alias, so the memory outlives a `parameter.data = ...`.
+        self.weights = self.arrange(parameter.detach())
+        is_aligned = self.weights.data_ptr() % self.weights.itemsize == 0
+        self.is_staged = False
+        self._first_form = self._form()
+        if not (is_aligned and self.weights.is_contiguous()):
+            self.stage()
         self.is_plain = parameter.is_contiguous() and not parameter.is_complex()
+
+    def stage(self) -> None:
+        """Before the library is told of it."""
+        with torch.inference_mode(False):  # Or the copy could be written only in that mode.
+            self.weights = self.weights.clone(memory_format=torch.contiguous_format)
+        self.is_staged = True
+        self._first_form = self._form()
+
+    def _form(self) -> tuple[object, ...]:
+        """What the library depends on."""
+        parameter = self.parameter
+        place = parameter.device if self.is_staged else parameter.data_ptr()
+        return place, parameter.dtype, parameter.shape, parameter.stride()
 
     def arrange(self, tensor: Tensor) -> Tensor:
         """A view of a tensor that has the parameter's shape, in the library's order."""
@@ -116,7 +125,7 @@ class Slot:
         }
 
     def has_moved(self) -> bool:
-        return _form(self.parameter) != self.form
+        return self._form() != self._first_form
 
     def is_lost(self) -> bool:
         """Whether the memory that the library knows is freed, as `share_memory_()` does."""

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
@@ -16,6 +17,7 @@ from instep._library import library
 from instep._options import number
 from instep._world import World
 from instep.errors import ArgumentError, UnsupportedError
+from instep.torch._attributes import Common
 from instep.torch._binding import Binding, Entry
 from instep.torch._feed import Feed
 from instep.torch._memory import DTYPES, memory_of
@@ -45,7 +47,7 @@ class SparseAdam(Optimizer):
     """torch.optim.SparseAdam. With several ranks it takes the mean of their gradients."""
 
     _rule = Rule("sparse_adam", any_order=False, takes_complex=False)
-    _rooms: dict[Tensor, Room] | None = None
+    _rooms = Common[dict[Tensor, Room] | None]()
 
     def __init__(
         self,
@@ -70,6 +72,15 @@ class SparseAdam(Optimizer):
     def _choose(self, device: torch.device, entries: Sequence[Entry]) -> tuple[World, Feed]:
         world, _ = super()._choose(device, entries)
         return world, _RowFeed(self._rule, self._rooms or {})
+
+    @contextmanager
+    def _own_weights(self) -> Iterator[None]:
+        """A checkpoint has each table in its own shape, and so at a depth of 1."""
+        with super()._own_weights():
+            if any(room.depth > 1 for room in (self._rooms or {}).values()):
+                self._rooms = None
+                self._unbind()
+            yield
 
     def _has_other_ranks(self) -> bool:
         return self._binding is not None and self._binding.engine.world.ranks > 1

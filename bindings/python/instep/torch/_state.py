@@ -9,6 +9,10 @@ The table holds only what the script has been shown or has given. A parameter's 
 
 Before a step the table is written to the library. After it, the entries that the script still
 holds are brought up to date and the rest are dropped, so that later steps have nothing to do.
+
+A state dict is lent the same entries, as with torch.optim, which costs no copy. But scripts keep
+state dicts for long, and to bring one up to date would slow every step. So the next step cuts it
+loose, with copies on the host.
 """
 
 from __future__ import annotations
@@ -63,6 +67,7 @@ class State:
         self._is_complete = False  # The table shows every entry.
         self._is_replaced = False  # What the table lacks is to be reset.
         self._is_touched = False  # The table may hold something to write.
+        self._is_lent = False  # Only state dicts hold its entries.
         self._commits = 0
         self._on_host: set[Tensor] = set()  # Waiting, and not yet seen by the script.
         self._masters: dict[Tensor, Tensor] = {}  # Waiting.
@@ -88,11 +93,34 @@ class State:
     # ---- The script's side
 
     def show(self, groups: Groups) -> Table:
-        self._is_touched = True
+        self._is_touched, self._is_lent = True, False
         if not self._is_complete or self._on_host:
             with _plain_tensors():
                 self._fill(self._places(groups))
         return self._table
+
+    def can_lend(self) -> bool:
+        """Whether `state` is all that a state dict needs, and takes no memory to show."""
+        is_copied = self._is_offloaded or self._format.is_narrow or self._format.needs_weights
+        binding = self._access and self._access.binding
+        is_derived = binding and (binding.derives_from_weights or binding.shows_average)
+        return not (is_copied or is_derived or self._masters)
+
+    def lend(self, groups: Groups) -> dict[Any, Any]:
+        """The entries of `state`, for a state dict."""
+        is_free = self._is_lent or not (
+            is_held(vars(self), "_table") or any(map(self._is_entry_held, list(self._table)))
+        )
+        entries = dict(self.show(groups))
+        self._is_lent = is_free
+        return entries
+
+    def _cut_loose(self) -> None:
+        """Once the library has their edits."""
+        for parameter, marks in list(self._marks.items()):
+            self._drop(parameter)
+            self._free_views(parameter, marks)
+        self._is_complete = self._is_lent = False
 
     def _fill(self, places: Mapping[Tensor, Place]) -> None:
         for place in map(places.get, self._on_host):
@@ -131,6 +159,7 @@ class State:
         self._is_complete = self._is_replaced = self._is_touched = True
         while self._marks:
             self._free_views(*self._marks.popitem())
+        self._is_lent = False
 
     def _free_views(self, parameter: Tensor, marks: Mapping[str, Mark]) -> None:
         """A tensor that has left its entry keeps its values, as it would with torch.optim."""
@@ -139,8 +168,9 @@ class State:
             return
         for key, mark in marks.items():
             if access.is_view(slot, key, mark.value) and is_held(vars(mark), "value"):
+                device = _HOST if self._is_lent else mark.value.device
                 with _plain_tensors():
-                    mark.value.data = mark.value.clone()
+                    mark.value.data = mark.value.to(device, copy=True)
 
     def load(self, entries: Mapping[Any, Any], groups: Groups, checks: bool = True) -> None:
         """Takes a copy, which waits on the host. A refusal changes nothing."""
@@ -262,6 +292,8 @@ class State:
         self.totals = self.read_totals()
         kept = [key for key, place in self._places(groups).items() if self._is_kept(place)]
         for parameter in filter(entries.__contains__, kept):
+            if self._is_lent:
+                self._table.pop(parameter, None)
             entry = self._table.setdefault(parameter, {})
             entry.clear()
             entry.update(entries[parameter])
@@ -280,6 +312,8 @@ class State:
         if self._is_touched:
             with _plain_tensors():
                 self._write(access, self._places(groups))
+        if self._is_lent:
+            self._cut_loose()
 
     def _write(self, access: Access, places: Mapping[Tensor, Place]) -> None:
         given = places if self._is_replaced else [*self._table, *self._marks, *self._masters]
@@ -371,8 +405,8 @@ class State:
     def _is_entry_held(self, parameter: Tensor) -> bool:
         if is_held(self._table, parameter):
             return True
-        entry = self._table[parameter]
-        return any(_is_value_held(entry, key) for key in self._marks[parameter] if key in entry)
+        entry, marks = self._table[parameter], self._marks.get(parameter, {})
+        return any(_is_value_held(entry, key) for key in marks if key in entry)
 
     def _drop(self, parameter: Tensor) -> None:
         marks = self._marks.pop(parameter)

@@ -37,7 +37,7 @@ class Access:
         self._is_offloaded = is_offloaded
         self._arrays: dict[int, dict[str, _abi.StateArray]] = {}
         self._listed_at = self.engine.commits
-        self._views: dict[tuple[int, str], Tensor] = {}
+        self._views: dict[tuple[int, str], tuple[int, Tensor]] = {}  # With their addresses.
 
     def read_counters(self) -> None:
         """Comes before any other read. It waits for the device."""
@@ -64,16 +64,22 @@ class Access:
     def has_remainders(self, slot: Slot) -> bool:
         return slot.parameter.dtype.to_real().itemsize == 2 and self.binding.keeps_remainders
 
+    def _known_view(self, slot: Slot, name: str) -> Tensor | None:
+        """`share_memory_()` takes a view elsewhere, as when a state dict is sent to a process."""
+        address, flat = self._views.get((slot.number, name), (0, None))
+        return flat if flat is not None and flat.data_ptr() == address else None
+
     def _view(self, slot: Slot, name: str) -> Tensor | None:
-        key = slot.number, name
-        if key not in self._views and self._describe(slot, name).has_view:
+        flat = self._known_view(slot, name)
+        if flat is None and self._describe(slot, name).has_view:
             found = _abi.Tensor()
             self.engine.call(library.optimizer_view_state, slot.number, c_text(name), found)
-            self._views[key] = view(found.memory, found.dtype, self.binding.device, self.engine)
-        return self._views.get(key)
+            flat = view(found.memory, found.dtype, self.binding.device, self.engine)
+            self._views[slot.number, name] = flat.data_ptr(), flat
+        return flat
 
     def is_view(self, slot: Slot, name: str, tensor: object) -> bool:
-        flat = self._views.get((slot.number, name))
+        flat = self._known_view(slot, name)
         return flat is not None and torch.is_tensor(tensor) and _is_within(tensor, flat)
 
     # ---- Reading

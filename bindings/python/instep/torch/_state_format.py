@@ -95,8 +95,8 @@ class Format:
         self.rule = rule.name
         self._remembers_weights = rule.remembers_weights
         struct = options.to_struct()
-        self._is_narrow: bool = struct.state_format != _abi.STATE_FULL
-        self._rounds_at_random: bool = self._is_narrow or struct.master != _abi.MASTER_EXACT
+        self.is_narrow: bool = struct.state_format != _abi.STATE_FULL
+        self._rounds_at_random: bool = self.is_narrow or struct.master != _abi.MASTER_EXACT
         self._scalars = _SCALARS.get(rule.name, {})
         self.has_step = rule.name not in _WITHOUT_STEP
 
@@ -178,7 +178,7 @@ class Format:
         if counter == "has_stepped":
             return self._remembers_weights and not value
         if counter == _LARGEST_RATIO:
-            return self._is_narrow
+            return self.is_narrow
         return "." in counter and counter != _HAS_BUFFER
 
     def present(self, values: Values, place: Place, on_host: bool) -> Values:

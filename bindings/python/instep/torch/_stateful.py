@@ -2,30 +2,47 @@
 
 from __future__ import annotations
 
-import functools
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 from torch import Tensor
 
 from instep._engine import Checkpoint, Folder
 from instep._options import Options, whole_number
-from instep.torch import _checkpoints, _state_dict
+from instep.torch import _checkpoints, _launch, _state_dict
+from instep.torch._attributes import Common
 from instep.torch._binding import Binding, Group
 from instep.torch._checkpoints import Loaded, Notes
 from instep.torch._rule import Rule
 from instep.torch._state import State
 
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
 
 class Stateful(torch.optim.Optimizer, ABC):
     _rule: ClassVar[Rule]
-    _options: Options
-    _binding: Binding | None = None
-    _once_trained: frozenset[Tensor] = frozenset()
+    _common: dict[str, Any]
+    _is_being_made = Common(False)
+    _options = Common[Options]()
+    _names = Common[tuple[str, ...]]()
+    """Of the hyperparameters. An optimizer that wraps this one may add to `defaults` later."""
+    _state = Common[State]()
+    _binding = Common[Binding | None]()
+    _once_trained = Common[frozenset[Tensor]](frozenset())
     """Frozen parameters that have state in a checkpoint."""
+
+    def __new__(cls, *_arguments: Any, **_keywords: Any) -> Self:
+        optimizer = super().__new__(cls)
+        optimizer._common = {}
+        return optimizer
+
+    def _configure(self, options: Options, names: Iterable[str]) -> None:
+        self._options, self._names = options, tuple(names)
+        self._state, self._binding = State(self._rule, options), None
 
     @abstractmethod
     def _bind(self) -> Binding: ...
@@ -45,15 +62,6 @@ class Stateful(torch.optim.Optimizer, ABC):
     @abstractmethod
     def _own_weights(self) -> AbstractContextManager[None]: ...
 
-    @functools.cached_property
-    def _names(self) -> tuple[str, ...]:
-        """Of the hyperparameters. An optimizer that wraps this one may add to `defaults` later."""
-        return tuple(self.defaults)
-
-    @functools.cached_property
-    def _state(self) -> State:
-        return State(self._rule, self._options)
-
     @property
     def state(self) -> Any:
         """As torch.optim's. Reading it after a step waits for the device."""
@@ -61,17 +69,19 @@ class Stateful(torch.optim.Optimizer, ABC):
 
     @state.setter
     def state(self, table: Any) -> None:
-        if hasattr(self, "param_groups"):  # Or this is the empty one of torch.optim's constructor.
+        if not self._is_being_made:  # Or this is the empty one of torch.optim's constructor.
             self._state.replace(table)
 
     # ---- State dicts
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def state_dict(self) -> dict[str, Any]:
-        """In torch.optim's format. It is a copy, on the host, that later steps leave alone."""
+        """In torch.optim's format. It may share its entries with `state`, until the next step."""
         for before in self._optimizer_state_dict_pre_hooks.values():
             before(self)
-        packed = _state_dict.pack(self._state.snapshot(self.param_groups), self.param_groups)
+        lends = not _launch.starts_at_once(self._options) and self._state.can_lend()
+        entries = (self._state.lend if lends else self._state.snapshot)(self.param_groups)
+        packed = _state_dict.pack(entries, self.param_groups)
         for after in self._optimizer_state_dict_post_hooks.values():
             if (result := after(self, packed)) is not None:
                 packed = result
@@ -111,14 +121,14 @@ class Stateful(torch.optim.Optimizer, ABC):
             "state": self._state.snapshot(self.param_groups, presents=False),
             "param_groups": self.param_groups,
             "totals": self._state.read_totals(),
-            "_options": self._options,
-            "_names": self._names,
-            "_is_made": True,
+            "configuration": (self._options, self._names),
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         rest = dict(state)
         entries, totals = rest.pop("state", None), rest.pop("totals", None)
+        if configuration := rest.pop("configuration", None):
+            self._configure(*configuration)
         super().__setstate__(rest)
         if entries is not None:
             self._state.load(entries, self.param_groups, checks=False)
@@ -163,24 +173,25 @@ class Stateful(torch.optim.Optimizer, ABC):
         *,
         resume: bool = False,
         allows_changes: bool = False,
-        weights_only: bool = False,
+        with_state: bool = True,
     ) -> Loaded | None:
         """Loads a folder's newest valid checkpoint, or the one that `path` is. Collective.
 
         With `resume`, a folder that is missing or has none gives None, and is no error. With
-        `allows_changes`, each parameter whose name and shape match is loaded.
+        `allows_changes`, each parameter whose name and shape match is loaded. Without state, only
+        the weights are, as for fine-tuning.
         """
         options = {
             "resumes": resume,
             "allows_changes": allows_changes,
-            "weights_only": weights_only,
+            "weights_only": not with_state,
         }
         with self._own_weights():
             found = self._load(path, options)
             if found is None:
                 return None
             notes = _checkpoints.read_notes(found)
-            if notes and not weights_only:
+            if notes and with_state:
                 if self._train_too(_checkpoints.frozen_since(notes, self._bind())):
                     self._load(path, options)
                 self._restore(notes)
