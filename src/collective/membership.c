@@ -1,5 +1,6 @@
 #include "collective/membership.h"
 
+#include "base/arithmetic.h"
 #include "base/array.h"
 #include "base/environment.h"
 #include "base/log.h"
@@ -16,6 +17,14 @@
 static atomic_bool we_started_mpi;
 static atomic_int joined_worlds;
 
+// For Open MPI without a launcher. It would start a daemon, and fail on a host that has no ssh. And
+// all such processes would share one folder, which one that ends removes under one that starts.
+static const struct {
+    const char *name;
+    const char *value;
+} lone_settings[] = {{"OMPI_MCA_ess_singleton_isolated", "1"},
+                     {"OMPI_MCA_orte_create_session_dirs", "0"}};
+
 static instep_status start_mpi(instep_world *world)
 {
     int ended = 0;
@@ -24,20 +33,21 @@ static instep_status start_mpi(instep_world *world)
         return FAIL(INSTEP_ERROR_ORDER, "MPI has ended, and cannot start again in this process; to "
                                         "make worlds one after another, call MPI_Init yourself");
     }
-    // Without a launcher, Open MPI would start a daemon, and fail on a host that has no ssh.
-    const char *isolated = "OMPI_MCA_ess_singleton_isolated";
     const launcher found = launcher_detect();
-    const bool isolate = !found.variable && !getenv(isolated);
-    if (isolate) {
-        setenv(isolated, "1", false);
+    bool is_ours[COUNT_OF(lone_settings)];
+    for (int i = 0; i < COUNT_OF(lone_settings); i++) {
+        is_ours[i] = !found.variable && !getenv(lone_settings[i].name) &&
+                     setenv(lone_settings[i].name, lone_settings[i].value, false) == 0;
     }
     world->info.rank = found.task; // For a message.
     watchdog dog;
     watchdog_start(&dog, world, "MPI_Init_thread");
     const int result = MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &(int){0});
     we_started_mpi = result == MPI_SUCCESS;
-    if (isolate) {
-        unsetenv(isolated);
+    for (int i = 0; i < COUNT_OF(lone_settings); i++) {
+        if (is_ours[i]) {
+            unsetenv(lone_settings[i].name);
+        }
     }
     return watchdog_stop(
         &dog, we_started_mpi

@@ -61,6 +61,15 @@ void instep_optimizer_destroy(instep_optimizer *optimizer)
     free(optimizer);
 }
 
+const char *optimizer_advice(const instep_optimizer *optimizer, instep_status status)
+{
+    const bool is_astray = status == INSTEP_ERROR_MISMATCH || status == INSTEP_ERROR_TIMEOUT;
+    return is_astray && optimizer->layout.stage == 3
+               ? "; at stage 3, all ranks must gather the same units, and have reported the same "
+                 "gradients (ready or absent) each time"
+               : "";
+}
+
 instep_status optimizer_check(const instep_optimizer *optimizer)
 {
     if (!optimizer) {
@@ -70,7 +79,12 @@ instep_status optimizer_check(const instep_optimizer *optimizer)
         return FAIL(INSTEP_ERROR_FILE, "an earlier load failed after it had begun to copy, so this "
                                        "optimizer can only be destroyed");
     }
-    return world_check(optimizer->world);
+    const instep_status status = world_check(optimizer->world);
+    // The runner's thread may have failed first, and it gives no advice.
+    const char *advice = optimizer_advice(optimizer, status);
+    return !*advice || strstr(instep_error_message(), advice)
+               ? status
+               : FAIL(status, "%s%s", instep_error_message(), advice);
 }
 
 instep_status optimizer_check_own_weights(const instep_optimizer *optimizer, const char *action)

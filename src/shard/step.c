@@ -24,14 +24,9 @@ instep_status together_end(instep_optimizer *optimizer, instep_status status)
     if (status == INSTEP_OK) {
         return INSTEP_OK;
     }
-    const bool is_astray = status == INSTEP_ERROR_MISMATCH || status == INSTEP_ERROR_TIMEOUT;
-    const char *advice = is_astray && optimizer->layout.stage == 3
-                             ? "; at stage 3, all ranks must gather the same units, and have "
-                               "reported the same gradients (ready or absent) each time"
-                             : "";
     return device_fail(optimizer->device,
                        FAIL(status, "in step %" PRId64 ": %s%s", optimizer->step_number,
-                            instep_error_message(), advice));
+                            instep_error_message(), optimizer_advice(optimizer, status)));
 }
 
 // Adds up the ranks' arrays of integers.

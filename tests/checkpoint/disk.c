@@ -1,3 +1,4 @@
+// NOLINTNEXTLINE(clang-diagnostic-reserved-macro-identifier)
 #undef _FORTIFY_SOURCE // It would define some of these functions itself.
 
 #include "checkpoint/disk.h"

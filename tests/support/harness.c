@@ -32,6 +32,9 @@ static void finalize(void)
 void harness_start(void)
 {
     if (!harness_mpi_is_running()) {
+        if (!getenv("OMPI_COMM_WORLD_SIZE")) { // Lone processes would race for one folder.
+            setenv("OMPI_MCA_orte_create_session_dirs", "0", false);
+        }
         MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &(int){0});
     }
     MPI_Comm_rank(MPI_COMM_WORLD, &test_rank);
