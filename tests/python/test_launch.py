@@ -76,6 +76,20 @@ def test_processes_that_nothing_joins_are_refused(monkeypatch, variables):
         train_once()
 
 
+def test_a_communicator_does_not_hide_them(tmp_path):
+    path = script(
+        tmp_path,
+        """
+        import instep
+        from mpi4py import MPI
+        instep.barrier(communicator=MPI.COMM_WORLD)
+        """,
+    )
+    pytest.importorskip("mpi4py")
+    job = jobs.run(sys.executable, path, env={"WORLD_SIZE": 4, "RANK": 3})
+    assert "one of 4 processes" in job.stderr
+
+
 def test_what_is_no_communicator_is_refused():
     with pytest.raises(instep.Error, match="mpi4py"):
         train_once(communicator=types.SimpleNamespace())
@@ -136,6 +150,25 @@ def test_a_clean_exit_is_clean(mpirun, tmp_path, before, after):
     pytest.importorskip("mpi4py")
     job = mpirun(2, script(tmp_path, before, START, after))
     assert (job.status, job.output) == (0, "")
+
+
+@pytest.mark.slow
+def test_a_rank_without_a_pass_at_stage_3_is_not_waited_for(mpirun, tmp_path):
+    path = script(
+        tmp_path,
+        """
+        import instep.torch, torch
+        model = torch.nn.Linear(4, 1)
+        optimizer = instep.torch.SGD(model.parameters(), stage=3)
+        instep.torch.shard(model, optimizer)
+        if instep.rank() == 0:
+            model(torch.ones(4)).backward()
+        optimizer.step()
+        """,
+    )
+    job = mpirun(2, path)
+    assert "MismatchError" in job.stderr
+    assert "INSTEP_TIMEOUT" not in job.stderr
 
 
 def test_all_ranks_hear_of_one_ranks_signal(mpirun, tmp_path):
@@ -209,7 +242,15 @@ LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": 1}
 
 @pytest.mark.slow
 def test_torchrun_works_with_ddp_and_says_how_without(tmp_path, device):
-    path = script(tmp_path, BESIDE_DDP, "check_more = lambda: None\ncheck()")
+    with_mpi4py = """
+        def check_more():
+            from mpi4py import MPI
+            assert "mpirun" in train(False, communicator=MPI.COMM_WORLD)
+
+        check()
+    """
+    pytest.importorskip("mpi4py")
+    path = script(tmp_path, BESIDE_DDP, with_mpi4py)
     torchrun = "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"
     meeting = "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"
     job = jobs.run(sys.executable, "-m", *torchrun, *meeting, path, device, env=LOOPBACK)
@@ -221,12 +262,18 @@ def test_so_does_spawn_and_fsdp_is_refused(tmp_path):
     spawning = f"""
         def check_more():
             from torch.distributed.device_mesh import init_device_mesh
-            from torch.distributed.fsdp import fully_shard
-            model = fully_shard(torch.nn.Linear(4, 4), mesh=init_device_mesh("cpu", (2,)))
-            try:
-                instep.torch.AdamW(model.parameters())
-            except instep.Error as error:
-                print(error)
+            from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
+            first, second, third = (torch.nn.Linear(4, 4) for _ in range(3))
+            cpu = torch.device("cpu")
+            for model in (
+                fully_shard(first, mesh=init_device_mesh("cpu", (2,))),
+                FullyShardedDataParallel(second, device_id=cpu),
+                FullyShardedDataParallel(third, device_id=cpu, use_orig_params=True),
+            ):
+                try:
+                    instep.torch.AdamW(model.parameters())
+                except instep.Error as error:
+                    print(error)
 
         def run(rank):
             check(init_method={(tmp_path / "store").as_uri()!r}, rank=rank, world_size=2)
@@ -236,4 +283,5 @@ def test_so_does_spawn_and_fsdp_is_refused(tmp_path):
     """
     job = jobs.run(sys.executable, script(tmp_path, BESIDE_DDP, spawning), "cpu", env=LOOPBACK)
     assert (job.status, job.stdout.count("checked")) == (0, 2), job.output
-    assert "is a DTensor, as FSDP makes" in job.stdout
+    refusals = "is a DTensor, as FSDP makes", "is sharded by FSDP"
+    assert [job.stdout.count(each) for each in refusals] == [2, 4], job.output

@@ -62,12 +62,21 @@ def find_launch() -> Launch:
     return by_torch
 
 
-def refuse_separate_models(ranks: int, remedy: str = "") -> NoReturn:
-    raise MismatchError(
-        f"this is one of {ranks} processes that MPI does not join, as under torchrun, so each "
-        f"would train a model of its own. To let instep average the gradients, {HOW_TO_LAUNCH}."
-        f"{remedy} If you average them yourself, or want separate models, set INSTEP_SINGLE_GPU=1"
-    )
+def check_joined(communicator: Any, processes: int = 1, remedy: str = "") -> None:
+    """That MPI joins all that were launched, and at least `processes`."""
+    launch = find_launch()
+    processes = max(processes, launch.ranks)
+    if communicator is None:
+        joined = launch.ranks if launch.has_mpi else 1
+    else:  # It may be of one rank on purpose, but only the whole job shows that.
+        joined = sys.modules["mpi4py.MPI"].COMM_WORLD.Get_size()
+    if processes > joined and not trains_alone():
+        raise MismatchError(
+            f"this is one of {processes} processes that MPI does not join, as under torchrun, so "
+            "each would train a model of its own. To let instep average the gradients, "
+            f"{HOW_TO_LAUNCH}.{remedy} If you average them yourself, or want separate models, set "
+            "INSTEP_SINGLE_GPU=1"
+        )
 
 
 # ---- The end

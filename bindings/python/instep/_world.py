@@ -13,7 +13,7 @@ from ctypes import byref
 from typing import Any
 
 from instep import _abi
-from instep._job import Ending, find_launch, refuse_separate_models, trains_alone
+from instep._job import Ending, check_joined, find_launch, trains_alone
 from instep._library import c_text, library
 from instep.errors import ArgumentError, MismatchError
 
@@ -143,8 +143,7 @@ def job_world(backend: int, device: int | None, communicator: Any = None) -> Wor
         device = 0  # INSTEP_DEVICE is not meant for it.
     if joins_ranks(communicator):
         return find_world(backend, device, alone=False, communicator=communicator)
-    if communicator is None and (ranks := find_launch().ranks) > 1:
-        refuse_separate_models(ranks)
+    check_joined(communicator)
     return find_world(backend, device, alone=True)
 
 

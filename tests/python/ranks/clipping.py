@@ -145,12 +145,38 @@ def a_clip_that_takes_in_a_local_gradient_is_an_error(device):
             twins.optimizer.step()
 
 
-@scenario
-def a_clip_of_assigned_gradients_is_warned_of(device):
-    twins = Twins(device, 1)
+@scenario(stage=[1, 2])
+def assigned_gradients_are_not_clipped_or_checked_alone(device, stage):
+    twins = Twins(device, stage)
     for parameter in twins.model.parameters():
         parameter.grad = torch.ones_like(parameter)
-    clip_grad_norm_(twins.model.parameters(), 0.1)
+    for clip in clip_grad_norm_, clip_grad_value_:
+        with refused("assigned by hand.*max_grad_norm="):
+            clip(twins.model.parameters(), 0.1)
+    scaler = torch.amp.GradScaler(device)
+    twins.model.last.bias.grad = scaler.scale(twins.model.last.bias.grad / rank())
+    with refused("assigned by hand.*GradScaler"):
+        scaler.step(twins.optimizer)
+    twins.zero_grad()
+    twins.backward()
+    twins.step()
+
+
+@scenario(stage=[1, 2])
+def an_assigned_gradient_is_unscaled_with_the_others(device, stage):
+    twins = Twins(device, stage)
+    scaler = torch.amp.GradScaler(device, init_scale=4)
+    twins.backward(lambda model, batch, _: scaler.scale(model(batch)))
+    for (model, optimizer), value in zip(twins.pairs(), (rank(), 1), strict=True):
+        model.last.bias.grad = torch.full_like(model.last.bias, value)
+        scaler.unscale_(optimizer)
+    twins.step()
+
+
+@scenario
+def another_change_of_assigned_gradients_is_warned_of(device):
+    twins = Twins(device, 1)
+    twins.model.last.bias.grad = torch.ones_like(twins.model.last.bias).clamp_(max=0.1)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         twins.optimizer.step()

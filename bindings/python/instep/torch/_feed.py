@@ -71,6 +71,10 @@ class Feed:
     def claim(self) -> None:
         """The script means the next gradients for this optimizer."""
 
+    def own_gradients(self) -> list[Tensor]:
+        """Each `p.grad` that has yet to be averaged with those of other ranks."""
+        return []
+
     def interrupt(self) -> None:
         """Before a call that the library takes only between steps. Collective."""
 

@@ -255,10 +255,10 @@ def _editing(edit: Callable[..., None]) -> Callable[..., Any]:
     def serve(operation: Any, tensors: Sequence[Tensor], *numbers: Any, **others: Any) -> Any:
         if others or not all(each is None or _is_number(each) for each in numbers):
             return NotImplemented
+        if plain := _plain(tensors):  # First, as those that were assigned now join the mean.
+            operation(plain, *numbers)
         for mean, gradients in _by_mean(tensors, "a change of gradients"):
             edit(mean, gradients, *numbers)
-        if plain := _plain(tensors):
-            operation(plain, *numbers)
         return None if _is_foreach(operation) else tensors[0]
 
     return serve

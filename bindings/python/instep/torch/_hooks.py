@@ -10,11 +10,12 @@ import weakref
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.utils import clip_grad
 from torch.utils.hooks import RemovableHandle
 
 from instep import _abi
@@ -113,6 +114,8 @@ class HookFeed(Feed, ABC):
             parameter.requires_grad = wanted
         self._is_hooked = True
         _hooked.add(self)
+        if self.engine.world.ranks > 1:
+            _guard_clipping()
 
     def close(self) -> None:
         """It involves no other rank, as a discarded optimizer may be gone on only some."""
@@ -225,13 +228,16 @@ class HookFeed(Feed, ABC):
                     "another parameter's. With several ranks a backward pass serves one optimizer "
                     "for each parameter: call zero_grad() of that one last, before the pass"
                 )
-        elif warns and assigned is not None and assigned._version > 0:
+        elif warns and assigned is not None and assigned._version and self.engine.world.ranks > 1:
             warnings.warn(
                 "a p.grad that was assigned by hand has been changed in place. It is this rank's "
-                "own until step(), so clip_grad_norm_ and GradScaler would not see the ranks' "
-                "mean; to clip that, give the optimizer max_grad_norm=",
+                "own until step(); to clip the ranks' mean, give the optimizer max_grad_norm=",
                 stacklevel=1,
             )
+
+    def own_gradients(self) -> list[Tensor]:
+        shown = [each.grad for each in self._followed] if self.engine.world.ranks > 1 else []
+        return [each for each in shown if each is not None and not isinstance(each, Placeholder)]
 
     def _check_unedited(self, what: str) -> None:
         if self._mean.is_edited:
@@ -384,6 +390,26 @@ def _on_gradient(hooked: weakref.ref[HookFeed], parameter: Tensor) -> None:
         in_pass.append(feed)
     if gradient:
         feed.arrived(gradient)
+
+
+@cache
+def _guard_clipping() -> None:
+    """An assigned p.grad is a plain tensor, so only PyTorch's clipping can tell that it has one."""
+    internals = vars(clip_grad)
+    group = internals["_group_tensors_by_device_and_dtype"]  # Each of its functions starts with it.
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def check_and_group(lists: list[list[Tensor]], *arguments: Any, **keywords: Any) -> Any:
+        plain = {id(each) for each in lists[0] if not isinstance(each, Placeholder)}
+        if plain and any(id(each) in plain for feed in _hooked for each in feed.own_gradients()):
+            raise UnsupportedError(
+                "a p.grad that was assigned by hand is this rank's own until step(), so this would "
+                "not clip or measure the ranks' mean. Give the optimizer max_grad_norm= or "
+                "max_grad_value=, and read optimizer.statistics().gradient_norm"
+            )
+        return group(lists, *arguments, **keywords)
+
+    internals["_group_tensors_by_device_and_dtype"] = check_and_group
 
 
 def _remove(handles: list[RemovableHandle]) -> None:

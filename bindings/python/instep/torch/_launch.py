@@ -13,7 +13,7 @@ import torch.distributed
 from torch import Tensor, nn
 
 from instep import _abi
-from instep._job import HOW_TO_LAUNCH, find_launch, number_in, refuse_separate_models, trains_alone
+from instep._job import HOW_TO_LAUNCH, check_joined, number_in, trains_alone
 from instep._options import Options, whole_number
 from instep._world import World, find_world, job_world, joins_ranks
 from instep.errors import OrderError, UnsupportedError
@@ -34,7 +34,7 @@ def device(*, communicator: Any = None) -> torch.device:
     """This rank's GPU, which it makes the current one; the CPU if there is none. Collective."""
     if not torch.cuda.is_available():
         return torch.device("cpu")
-    if communicator is None and not find_launch().has_mpi and "LOCAL_RANK" in os.environ:
+    if not joins_ranks(communicator) and "LOCAL_RANK" in os.environ:
         index = number_in("LOCAL_RANK") % torch.cuda.device_count()
     else:
         index = job_world(_abi.BACKEND_CUDA, None, communicator).device_index
@@ -102,15 +102,20 @@ def _instances(kind: type[Module]) -> list[Module]:
     return [each for each in gc.get_objects() if issubclass(type(each), kind)]
 
 
+def _wrappers() -> list[nn.parallel.DistributedDataParallel]:
+    """One whose constructor failed may linger, but has no reducer."""
+    found = _instances(nn.parallel.DistributedDataParallel)
+    return [each for each in found if hasattr(each, "reducer")]
+
+
 def _is_wrapped(options: Options, entries: Sequence[Entry]) -> bool:
     """Whether DistributedDataParallel averages the gradients."""
     if _process_group_size() == 1 or trains_alone():
         return False
     averaged = {
         parameter
-        for wrapper in _instances(nn.parallel.DistributedDataParallel)
-        # One whose constructor failed may linger.
-        if hasattr(wrapper, "reducer") and wrapper.process_group.size() > 1
+        for wrapper in _wrappers()
+        if wrapper.process_group.size() > 1
         for parameter in wrapper._module_parameters
     }
     trained = [entry for entry in entries if is_trained(entry.parameter)]
@@ -134,15 +139,13 @@ def _is_wrapped(options: Options, entries: Sequence[Entry]) -> bool:
 
 def replicas(options: Options, binding: Binding) -> ProcessGroup | None:
     """The processes that have the same state as this one, though its engine is alone."""
-    is_apart = trains_alone() or options.communicator is not None
-    if binding.engine.world.ranks > 1 or _process_group_size() == 1 or is_apart:
+    if binding.engine.world.ranks > 1 or _process_group_size() == 1 or trains_alone():
         return None
-    for wrapper in _instances(nn.parallel.DistributedDataParallel):
-        if hasattr(wrapper, "reducer") and not binding.slots.keys().isdisjoint(
-            wrapper.parameters()
-        ):
+    for wrapper in _wrappers():
+        if not binding.slots.keys().isdisjoint(wrapper.parameters()):
             return wrapper.process_group
-    return torch.distributed.group.WORLD  # The model has yet to be wrapped.
+    # The model has yet to be wrapped, unless a communicator of one rank sets it apart.
+    return torch.distributed.group.WORLD if options.communicator is None else None
 
 
 def check(options: Options, entries: Sequence[Entry]) -> bool:
@@ -151,12 +154,9 @@ def check(options: Options, entries: Sequence[Entry]) -> bool:
         refuse_sharded(entry)
     if _is_wrapped(options, entries):
         return True
-    launch = find_launch()
-    processes = max(launch.ranks, _process_group_size())
-    is_meant = trains_alone() or options.communicator is not None
-    is_joined = processes == (launch.ranks if launch.has_mpi else 1)
-    if not is_joined and not is_meant and any(is_trained(entry.parameter) for entry in entries):
-        refuse_separate_models(processes, " Or wrap the model in DistributedDataParallel.")
+    if any(is_trained(entry.parameter) for entry in entries):
+        remedy = " Or wrap the model in DistributedDataParallel."
+        check_joined(options.communicator, _process_group_size(), remedy)
     return False
 
 

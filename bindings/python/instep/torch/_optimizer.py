@@ -236,6 +236,13 @@ class Optimizer(Stateful):
     @property
     def _step_supports_amp_scaling(self) -> bool:
         """GradScaler refuses to unscale fp16 gradients itself. It can leave that to the step."""
+        # GradScaler.step() asks this on every rank, also on one that is about to skip alone.
+        if self._binding and self._binding.feed.own_gradients():
+            raise UnsupportedError(
+                "a p.grad that was assigned by hand is this rank's own until step(), so GradScaler "
+                "would skip steps on some ranks only. Let backward() make the gradients; or use "
+                "bf16, with skip_nonfinite=True"
+            )
         parameters = (each for group in self.param_groups for each in group["params"])
         return any(each.dtype == torch.float16 and is_trained(each) for each in parameters)
 

@@ -16,6 +16,7 @@ from instep._options import Options
 from instep.errors import UnsupportedError
 from instep.torch._binding import Binding, Entry, Group, is_trained
 from instep.torch._gradient import Gradient
+from instep.torch._gradient_mean import COLLECTIVE
 from instep.torch._hook_feeds import FreeingFeed
 from instep.torch._rule import Rule
 from instep.torch._sharding_units import Unit
@@ -75,6 +76,11 @@ class ShardedFeed(FreeingFeed):
             for gradient in self.gradients.values():
                 gradient.is_sent = False
         return False
+
+    def _complete(self, call: str, operands: float = 0) -> None:
+        if not self._rounds:  # Its reductions would wait for ranks that wait for it at a gather.
+            self.engine.world.meet(f"{call} without a backward pass", advice=COLLECTIVE)
+        super()._complete(call, operands)
 
     def arrived(self, gradient: Gradient) -> None:
         super().arrived(gradient)

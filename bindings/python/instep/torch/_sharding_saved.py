@@ -93,10 +93,8 @@ def _check_version(what: str, now: int, saved: int) -> None:
 
 
 def _keep(tensor: Tensor) -> tuple[Tensor, int]:
-    return (
-        tensor.detach(),
-        tensor._version,
-    )  # An output that kept its own node would never be freed.
+    """Detached, as an output that kept its own node would never be freed."""
+    return tensor.detach(), tensor._version
 
 
 def _give_back(kept: tuple[Tensor, int]) -> Tensor:

@@ -156,8 +156,8 @@ def _borrow(released: list[Tensor], use: str) -> None:
         raise OrderError("this parameter was sharded, and its model and optimizer are gone")
     if not weights[0].passes.borrow([weight.unit for weight in weights]):
         raise OrderError(
-            f'"{weights[0].name}" is sharded, so it has no values for {use} outside a call of the '
-            "model. On all ranks, use `with instep.torch.gathered(model):`, or "
+            f'"{weights[0].name}" is sharded, so it has no values for `{use}` outside a call of '
+            "the model. On all ranks, use `with instep.torch.gathered(model):`, or "
             "instep.torch.full_state_dict(model)"
         )
 
