@@ -55,9 +55,10 @@ module instep_optimizers
             integer, intent(out) :: stat
         end subroutine
 
+        ! TARGET, since the library reads the arrays in `self` before this returns.
         subroutine evaluation(self, optimizer, loss, stat)
             import
-            class(instep_objective), intent(inout) :: self
+            class(instep_objective), intent(inout), target :: self
             type(instep_optimizer), intent(in) :: optimizer
             real(real64), intent(out) :: loss
             integer, intent(out) :: stat

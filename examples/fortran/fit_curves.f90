@@ -39,7 +39,7 @@ contains
 
     ! This rank's sum of squares, and its gradient. Both models are b1 times a function of b2.
     subroutine evaluate(self, optimizer, loss, stat)
-        class(curve), intent(inout) :: self
+        class(curve), intent(inout), target :: self
         type(instep_optimizer), intent(in) :: optimizer
         real(real64), intent(out) :: loss
         integer, intent(out) :: stat
