@@ -152,7 +152,8 @@ def test_the_signature_is_torchs(name):
         arguments = inspect.signature(getattr(optim, name)).parameters.values()
         return [(it.name, it.kind, it.default) for it in arguments if it.kind != it.VAR_KEYWORD]
 
-    assert outline(instep.torch) == outline(torch.optim)
+    ours, theirs = outline(instep.torch), outline(torch.optim)
+    assert ours == theirs or (name == "LBFGS" and ours[:-1] == theirs)  # `maximize` is recent.
 
 
 def test_no_optimizer_of_torch_is_missing():
@@ -167,6 +168,9 @@ def test_defaults_groups_and_repr(lab, name):
     for options in {}, chosen:
         optimizer = getattr(lab.optim, name)(lab.parameters(MATRICES), **options)
         assert isinstance(optimizer, torch.optim.Optimizer)
+        if name == "LBFGS":
+            for values in optimizer.defaults, optimizer.param_groups[0]:
+                values.pop("maximize", None)
         lab.see(optimizer.defaults, optimizer.param_groups[0] | {"params": None}, repr(optimizer))
 
 
@@ -182,11 +186,10 @@ ODD_VALUES = {
     "eps": [-1, 0],
     "weight_decay": [-1],
     "momentum": [-1, 1, 2],
-    "dampening": [-1, 2],
+    "dampening": [0, 1],
     "nesterov": [True],
     "rho": [-0.1, 0, 1, 1.1],
     "alpha": [-1, 0, 1],
-    "lambd": [-1],
     "lr_decay": [-1],
     "initial_accumulator_value": [-1],
     "momentum_decay": [-1],
@@ -210,6 +213,7 @@ def test_the_same_values_are_refused_at_once(name):
     defaults = getattr(torch.optim, name)([torch.ones(2, 2)]).defaults
     odd = ODD_VALUES | {
         "Adafactor": {"eps": [(-1, 0.1), (None, -1), (0, 0)]},
+        "ASGD": {"alpha": [0, 1], "lambd": [0]},  # Only a recent PyTorch refuses negative ones.
         "Muon": {"eps": [0]},  # PyTorch does not check it.
         "SGD": {"lr": [-1, torch.ones(2), 0]},  # Nor that this is a number.
     }.get(name, {})
@@ -312,6 +316,18 @@ def test_lbfgs_with_a_closure_that_clamps_and_assigns_the_gradient(lab):
 
     for _ in range(4):
         lab.see(torch.tensor(optimizer.step(closure)), image)
+
+
+def test_lbfgs_never_minimises_what_is_to_be_maximised():
+    point = torch.ones(2)
+    with pytest.raises(instep.errors.UnsupportedError, match="maximize"):
+        instep.torch.LBFGS([point], maximize=True)
+    optimizer = instep.torch.LBFGS([point], maximize=False)
+    saved = optimizer.state_dict()
+    saved["param_groups"][0]["maximize"] = True
+    optimizer.load_state_dict(saved)
+    with pytest.raises(instep.errors.UnsupportedError, match="maximize"):
+        optimizer.step(lambda: 1.0)
 
 
 @pytest.mark.parametrize("failing_call", [1, 3])

@@ -14,7 +14,7 @@ from torch.optim.optimizer import ParamsT
 from instep import _abi
 from instep._library import library
 from instep._options import number
-from instep.errors import ArgumentError, Error
+from instep.errors import ArgumentError, Error, UnsupportedError
 from instep.torch import _launch
 from instep.torch._binding import Binding
 from instep.torch._optimizer import Loss, Optimizer, defaults_from
@@ -42,8 +42,12 @@ class LBFGS(Optimizer):
         tolerance_change: float = 1e-9,
         history_size: int = 100,
         line_search_fn: str | None = None,
+        *,
+        maximize: bool = False,
         **keywords: Unpack[Keywords],
     ) -> None:
+        _refuse_maximize(maximize)
+        del maximize  # It is no hyperparameter here.
         if max_eval is None:
             max_eval = int(number("max_iter", max_iter)) * 5 // 4
         super().__init__(params, defaults_from(locals()), keywords)
@@ -56,6 +60,7 @@ class LBFGS(Optimizer):
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def step(self, closure: Callable[[], Loss]) -> Loss:
         """Iterates, and returns what the closure did at its first call."""
+        _refuse_maximize(self.param_groups[0].get("maximize"))  # A state dict can bring it.
         evaluations = _Evaluations(closure)
         if not _launch.starts_at_once(self._options):
             evaluations.evaluate()  # It may make lazy parameters, or show which have gradients.
@@ -64,6 +69,11 @@ class LBFGS(Optimizer):
             return evaluations.serve_step(binding)
         finally:
             self._state.after_use(self.param_groups)
+
+
+def _refuse_maximize(maximize: object) -> None:
+    if maximize:
+        raise UnsupportedError("LBFGS does not support maximize=True; negate the loss")
 
 
 class _Evaluations(Generic[Loss]):
