@@ -28,7 +28,8 @@ from instep.errors import ArgumentError, Error, OrderError, UnsupportedError
 __all__ = ["Optimizer"]
 
 Array = NDArray[np.floating[Any]]
-Parameters = Array | Iterable[Array] | Mapping[str, Array] | Iterable[Mapping[str, Any]]
+# Any narrower, and mypy would refuse a literal that mixes types of arrays, or of values in groups.
+Parameters = Array | Mapping[str, Any] | Iterable[Any]
 Gradients = Array | Iterable[ArrayLike | None] | Mapping[str, ArrayLike | None]
 
 _LAYOUT = "numpy 1"
