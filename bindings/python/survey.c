@@ -13,8 +13,8 @@ typedef struct tensor {
     const void *implementation;
 } tensor;
 
-// The first seven are the aoti_torch_get_* of PyTorch's stable C interface. They
-// return 0 for success.
+// The first seven are the aoti_torch_get_* of PyTorch's stable C interface, and return 0 for
+// success.
 typedef struct torch_calls {
     int32_t (*layout)(const tensor *, int32_t *);
     int32_t (*dtype)(const tensor *, int32_t *);
