@@ -147,9 +147,6 @@ class Engine:
         pointers = numbers.buffer_info()[0], addresses.buffer_info()[0]
         self.call(library.optimizer_bind_and_report, len(addresses), *pointers)
 
-    def step(self) -> None:
-        self.call(library.optimizer_step)
-
     # ---- Looking inside
 
     def statistics(self) -> Statistics:
@@ -163,10 +160,11 @@ class Engine:
         self.call(library.optimizer_get_footprint, struct)
         return Footprint(**{each.name: getattr(struct, each.name) for each in fields(Footprint)})
 
-    def is_sharded(self) -> bool:
+    def shard_ranks(self) -> int:
+        """How many share one copy of the state."""
         layout = _abi.Layout()
         self.call(library.optimizer_get_layout, layout)
-        return bool(layout.shard_ranks > 1)
+        return int(layout.shard_ranks)
 
     # ---- State
 

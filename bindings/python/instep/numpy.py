@@ -10,7 +10,7 @@ import reprlib
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from ctypes import byref, c_double
+from ctypes import c_double
 from dataclasses import fields
 from typing import Any
 
@@ -18,6 +18,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from instep import _abi
+from instep._closure import step_with_closure
 from instep._engine import Checkpoint, Engine, Folder, Footprint, Statistics
 from instep._hyperparameters import flatten
 from instep._library import c_text, library
@@ -134,35 +135,24 @@ class Optimizer:
 
         Returns the first loss, averaged over the ranks.
         """
-        failures: list[BaseException] = []
 
-        def evaluate(_optimizer: int, _context: int, summed_loss: Any) -> int:
+        def evaluate() -> float:
             try:
                 result = closure()
                 if not isinstance(result, tuple | list) or len(result) != 2:
                     raise ArgumentError("the closure must return the loss and the gradients")
-                summed_loss[0] = number("the closure's loss", result[0]) * (self._turn + 1)
+                summed_loss = number("the closure's loss", result[0]) * (self._turn + 1)
                 self._report_last(result[1])
-            except BaseException as failure:  # It cannot pass through C.
-                failures.append(failure)
+            finally:
                 self._turn = 0
-                return _abi.ERROR_ARGUMENT
-            return _abi.OK
+            return summed_loss
 
-        loss = c_double()
         self._is_in_closure = True
         try:
-            self._run(
-                library.optimizer_step_with_closure, _abi.Closure(evaluate), None, byref(loss)
-            )
-        except Error:
-            if not failures:
-                raise
+            with self._waiting():
+                return step_with_closure(self._engine, evaluate)
         finally:
             self._is_in_closure = False
-        if failures:
-            raise failures[0]
-        return loss.value
 
     def _check_needs_no_closure(self) -> None:
         if "lbfgs" in self._rules:
@@ -213,11 +203,16 @@ class Optimizer:
         addresses = array("Q", [gradient.ctypes.data for gradient in self._in_use])
         self._engine.bind_and_report(array("i", gradients), addresses)
 
-    def _run(self, function: Callable[..., None], *arguments: object) -> None:
-        """NumPy has no streams, so the library must be done with the arrays when this returns."""
+    def _run(self, function: Callable[..., None]) -> None:
+        with self._waiting():
+            self._engine.call(function)
+
+    @contextmanager
+    def _waiting(self) -> Iterator[None]:
+        """NumPy has no streams, so the library must be done with the arrays when this ends."""
         world = self._engine.world
         try:
-            self._engine.call(function, *arguments)
+            yield
         finally:
             world.call(library.device_synchronize, world.device)
         self._in_use = []

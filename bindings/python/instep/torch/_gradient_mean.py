@@ -32,9 +32,7 @@ class Mean:
         self._engine = engine
         self._device = device
         self._indexes = {gradient: index for index, gradient in enumerate(gradients)}
-        layout = _abi.Layout()
-        engine.call(library.optimizer_get_layout, layout)
-        self._copies = engine.world.ranks // layout.shard_ranks
+        self._copies = engine.world.ranks // engine.shard_ranks()
         self._segments: dict[Gradient, Tensor] = {}
         self._norms: dict[float, Tensor] = {}
         self._operands: list[Number] = []

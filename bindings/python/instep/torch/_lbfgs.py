@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Generic
 
 import torch
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
-from instep import _abi
-from instep._library import library
+from instep._closure import step_with_closure
 from instep._options import number
-from instep.errors import ArgumentError, Error, UnsupportedError
+from instep.errors import ArgumentError, UnsupportedError
 from instep.torch import _launch
 from instep.torch._binding import Binding
 from instep.torch._optimizer import Loss, Optimizer, defaults_from
@@ -83,7 +80,6 @@ class _Evaluations(Generic[Loss]):
         self._closure = torch.enable_grad()(closure)
         self._first: list[Loss] = []
         self._unreported: float | None = None
-        self._failure: BaseException | None = None
 
     def evaluate(self) -> None:
         loss = self._closure()
@@ -91,48 +87,15 @@ class _Evaluations(Generic[Loss]):
         self._unreported = number("the closure's loss", loss)
 
     def serve_step(self, binding: Binding) -> Loss:
-        def serve(_optimizer: int, _context: int, loss: Any) -> int:
-            try:
-                if self._failure is None:
-                    with binding.engine.world.calling_back():
-                        loss[0] = self._report(binding)
-                    return _abi.OK
-            except BaseException as failure:  # It cannot pass through C.
-                self._failure = failure
-            return _abi.ERROR_ARGUMENT
-
-        callback = _abi.Closure(serve)
         binding.feed.interrupt()
         try:
-            with self._keeping_interrupts():
-                binding.engine.call(library.optimizer_step_with_closure, callback, None, None)
-        except Error:
-            if self._failure is None:
-                raise
+            step_with_closure(binding.engine, lambda: self._report(binding))
         finally:
             binding.take_weights_back(list(binding.slots))
             binding.feed.finish()
-        if self._failure is not None:
-            raise self._failure
         return self._first[0]
 
-    @contextmanager
-    def _keeping_interrupts(self) -> Iterator[None]:
-        """A Ctrl-C that came during C is raised as a callback begins, and ctypes would drop it."""
-
-        def keep(dropped: sys.UnraisableHookArgs) -> None:
-            if isinstance(dropped.exc_value, KeyboardInterrupt | SystemExit):
-                self._failure = dropped.exc_value
-            else:
-                usual(dropped)
-
-        usual, sys.unraisablehook = sys.unraisablehook, keep
-        try:
-            yield
-        finally:
-            sys.unraisablehook = usual
-
-    def _report(self, binding: Binding) -> float | None:
+    def _report(self, binding: Binding) -> float:
         if self._unreported is None:
             binding.take_weights_back(list(binding.slots))
             binding.feed.finish()
@@ -140,4 +103,5 @@ class _Evaluations(Generic[Loss]):
             binding.lend_weights()
         binding.feed.report()
         loss, self._unreported = self._unreported, None
+        assert loss is not None, "evaluate() has set it"
         return loss

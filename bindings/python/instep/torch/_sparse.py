@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -130,9 +129,7 @@ class _RowFeed(Feed):
     def rooms_needed(self) -> dict[Tensor, Room]:
         """For the present gradients of all ranks. Collective."""
         own = [each for slot in self.slots for each in self._need(slot)]
-        needs = (ctypes.c_double * len(own))(*own)
-        world = self.engine.world
-        world.call(library.all_reduce_host, world.handle, _abi.MAX, len(needs), needs)
+        needs = self.engine.world.reduce(_abi.MAX, own)
         rooms = dict(self.rooms)
         for index, slot in enumerate(self.slots):
             rows, depth, is_dense = map(int, needs[3 * index : 3 * index + 3])

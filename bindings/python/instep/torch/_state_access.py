@@ -25,7 +25,7 @@ class Access:
     def __init__(self, binding: Binding, is_offloaded: bool) -> None:
         self.binding = binding
         self.engine = binding.engine
-        self.is_sharded = self.engine.is_sharded()
+        self.is_sharded = self.engine.shard_ranks() > 1
         self.parameters: list[Tensor] = []
         """All of the optimizer's, as the binding last saw them."""
         self.slots: dict[Tensor, Slot] = {}
