@@ -12,6 +12,7 @@ set(mpirun ${MPIEXEC_EXECUTABLE})
 set(test_environment
     CMOCKA_TEST_ABORT=1 # A rank that failed must not leave the others waiting.
     INSTEP_POISON=1 INSTEP_TIMEOUT=120 INSTEP_SHARE_GPU=1
+    INSTEP_CACHE_DIR=${PROJECT_BINARY_DIR}/kernel-cache
     OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_ess_singleton_isolated=1
     OMPI_MCA_rmaps_base_oversubscribe=1 OMPI_MCA_hwloc_base_binding_policy=none
     OMPI_MCA_mpi_yield_when_idle=1 OMP_WAIT_POLICY=passive
@@ -109,7 +110,7 @@ function(test_on_backends name)
 endfunction()
 
 foreach(folder unit storage fuzz files layout placement collective optimizer failure rules schedule
-        state adafactor lbfgs muon sparse methods health offload ops plan checkpoint programs check
-        hosts slurm python fortran install)
+        runtime state adafactor lbfgs muon sparse methods health offload ops plan checkpoint programs
+        check hosts slurm python fortran install)
     add_subdirectory(${folder})
 endforeach()

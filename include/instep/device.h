@@ -7,6 +7,10 @@
 
 typedef struct instep_device instep_device;
 
+// A queue of work on a device. A device is its own first stream, and any call that takes one takes
+// the other. <instep/stream.h> makes more.
+typedef instep_device instep_stream;
+
 typedef enum instep_backend {
     INSTEP_BACKEND_AUTO = 0, // CUDA if it works, else OpenCL if it has a GPU, else the CPU.
     INSTEP_BACKEND_CUDA = 1,

@@ -3,9 +3,9 @@ foreach(unit environment plan)
     test_run(${unit} COMMAND test_${unit} LABELS cpu)
 endforeach()
 
-test_program(device test_device.c)
-target_link_libraries(test_device PRIVATE Threads::Threads)
-test_on_backends(device RANKS 1)
+test_program(thread_level test_thread_level.c)
+target_link_libraries(test_thread_level PRIVATE Threads::Threads)
+test_on_backends(thread_level RANKS 1 BACKENDS cpu)
 
 test_program(nvrtc INTERNAL test_nvrtc.c)
 test_run(nvrtc COMMAND test_nvrtc LABELS nvrtc)

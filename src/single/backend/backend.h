@@ -154,7 +154,8 @@ struct instep_device {
     _Atomic int64_t launches;
     void *last_event;
     void *pace_events[2];
-    struct stopwatch *stopwatch; // Null unless the stream is timed.
+    struct stopwatch *stopwatch;  // Null unless the stream is timed.
+    struct instep_graph *capture; // Null unless work is going into a graph, and so not running.
 
     // And these are the root's: see device_fork.
     instep_device *root;

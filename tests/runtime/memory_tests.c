@@ -1,8 +1,7 @@
-// A device's memory, through the public calls.
+// Ranges of a device's memory.
+#include "runtime/suites.h"
 #include "support/harness.h"
 
-#include <mpi.h>
-#include <pthread.h>
 #include <string.h>
 
 enum { BYTES = 9000, BACKGROUND = 0x11 };
@@ -46,32 +45,11 @@ static void bad_ranges_are_refused(void **state)
     assert_fails(instep_device_free(test_device, memory), INSTEP_ERROR_ARGUMENT, "freed before");
 }
 
-static void *try_a_collective(void *status)
+int run_memory_tests(void)
 {
-    *(instep_status *)status = instep_all_reduce_host(test_world, INSTEP_SUM, 1, &(double){1});
-    return NULL;
-}
-
-static void another_thread_may_not_use_a_single_threaded_mpi(void **state)
-{
-    (void)state;
-    instep_status status = INSTEP_OK;
-    pthread_t thread;
-    assert_int_equal(pthread_create(&thread, NULL, try_a_collective, &status), 0);
-    assert_int_equal(pthread_join(thread, NULL), 0);
-    assert_int_equal(status, INSTEP_ERROR_ORDER);
-    try_a_collective(&status);
-    assert_int_equal(status, INSTEP_OK);
-}
-
-int main(void)
-{
-    MPI_Init(NULL, NULL); // This allows one thread.
-    harness_start();
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_fill_covers_its_range_and_no_more),
         cmocka_unit_test(bad_ranges_are_refused),
-        cmocka_unit_test(another_thread_may_not_use_a_single_threaded_mpi),
     };
-    return harness_finish(cmocka_run_group_tests(tests, NULL, NULL));
+    return cmocka_run_group_tests(tests, NULL, NULL);
 }

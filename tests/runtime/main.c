@@ -1,0 +1,11 @@
+// The runtime's conformance suite: the same host code, on the backend that INSTEP_BACKEND names.
+#include "runtime/suites.h"
+#include "support/harness.h"
+
+int main(int argc, char **argv)
+{
+    harness_start_with_pattern(argc, argv);
+    int failures = 0;
+    failures += run_memory_tests();
+    return harness_finish(failures);
+}

@@ -1,0 +1,4 @@
+// Each runs a group of tests, and returns how many failed.
+#pragma once
+
+int run_memory_tests(void);
