@@ -18,7 +18,7 @@ set_target_properties(instep_objects PROPERTIES
 
 set(kernel_root ${PROJECT_SOURCE_DIR}/kernels)
 file(GLOB_RECURSE kernel_files CONFIGURE_DEPENDS RELATIVE ${kernel_root}
-    ${kernel_root}/*.h ${kernel_root}/*.cl ${kernel_root}/*.rule)
+    ${kernel_root}/*.h ${kernel_root}/*.cl ${kernel_root}/*.wgsl ${kernel_root}/*.rule)
 list(JOIN kernel_files "|" kernel_list)
 list(TRANSFORM kernel_files PREPEND ${kernel_root}/)
 add_custom_command(OUTPUT embedded_files.c

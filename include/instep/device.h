@@ -12,10 +12,12 @@ typedef struct instep_device instep_device;
 typedef instep_device instep_stream;
 
 typedef enum instep_backend {
-    INSTEP_BACKEND_AUTO = 0, // CUDA if it works, else OpenCL if it has a GPU, else the CPU.
+    INSTEP_BACKEND_AUTO = 0, // The first of CUDA, OpenCL and WebGPU that has a GPU, else the CPU.
     INSTEP_BACKEND_CUDA = 1,
     INSTEP_BACKEND_OPENCL = 2,
     INSTEP_BACKEND_CPU = 3,
+    INSTEP_BACKEND_WEBGPU = 4, // Through wgpu-native: see docs/webgpu.md.
+    INSTEP_BACKEND_METAL = 5,  // WebGPU on its Metal adapters. Only on macOS.
 } instep_backend;
 
 typedef struct instep_device_info {
@@ -40,7 +42,7 @@ typedef struct instep_device_statistics {
     int64_t launches; // Kernels, copies and fills.
 } instep_device_statistics;
 
-// "auto", "cuda", "opencl" or "cpu".
+// "auto", "cuda", "opencl", "cpu", "webgpu" or "metal".
 INSTEP_API const char *instep_backend_name(instep_backend backend);
 
 // How many devices this process sees through `backend`. If it sees none, the status is

@@ -3,7 +3,8 @@ target_sources(instep_objects PRIVATE
     backend/backend.c backend/cpu.c
     runtime/copy_list.c runtime/device.c runtime/device_memory.c runtime/divide.c
     runtime/fill.c runtime/holdings.c runtime/interop.c runtime/kernel.c
-    runtime/kernel_text.c runtime/stopwatch.c)
+    runtime/kernel_text.c runtime/stopwatch.c
+    runtime/wgsl_text.c)
 if(INSTEP_HAS_CUDA)
     target_sources(instep_objects PRIVATE
         backend/cuda.c backend/cuda_driver.c backend/nvrtc_compiler.c)

@@ -67,6 +67,7 @@ typedef struct backend_table {
     // For plans: there is no memory behind its handles, and nothing runs. The host then leaves out
     // its own work on anything that grows with the model, pinned memory included.
     bool only_counts;
+    bool compiles_wgsl; // And not the C that CUDA and OpenCL share.
 
     // `stream` is the caller's, or null. `open` finds device->info filled in from the list, and
     // cleans up after itself if it fails.
@@ -149,6 +150,11 @@ struct instep_device {
     // Whether kernels may use the instructions of sm_90a, and all of its shared memory.
     bool is_hopper;
     int unit_gb_per_s; // The memory's peak bandwidth for each compute unit; 0 if it is not known.
+    // Read these from the root. A kernel reaches at most `largest_binding` bytes of each memory,
+    // wherever it starts; 0 if there is no limit. It is a multiple of `binding_alignment`, and a
+    // memory that starts on one of those has a first_byte of 0: see kernels/prelude/webgpu.wgsl.
+    int64_t largest_binding;
+    int64_t binding_alignment;
 
     // The rest is the runtime's. Each stream has its own of these:
     _Atomic int64_t launches;
@@ -175,6 +181,8 @@ struct instep_device {
 extern const backend_table cpu_backend;
 extern const backend_table cuda_backend;
 extern const backend_table opencl_backend;
+extern const backend_table webgpu_backend;
+extern const backend_table metal_backend;
 
 // Finds the backend and lists its devices. There is at least one, or the message says why not.
 // For INSTEP_BACKEND_AUTO it takes the best that works.

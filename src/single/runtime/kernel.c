@@ -36,7 +36,8 @@ static void discard(instep_device *device, kernel *discarded)
 static instep_status build(instep_device *device, kernel *fresh)
 {
     char *text = NULL;
-    TRY(kernel_text(&fresh->request, &text));
+    TRY(device->backend->compiles_wgsl ? wgsl_text(&fresh->request, NULL, &text)
+                                       : kernel_text(&fresh->request, &text));
     kernel_code code = fresh->code;
     code.text = text;
     device_enter(device);

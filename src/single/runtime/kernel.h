@@ -33,5 +33,10 @@ const char *kernel_type_name(instep_dtype dtype);
 // The text that the device's compiler gets. Free it.
 instep_status kernel_text(const kernel_request *request, char **text);
 
+// The same for a backend that `compiles_wgsl`: see kernels/prelude/webgpu.wgsl. Unless `source` is
+// given, it is request->file with the ending .wgsl. THREADS and each define become a `const`. Each
+// "#include" counts once, and only declarations can be included or inserted.
+instep_status wgsl_text(const kernel_request *request, const char *source, char **text);
+
 int64_t kernel_count(const instep_device *device);
 void kernel_discard_all(instep_device *device);
