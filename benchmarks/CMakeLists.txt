@@ -4,6 +4,9 @@ target_link_libraries(instep-bench-offload
 
 add_executable(instep-bench
     main.c models.c ranks.c recipes.c request.c stand_in.c subject.c trials.c
-    checkpoint.c disk.c footprint.c offload_link.c overlap.c scaling.c timing.c)
+    checkpoint.c disk.c footprint.c offload_link.c overlap.c scaling.c timing.c
+    runtime/runtime.c
+)
+target_include_directories(instep-bench PRIVATE .)
 target_link_libraries(instep-bench PRIVATE
     instep::instep MPI::MPI_C PkgConfig::INSTEP_JANSSON instep_quantities ${CMAKE_DL_LIBS} m)

@@ -85,7 +85,8 @@ typedef enum holder { HOLDER_BY_MODEL, HOLDER_LIBRARY, HOLDER_CALLER } holder;
 
 typedef struct request {
     const struct mode *mode;
-    unsigned models; // A bit for each, as in the next two.
+    const char *part; // Of the mode; null for all.
+    unsigned models;  // A bit for each, as in the next two.
     unsigned recipes[COUNT_OF(families)];
     unsigned stages;
     bool names_models;
@@ -111,6 +112,7 @@ typedef struct mode {
     // It takes --passes, and by default measures one model and recipe at stages 1 to 3.
     bool times_exchanges;
     bool writes_files; // It takes --folder, and by default measures one model and recipe.
+    bool has_parts;    // Its flag may name one.
     // Calls measure_each, and adds to the report. It may be null if there is nothing to add.
     void (*run)(const request *asked, json_t *report);
     // Collective over the workload's world.
@@ -123,6 +125,7 @@ extern const mode footprint_mode;
 extern const mode scaling_mode;
 extern const mode overlap_mode;
 extern const mode checkpoint_mode;
+extern const mode runtime_mode;
 
 // ---- main.c
 

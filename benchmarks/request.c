@@ -13,6 +13,7 @@
 static const char usage[] =
     "usage: instep-bench [MODE] [FLAG]...\n"
     "Times an optimizer's step on one device (INSTEP_BACKEND chooses it), against a plain copy.\n"
+    "  --runtime[=PART]   times the device runtime instead, against plain CUDA\n"
     "Other modes, to run under mpirun or srun:\n"
     "  --scaling          time a training step and the link on 1, 2, 4, ... and all ranks\n"
     "  --compare-overlap  how much communication overlap hides behind a stand-in for the passes\n"
@@ -44,8 +45,8 @@ static const char usage[] =
     "  --json\n"
     "The families, and their recipes:\n";
 
-static const mode *const modes[] = {&scaling_mode, &overlap_mode, &footprint_mode,
-                                    &checkpoint_mode};
+static const mode *const modes[] = {&scaling_mode, &overlap_mode, &footprint_mode, &checkpoint_mode,
+                                    &runtime_mode};
 
 static void print_help(void)
 {
@@ -171,6 +172,7 @@ static void ask_for_mode(request *asked, const mode *chosen)
         die("--%s and --%s are different modes; choose one", asked->mode->flag, chosen->flag);
     }
     asked->mode = chosen;
+    asked->part = optarg;
 }
 
 // getopt_long returns a mode's index plus this.
@@ -288,7 +290,9 @@ request read_request(int argc, char **argv)
     struct option all[COUNT_OF(flags) + COUNT_OF(modes) + 1] = {{0}};
     memcpy(all, flags, sizeof flags);
     for (int i = 0; i < COUNT_OF(modes); i++) {
-        all[COUNT_OF(flags) + i] = (struct option){modes[i]->flag, .val = FIRST_MODE + i};
+        all[COUNT_OF(flags) + i] =
+            (struct option){modes[i]->flag, modes[i]->has_parts ? optional_argument : no_argument,
+                            .val = FIRST_MODE + i};
     }
     request asked = {&timing_mode, .options = {sizeof asked.options, .micro_batches = 1}};
     for (int flag = 0; (flag = getopt_long(argc, argv, "", all, NULL)) != -1;) {

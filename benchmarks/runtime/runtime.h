@@ -1,0 +1,8 @@
+// The parts of `instep-bench --runtime`, each in its own file. Any failure ends the job.
+#pragma once
+
+#include "bench.h"
+
+// Prints a figure, or adds it to the JSON under its part and `name`. NAN is one that this device
+// cannot give.
+void report_figure(const char *name, double value, const char *unit_name);
