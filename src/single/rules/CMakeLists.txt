@@ -1,5 +1,5 @@
-set(translator cursor.c declarations.c evaluate.c expression.c rules.c statements.c symbols.c
-    tokens.c translate.c writer.c)
+set(translator cursor.c declarations.c dialect.c evaluate.c expression.c rules.c statements.c
+    symbols.c tokens.c translate.c writer.c)
 target_sources(instep_objects PRIVATE ${translator} rule_book.c)
 
 add_executable(instep_generate_rule generate.c ${translator}

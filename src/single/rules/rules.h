@@ -53,7 +53,8 @@ typedef struct host_rule {
 
 typedef struct update_rule {
     const char *name;
-    const char *code; // What INSERT stands for in update/rule.h.
+    char *code; // What INSERT stands for in update/rule.h.
+    char *wgsl; // Its passes, for update/rule.wgsl.
     hyperparameter options[MAX_RULE_OPTIONS];
     int option_count;
     int value_count;

@@ -117,7 +117,7 @@ static instep_status read_statement(translation *self)
 
 instep_status read_section_body(translation *self)
 {
-    fprintf(section_code(self), "if (pass == %d) {\n", self->pass);
+    write_section_start(self);
     while (!is_at_section_end(self)) {
         TRY(read_statement(self));
     }

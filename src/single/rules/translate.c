@@ -76,30 +76,40 @@ static instep_status close_text(FILE *stream, instep_status status)
     return status != INSTEP_OK || is_complete ? status : FAIL_NO_MEMORY();
 }
 
-static instep_status translate_tokens(const token *tokens, bool is_built_in, update_rule *rule)
+static instep_status translate_into(translation self, bool is_built_in, text_writer *write_rule,
+                                    char **text)
 {
-    char *per_tensor = NULL;
-    char *per_element = NULL;
-    char *code = NULL;
+    rule_bodies bodies = {0};
     size_t lengths[3];
-    translation self = {.rule = rule,
-                        .next = tokens,
-                        .per_tensor = open_memstream(&per_tensor, &lengths[0]),
-                        .per_element = open_memstream(&per_element, &lengths[1])};
-    FILE *out = open_memstream(&code, &lengths[2]);
+    self.per_tensor = open_memstream(&bodies.per_tensor, &lengths[0]);
+    self.per_element = open_memstream(&bodies.per_element, &lengths[1]);
+    FILE *out = open_memstream(text, &lengths[2]);
     instep_status status = self.per_tensor && self.per_element && out
                                ? read_rule(&self, is_built_in)
                                : FAIL_NO_MEMORY();
     status = close_text(self.per_tensor, status);
     status = close_text(self.per_element, status);
     if (status == INSTEP_OK) {
-        write_rule(out, rule, per_tensor, per_element);
+        write_rule(out, self.rule, &bodies);
     }
     status = close_text(out, status);
-    rule->code = code;
-    free(per_tensor);
-    free(per_element);
+    free(bodies.per_tensor);
+    free(bodies.per_element);
     free(self.symbols);
+    return status;
+}
+
+// Reads the rule once for each language.
+static instep_status translate_tokens(const token *tokens, bool is_built_in, update_rule *rule)
+{
+    const translation into_c = {.rule = rule, .element_dialect = &c_per_element, .next = tokens};
+    TRY(translate_into(into_c, is_built_in, write_c_rule, &rule->code));
+    update_rule again = {.name = rule->name};
+    const translation into_wgsl = {
+        .rule = &again, .element_dialect = &wgsl_per_element, .next = tokens};
+    const instep_status status =
+        translate_into(into_wgsl, is_built_in, write_wgsl_rule, &rule->wgsl);
+    rule_free(&again);
     return status;
 }
 
@@ -122,7 +132,8 @@ instep_status rule_translate(const char *name, const char *text, bool is_built_i
 
 void rule_free(update_rule *rule)
 {
-    free((char *)rule->code);
+    free(rule->code);
+    free(rule->wgsl);
     free(rule->conditions);
     free(rule->spellings);
     *rule = (update_rule){0};

@@ -1,8 +1,9 @@
-// What the parts of the translator share. It reads a rule once, from the top, and writes C as it
-// goes. Only names that it has checked and numbers reach that C: the rest it writes itself.
+// What the parts of the translator share. It reads a rule once, from the top, and writes C or WGSL
+// as it goes. Only names that it has checked and numbers reach that code: the rest it writes
+// itself.
 #pragma once
 
-#include "single/rules/expression.h"
+#include "single/rules/dialect.h"
 #include "single/rules/rules.h"
 #include "single/rules/tokens.h"
 
@@ -25,6 +26,7 @@ typedef struct symbol {
 
 typedef struct translation {
     update_rule *rule;
+    const dialect *element_dialect;
     const token *next;
     section within;
     int pass; // That the section is, or comes before.
@@ -91,6 +93,9 @@ FILE *section_code(const translation *self);
 // Starts a statement: what follows counts as `line` of the rule.
 void write_line(const translation *self, int line);
 
+// Opens the block that the present pass alone runs.
+void write_section_start(const translation *self);
+
 // `declares` is whether this brings a local variable into being.
 void write_assignment(translation *self, const term *target, bool declares,
                       const expression *value);
@@ -100,5 +105,11 @@ void write_if(translation *self, const expression *test);
 // Has a fact or a carried value copied to a constant, just before the present pass.
 void write_copy(const translation *self, const term *source, int constant);
 
-void write_rule(FILE *out, const update_rule *rule, const char *per_tensor,
-                const char *per_element);
+typedef struct rule_bodies {
+    char *per_tensor;
+    char *per_element;
+} rule_bodies;
+
+// Each writes one of an update_rule's texts, from the bodies in its language.
+typedef void text_writer(FILE *out, const update_rule *rule, const rule_bodies *bodies);
+text_writer write_c_rule, write_wgsl_rule;
