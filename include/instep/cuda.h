@@ -11,4 +11,9 @@ struct CUstream_st; // What both cudaStream_t and CUstream point to.
 // until another is set or the world is destroyed. The first one is the legacy default stream.
 INSTEP_API instep_status instep_cuda_set_stream(instep_device *device, struct CUstream_st *stream);
 
+// The stream that `device`, or one of its instep_streams, queues on. Do not destroy one of
+// instep's.
+INSTEP_API instep_status instep_cuda_get_stream(const instep_device *device,
+                                                struct CUstream_st **stream);
+
 #endif

@@ -11,6 +11,7 @@
 //   stream. A call marked "Collective" is made by every rank, in the same order.
 // - It keeps no pointer to its arguments. Inputs come before outputs.
 // - A world and all that is made from it may be used from any thread, but from one at a time.
+//   Streams are the exception: see <instep/stream.h>.
 //
 // A struct that starts with `size` may grow in later versions. Set `size` to the struct's sizeof,
 // and leave a field zero to get its default.
@@ -33,6 +34,7 @@
 #include <instep/sparse.h>
 #include <instep/state.h>
 #include <instep/status.h>
+#include <instep/stream.h>
 #include <instep/tensor.h>
 #include <instep/topology.h>
 #include <instep/units.h>

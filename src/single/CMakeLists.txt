@@ -16,4 +16,5 @@ endif()
 
 add_subdirectory(ops)
 add_subdirectory(rules)
+add_subdirectory(runtime/streams)
 add_subdirectory(update)

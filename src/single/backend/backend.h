@@ -4,10 +4,12 @@
 
 #include "base/status.h"
 
-#include <instep/device.h>
+#include <instep/stream.h>
 
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stddef.h>
+#include <sys/queue.h>
 
 enum { MAX_DEVICES = 64, MAX_KERNEL_MEMORIES = 16 };
 
@@ -81,6 +83,8 @@ typedef struct backend_table {
 
     instep_status (*allocate)(instep_device *device, int64_t bytes, void **handle);
     void (*release)(instep_device *device, void *handle);
+    // What the driver has left to give, to any process; -1 if it does not say. May be null.
+    int64_t (*free_bytes)(instep_device *device);
     instep_status (*pin)(instep_device *device, int64_t bytes, pinned_memory *pinned);
     void (*unpin)(instep_device *device, pinned_memory pinned);
     // Null if the driver knows the caller's range as this device's, or else what is wrong with it.
@@ -105,7 +109,10 @@ typedef struct backend_table {
                                      double *seconds);
     // Makes later work on device->stream wait for an event of another stream.
     instep_status (*follow)(instep_device *device, void *event);
-    // A stream that runs beside the others, and before them where it can.
+    // May be null. Whether all work on the stream is done, whoever queued it.
+    instep_status (*is_idle)(instep_device *device, bool *idle);
+    // A stream that runs beside the others. `device` is the new fork, and has the priority. Other
+    // threads use other streams meanwhile, and any thread may `record` on this one at any time.
     instep_status (*open_stream)(instep_device *device, void **stream);
     void (*close_stream)(instep_device *device, void *stream);
 
@@ -134,7 +141,7 @@ typedef struct device_guard {
     struct device_guard *next;
 } device_guard;
 
-// Something that lives as long as the device, such as a cuBLAS handle.
+// Something that lives as long as its stream, such as a cuBLAS handle.
 typedef struct device_attachment {
     const void *key;
     void *value;
@@ -142,11 +149,19 @@ typedef struct device_attachment {
     struct device_attachment *next;
 } device_attachment;
 
+// The start of something that the caller makes, and that ends with the device at the latest.
+typedef struct device_dependent {
+    void (*destroy)(struct device_dependent *self); // It calls device_remove_dependent.
+    LIST_ENTRY(device_dependent) link;
+} device_dependent;
+
 struct instep_device {
     const backend_table *backend;
     instep_device_info info;
     void *native; // The backend's own.
     void *stream; // A CUstream or a cl_command_queue.
+    void *timer;  // The backend's own too, for this stream's stamps.
+    instep_priority priority;
     // Whether kernels may use the instructions of sm_90a, and all of its shared memory.
     bool is_hopper;
     int unit_gb_per_s; // The memory's peak bandwidth for each compute unit; 0 if it is not known.
@@ -157,7 +172,14 @@ struct instep_device {
     int64_t binding_alignment;
 
     // The rest is the runtime's. Each stream has its own of these:
+    int64_t number;   // 0 for the root. No other stream of the device ever has it.
+    void *own_stream; // What open_stream gave. The caller may have set another since.
+    bool is_callers;  // From instep_stream_create.
     _Atomic int64_t launches;
+    int64_t follows;
+    int64_t marked_position;       // Of `last_event`: see stream_position.
+    _Atomic int64_t done_position; // The stream is known to have come this far.
+    device_attachment *_Atomic attachments;
     void *last_event;
     void *pace_events[2];
     struct stopwatch *stopwatch;  // Null unless the stream is timed.
@@ -165,14 +187,17 @@ struct instep_device {
 
     // And these are the root's: see device_fork.
     instep_device *root;
-    instep_device *next_fork;
+    instep_device *next_fork;   // Newest first.
+    pthread_mutex_t lists_lock; // For the forks and the dependents. Never held while waiting.
+    int64_t forks_made;
+    int64_t launches_of_closed_forks;
+    LIST_HEAD(, device_dependent) dependents;
     instep_device_statistics statistics;
     atomic_bool has_failed;
     failure failure;
     bool poisons_memory;
     void *allocations; // A search tree, by handle.
     struct kernel *_Atomic kernels;
-    device_attachment *attachments;
     device_watch *watch;
     void *watch_context;
     device_guard *guards;

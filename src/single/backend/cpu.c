@@ -47,19 +47,29 @@ static instep_status choose_isa(cpu_isa *isa)
     return INSTEP_OK;
 }
 
-static void read_model_name(char name[96])
+// Copies what follows `key` and a colon on the first line of that kind in one of Linux's files.
+static void read_system_value(const char *path, const char *key, char value[96])
 {
-    FILE *file = fopen("/proc/cpuinfo", "re");
+    FILE *file = fopen(path, "re");
     if (!file) {
         return;
     }
     char line[256];
+    const size_t length = strlen(key);
     while (fgets(line, sizeof line, file)) {
-        if (sscanf(line, "model name : %95[^\n]", name) == 1) {
+        if (strncmp(line, key, length) == 0 && sscanf(line + length, " : %95[^\n]", value) == 1) {
             break;
         }
     }
     fclose(file);
+}
+
+static int64_t cpu_free_bytes(instep_device *device)
+{
+    (void)device;
+    char kibibytes[96] = "";
+    read_system_value("/proc/meminfo", "MemAvailable", kibibytes);
+    return kibibytes[0] ? strtoll(kibibytes, NULL, 10) * 1024 : -1;
 }
 
 static instep_status cpu_list(void *stream, device_list *list)
@@ -68,7 +78,7 @@ static instep_status cpu_list(void *stream, device_list *list)
     cpu_isa isa = ISA_BASELINE;
     TRY(choose_isa(&isa));
     char model[96] = "CPU";
-    read_model_name(model);
+    read_system_value("/proc/cpuinfo", "model name", model);
     instep_device_info *info = &list->devices[list->count++];
     FORMAT_TEXT(info->name, "%s (%s)", model, isa_names[isa]);
     info->compute_units = omp_get_max_threads();
@@ -192,6 +202,7 @@ const backend_table cpu_backend = {
     .close = cpu_close,
     .allocate = cpu_allocate,
     .release = cpu_release,
+    .free_bytes = cpu_free_bytes,
     .pin = cpu_pin,
     .unpin = cpu_unpin,
     .upload = cpu_upload,

@@ -147,6 +147,14 @@ static void cuda_release(instep_device *device, void *handle)
     cuda.cuMemFree((uintptr_t)handle);
 }
 
+static int64_t cuda_free_bytes(instep_device *device)
+{
+    (void)device;
+    size_t free_bytes = 0;
+    size_t total_bytes = 0;
+    return cuda.cuMemGetInfo(&free_bytes, &total_bytes) == CUDA_SUCCESS ? (int64_t)free_bytes : -1;
+}
+
 static instep_status cuda_pin(instep_device *device, int64_t bytes, pinned_memory *pinned)
 {
     (void)device;
@@ -253,14 +261,26 @@ static instep_status cuda_follow(instep_device *device, void *event)
     return CUDA(cuStreamWaitEvent, device->stream, event, 0);
 }
 
+static instep_status cuda_is_idle(instep_device *device, bool *idle)
+{
+    const CUresult result = cuda.cuStreamQuery(device->stream);
+    *idle = result == CUDA_SUCCESS;
+    return result == CUDA_ERROR_NOT_READY ? INSTEP_OK : cuda_check("cuStreamQuery", result);
+}
+
 static instep_status cuda_open_stream(instep_device *device, void **stream)
 {
-    (void)device;
     int lowest = 0;
     int highest = 0;
     TRY(CUDA(cuCtxGetStreamPriorityRange, &lowest, &highest));
+    const int priorities[] = {
+        [INSTEP_PRIORITY_LOW] = lowest,
+        [INSTEP_PRIORITY_NORMAL] = (lowest + highest) / 2,
+        [INSTEP_PRIORITY_HIGH] = highest,
+    };
     CUstream created = NULL;
-    TRY(CUDA(cuStreamCreateWithPriority, &created, CU_STREAM_NON_BLOCKING, highest));
+    TRY(CUDA(cuStreamCreateWithPriority, &created, CU_STREAM_NON_BLOCKING,
+             priorities[device->priority]));
     *stream = created;
     return INSTEP_OK;
 }
@@ -342,6 +362,7 @@ const backend_table cuda_backend = {
     .leave = cuda_leave,
     .allocate = cuda_allocate,
     .release = cuda_release,
+    .free_bytes = cuda_free_bytes,
     .pin = cuda_pin,
     .unpin = cuda_unpin,
     .vet = cuda_vet,
@@ -355,6 +376,7 @@ const backend_table cuda_backend = {
     .stamp = cuda_stamp,
     .seconds_between = cuda_seconds_between,
     .follow = cuda_follow,
+    .is_idle = cuda_is_idle,
     .open_stream = cuda_open_stream,
     .close_stream = cuda_close_stream,
     .build = cuda_build,

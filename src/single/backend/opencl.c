@@ -9,10 +9,14 @@
 typedef struct opencl_device {
     cl_device_id id;
     cl_context context;
-    cl_command_queue timer;    // For stamps, from the first on,
-    cl_mem ticks;              // and two words for it to copy between.
     pthread_mutex_t launching; // A kernel holds its arguments, and forks share kernels.
 } opencl_device;
+
+// What a stream needs for stamps, from its first on.
+typedef struct opencl_timer {
+    cl_command_queue queue;
+    cl_mem ticks; // Two words to copy between.
+} opencl_timer;
 
 // ---- Devices
 
@@ -44,7 +48,14 @@ static instep_status opencl_open_stream(instep_device *device, void **stream)
 
 static void opencl_close_stream(instep_device *device, void *stream)
 {
-    (void)device;
+    opencl_timer *timer = device->timer;
+    if (timer && timer->queue) {
+        opencl.clReleaseCommandQueue(timer->queue);
+    }
+    if (timer && timer->ticks) {
+        opencl.clReleaseMemObject(timer->ticks);
+    }
+    free(timer);
     opencl.clReleaseCommandQueue(stream);
 }
 
@@ -61,13 +72,7 @@ static void opencl_close(instep_device *device)
 {
     opencl_device *self = device->native;
     if (device->stream) {
-        opencl.clReleaseCommandQueue(device->stream);
-    }
-    if (self->timer) {
-        opencl.clReleaseCommandQueue(self->timer);
-    }
-    if (self->ticks) {
-        opencl.clReleaseMemObject(self->ticks);
+        opencl_close_stream(device, device->stream);
     }
     if (self->context) {
         opencl.clReleaseContext(self->context);
@@ -225,28 +230,39 @@ static instep_status opencl_record(instep_device *device, void **event)
     return OPENCL(clFlush, device->stream);
 }
 
+static instep_status prepare_timer(instep_device *device)
+{
+    const opencl_device *self = device->native;
+    opencl_timer *timer = device->timer;
+    TRY(timer ? INSTEP_OK : NEW_ARRAY(timer, 1));
+    device->timer = timer;
+    if (!timer->queue) {
+        cl_int result = CL_SUCCESS;
+        timer->queue = opencl.clCreateCommandQueue(self->context, self->id,
+                                                   CL_QUEUE_PROFILING_ENABLE, &result);
+        TRY(opencl_check("clCreateCommandQueue", result));
+    }
+    return timer->ticks
+               ? INSTEP_OK
+               : create_buffer(device, CL_MEM_READ_WRITE, 2 * sizeof(cl_uint), &timer->ticks);
+}
+
 // Only a queue that was made for it keeps times, and the stream may be the caller's. So a tiny copy
 // on such a queue follows a marker on the stream. NVIDIA's markers have no useful times of their
 // own.
 static instep_status opencl_stamp(instep_device *device, void **event)
 {
-    opencl_device *self = device->native;
-    if (!self->timer) {
-        cl_int result = CL_SUCCESS;
-        self->timer = opencl.clCreateCommandQueue(self->context, self->id,
-                                                  CL_QUEUE_PROFILING_ENABLE, &result);
-        TRY(opencl_check("clCreateCommandQueue", result));
-    }
+    TRY(prepare_timer(device));
+    const opencl_timer *timer = device->timer;
     const size_t word = sizeof(cl_uint);
-    TRY(self->ticks ? INSTEP_OK : create_buffer(device, CL_MEM_READ_WRITE, 2 * word, &self->ticks));
     TRY(opencl_record(device, event));
     cl_event followed = *event;
     cl_event copied = NULL;
-    TRY(OPENCL(clEnqueueCopyBuffer, self->timer, self->ticks, self->ticks, 0, word, word, 1,
+    TRY(OPENCL(clEnqueueCopyBuffer, timer->queue, timer->ticks, timer->ticks, 0, word, word, 1,
                &followed, &copied));
     opencl_forget(device, followed);
     *event = copied;
-    return OPENCL(clFlush, self->timer);
+    return OPENCL(clFlush, timer->queue);
 }
 
 static instep_status opencl_seconds_between(instep_device *device, void *earlier, void *later,

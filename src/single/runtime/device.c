@@ -6,7 +6,7 @@
 #include "base/environment.h"
 #include "base/sized.h"
 #include "single/runtime/kernel.h"
-#include "single/runtime/stopwatch.h"
+#include "single/runtime/streams/stream.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -27,15 +27,9 @@ instep_status device_open(const backend_table *backend, const instep_device_info
         free(opened);
         return status;
     }
+    pthread_mutex_init(&opened->lists_lock, NULL);
     *device = opened;
     return INSTEP_OK;
-}
-
-static void forget_own_events(instep_device *device)
-{
-    device_forget(device, device->last_event);
-    device_forget(device, device->pace_events[0]);
-    device_forget(device, device->pace_events[1]);
 }
 
 void device_close(instep_device *device)
@@ -44,64 +38,33 @@ void device_close(instep_device *device)
     if (!device || !device_settle(device)) {
         return;
     }
-    stopwatch_remove(device);
+    while (!LIST_EMPTY(&device->dependents)) {
+        LIST_FIRST(&device->dependents)->destroy(LIST_FIRST(&device->dependents));
+    }
+    while (device->next_fork) {
+        device_close_fork(device->next_fork);
+    }
+    stream_clear(device);
     device_release_all(device);
     kernel_discard_all(device);
-    while (device->attachments) {
-        device_attachment *attachment = device->attachments;
-        device->attachments = attachment->next;
-        device_enter(device);
-        attachment->destroy(attachment->value);
-        device_leave(device);
-        free(attachment);
-    }
-    forget_own_events(device);
+    device_forget(device, device->last_event);
     device->backend->close(device);
+    pthread_mutex_destroy(&device->lists_lock);
     free(device);
 }
 
-instep_status device_fork(instep_device *root, instep_device **fork)
+void device_add_dependent(instep_device *device, device_dependent *dependent)
 {
-    instep_device *made = NULL;
-    TRY(NEW_ARRAY(made, 1));
-    const instep_status status =
-        root->backend->open_stream ? DEVICE_CALL(root, open_stream, &made->stream) : INSTEP_OK;
-    if (status != INSTEP_OK) {
-        free(made);
-        return status;
-    }
-    made->backend = root->backend;
-    made->info = root->info;
-    made->info.compute_units =
-        root->info.backend == INSTEP_BACKEND_CPU ? 1 : root->info.compute_units;
-    made->native = root->native;
-    made->is_hopper = root->is_hopper;
-    made->root = root;
-    made->next_fork = root->next_fork;
-    root->next_fork = made;
-    *fork = made;
-    return INSTEP_OK;
+    pthread_mutex_lock(&device->root->lists_lock);
+    LIST_INSERT_HEAD(&device->root->dependents, dependent, link);
+    pthread_mutex_unlock(&device->root->lists_lock);
 }
 
-void device_close_fork(instep_device *fork)
+void device_remove_dependent(instep_device *device, device_dependent *dependent)
 {
-    if (!fork) {
-        return;
-    }
-    instep_device *root = fork->root;
-    if (fork->stream && device_settle(root)) {
-        forget_own_events(fork);
-        device_enter(root);
-        root->backend->close_stream(root, fork->stream);
-        device_leave(root);
-    }
-    instep_device *before = root;
-    while (before->next_fork != fork) {
-        before = before->next_fork;
-    }
-    before->next_fork = fork->next_fork;
-    root->launches += fork->launches;
-    free(fork);
+    pthread_mutex_lock(&device->root->lists_lock);
+    LIST_REMOVE(dependent, link);
+    pthread_mutex_unlock(&device->root->lists_lock);
 }
 
 instep_status device_fail(instep_device *device, instep_status status)
@@ -139,6 +102,14 @@ instep_status device_leave_with(instep_device *device, instep_status status)
     return status == INSTEP_ERROR_DEVICE ? device_fail(device, status) : status;
 }
 
+int64_t device_free_bytes(instep_device *device)
+{
+    device_enter(device);
+    const int64_t bytes = device->backend->free_bytes ? device->backend->free_bytes(device) : -1;
+    device_leave(device);
+    return bytes;
+}
+
 void *device_attached(const instep_device *device, const void *key)
 {
     for (const device_attachment *found = device->attachments; found; found = found->next) {
@@ -160,7 +131,8 @@ instep_status device_attach(instep_device *device, const void *key, void *value,
         return FAIL_NO_MEMORY();
     }
     *attachment = (device_attachment){key, value, destroy, device->attachments};
-    device->attachments = attachment;
+    while (!atomic_compare_exchange_weak(&device->attachments, &attachment->next, attachment)) {
+    }
     return INSTEP_OK;
 }
 
@@ -204,13 +176,27 @@ void device_forget(instep_device *device, void *event)
 
 instep_status device_synchronize(instep_device *device)
 {
-    TRY(device_record(device, &device->last_event));
-    return device_wait(device, device->last_event);
+    TRY(stream_mark_end(device));
+    TRY(device_wait(device, device->last_event));
+    device->done_position = device->marked_position;
+    return INSTEP_OK;
 }
 
 instep_status device_follow(instep_device *device, void *event)
 {
-    return event ? DEVICE_CALL(device, follow, event) : INSTEP_OK;
+    if (!event) {
+        return INSTEP_OK;
+    }
+    device->follows++;
+    return DEVICE_CALL(device, follow, event);
+}
+
+instep_status device_check_running(const instep_device *device, const char *call)
+{
+    TRY(device_check(device));
+    return device->capture ? FAIL(INSTEP_ERROR_ORDER,
+                                  "%s cannot be called on a stream that is capturing a graph", call)
+                           : INSTEP_OK;
 }
 
 instep_status device_count_launch(instep_device *device)
@@ -226,33 +212,6 @@ instep_status device_count_launch(instep_device *device)
     return device_record(device, oldest);
 }
 
-// With events of its own, as a fork's may be another thread's.
-static instep_status wait_for_every_stream(instep_device *root)
-{
-    instep_status status = device_synchronize(root);
-    for (instep_device *fork = root->next_fork; fork && status == INSTEP_OK;
-         fork = fork->next_fork) {
-        void *event = NULL;
-        status = device_record(fork, &event);
-        status = status == INSTEP_OK ? device_wait(root, event) : status;
-        device_forget(root, event);
-    }
-    return status;
-}
-
-bool device_settle(instep_device *device)
-{
-    // After a time-out, work that waits for the missing rank may be on the stream for good.
-    if (device->watch && device_has_failed(device)) {
-        return false;
-    }
-    failure before;
-    failure_keep(&before, INSTEP_ERROR_DEVICE);
-    const instep_status status = wait_for_every_stream(device);
-    failure_raise(&before);
-    return status == INSTEP_OK || !device->watch;
-}
-
 // ---- Public calls
 
 instep_status instep_device_get_info(const instep_device *device, instep_device_info *info)
@@ -265,16 +224,14 @@ instep_status instep_device_get_statistics(const instep_device *device,
                                            instep_device_statistics *statistics)
 {
     REFUSE_NULL(device);
-    instep_device_statistics result = device->statistics;
-    result.kernels_built = kernel_count(device);
-    for (const instep_device *stream = device; stream; stream = stream->next_fork) {
-        result.launches += stream->launches;
-    }
+    instep_device_statistics result = device->root->statistics;
+    result.kernels_built = kernel_count(device->root);
+    result.launches = stream_count_launches(device->root);
     return SIZED_WRITE(instep_device_statistics, &result, statistics);
 }
 
 instep_status instep_device_synchronize(instep_device *device)
 {
-    TRY(device_check(device));
+    TRY(device_check_running(device, __func__));
     return device_synchronize(device);
 }

@@ -10,13 +10,19 @@ instep_status device_open(const backend_table *backend, const instep_device_info
                           void *stream, instep_device **device);
 void device_close(instep_device *device);
 
-// The same device with a stream of its own, to queue work on beside `root`'s. It shares the root's
-// memory, kernels and failure, and allocates nothing. Another thread may use it; on the CPU, its
-// work takes that thread alone.
-instep_status device_fork(instep_device *root, instep_device **fork);
+// The same device with a stream of its own, to queue work on beside the others. It shares the
+// root's memory, kernels and failure, and allocates nothing. Another thread may use it.
+instep_status device_fork_with(instep_device *device, const instep_stream_options *options,
+                               instep_device **fork);
+
+// For the library's own traffic, which goes first. On the CPU, its work takes one thread alone.
+instep_status device_fork(instep_device *device, instep_device **fork);
 
 // Waits for the fork's work. A null fork is ignored.
 void device_close_fork(instep_device *fork);
+
+void device_add_dependent(instep_device *device, device_dependent *dependent);
+void device_remove_dependent(instep_device *device, device_dependent *dependent);
 
 static inline bool device_has_failed(const instep_device *device)
 {
@@ -50,14 +56,18 @@ instep_status device_leave_with(instep_device *device, instep_status status);
 #define DEVICE_CALL(device, slot, ...)                                                             \
     (device_enter(device), device_leave_with(device, (device)->backend->slot(device, __VA_ARGS__)))
 
-// The value attached under `key`, which is the address of any static object; or null.
+// The value attached to this stream under `key`, which is the address of any static object; or
+// null. Any thread may use the root's, though two that attach at once both succeed.
 void *device_attached(const instep_device *device, const void *key);
 
-// `destroy` runs with the device current: when the device closes, or at once if this fails.
+// `destroy` runs with the device current: when the stream closes, or at once if this fails.
 instep_status device_attach(instep_device *device, const void *key, void *value,
                             void (*destroy)(void *value));
 
 // ---- Memory
+
+// What the driver has left to give, or -1 if it does not say.
+int64_t device_free_bytes(instep_device *device);
 
 // Checks a caller's range. `what` names it in the message.
 instep_status device_check_memory(const instep_device *device, const char *what,
@@ -113,6 +123,9 @@ instep_status device_synchronize(instep_device *device);
 // Later work on this stream waits for the event, which another stream has recorded. The host does
 // not wait, and the event may be recorded anew at once.
 instep_status device_follow(instep_device *device, void *event);
+
+// For a call that waits or marks time, as neither can go into a graph.
+instep_status device_check_running(const instep_device *device, const char *call);
 
 // Before queueing anything. If the stream can get stuck on another rank, this keeps the host a few
 // hundred launches ahead at most, under the deadline.

@@ -1,5 +1,5 @@
 // The calls of <instep/cuda.h> and <instep/opencl.h>, which exist in every build.
-#include "single/runtime/device.h"
+#include "single/runtime/streams/stream.h"
 
 #include <instep/cuda.h>
 #include <instep/opencl.h>
@@ -30,9 +30,21 @@ instep_status instep_cuda_set_stream(instep_device *device, struct CUstream_st *
                                               "thread, and NCCL has its own; create a stream");
     }
 #endif
-    TRY(device_record(device, &device->last_event));
+    TRY(device_check_running(device, __func__));
+    TRY(stream_mark_end(device));
+    // Another thread may be settling the device.
+    pthread_mutex_lock(&device->root->lists_lock);
     device->stream = stream;
+    pthread_mutex_unlock(&device->root->lists_lock);
     return device_follow(device, device->last_event);
+}
+
+instep_status instep_cuda_get_stream(const instep_device *device, struct CUstream_st **stream)
+{
+    TRY(check_backend(device, INSTEP_BACKEND_CUDA));
+    REFUSE_NULL(stream);
+    *stream = device->stream;
+    return INSTEP_OK;
 }
 
 instep_status instep_opencl_get_queue(const instep_device *device, struct _cl_command_queue **queue)

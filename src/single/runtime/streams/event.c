@@ -1,0 +1,128 @@
+// The caller's events.
+#include "base/array.h"
+#include "base/clock.h"
+#include "base/sized.h"
+#include "single/runtime/streams/stream.h"
+
+#include <stdlib.h>
+
+struct instep_event {
+    device_dependent dependent;
+    instep_device *root;
+    bool is_timed;
+    bool is_recorded;
+    void *native;
+    double clock;          // Where the backend has no stamps.
+    int64_t stream_number; // That stream may be gone.
+    int64_t position;
+};
+
+static void destroy(device_dependent *dependent)
+{
+    instep_event_destroy((instep_event *)dependent);
+}
+
+instep_status instep_event_create(instep_device *device, const instep_event_options *options,
+                                  instep_event **event)
+{
+    REFUSE_NULL(event);
+    *event = NULL;
+    TRY(device_check(device));
+    instep_event_options asked;
+    TRY(SIZED_READ(instep_event_options, options, &asked));
+    if (asked.timed && device->backend->record && !device->backend->stamp) {
+        return FAIL(INSTEP_ERROR_UNSUPPORTED, "%s cannot time events", device->info.name);
+    }
+    TRY(NEW_ARRAY(*event, 1));
+    **event = (instep_event){{.destroy = destroy}, device->root, .is_timed = asked.timed != 0};
+    device_add_dependent(device, &(*event)->dependent);
+    return INSTEP_OK;
+}
+
+void instep_event_destroy(instep_event *event)
+{
+    if (event) {
+        device_remove_dependent(event->root, &event->dependent);
+        device_forget(event->root, event->native);
+        free(event);
+    }
+}
+
+instep_status instep_event_record(instep_event *event, instep_stream *stream)
+{
+    REFUSE_NULL(event);
+    TRY(device_check_running(stream, __func__));
+    TRY(stream_check_same_device(stream, event->root, "the event"));
+    if (event->is_timed && stream->backend->stamp) {
+        TRY(DEVICE_CALL(stream, stamp, &event->native));
+    } else {
+        TRY(device_record(stream, &event->native));
+        event->clock = event->is_timed ? clock_seconds() : 0;
+    }
+    event->is_recorded = true;
+    event->stream_number = stream->number;
+    event->position = stream_position(stream);
+    return INSTEP_OK;
+}
+
+// CUDA takes such an event for reached, which turns a forgotten call into a race.
+static instep_status check_recorded(const instep_event *event, const char *call)
+{
+    if (!event) {
+        return FAIL(INSTEP_ERROR_ARGUMENT, "%s: the event is null", call);
+    }
+    TRY(device_check(event->root));
+    return event->is_recorded
+               ? INSTEP_OK
+               : FAIL(INSTEP_ERROR_ORDER, "%s: the event has never been recorded", call);
+}
+
+instep_status instep_event_query(instep_event *event, int32_t *reached)
+{
+    TRY(check_recorded(event, __func__));
+    REFUSE_NULL(reached);
+    bool is_reached = true;
+    TRY(event->native ? DEVICE_CALL(event->root, reach, event->native, &is_reached) : INSTEP_OK);
+    if (is_reached) {
+        stream_note_progress(event->root, event->stream_number, event->position);
+    }
+    *reached = is_reached;
+    return INSTEP_OK;
+}
+
+instep_status instep_event_synchronize(instep_event *event)
+{
+    TRY(check_recorded(event, __func__));
+    TRY(device_wait(event->root, event->native));
+    stream_note_progress(event->root, event->stream_number, event->position);
+    return INSTEP_OK;
+}
+
+instep_status instep_stream_wait_event(instep_stream *stream, instep_event *event)
+{
+    TRY(device_check_running(stream, __func__));
+    TRY(check_recorded(event, __func__));
+    TRY(stream_check_same_device(stream, event->root, "the event"));
+    return device_follow(stream, event->native);
+}
+
+instep_status instep_event_elapsed(instep_event *start, instep_event *end, double *seconds)
+{
+    TRY(check_recorded(start, __func__));
+    TRY(check_recorded(end, __func__));
+    REFUSE_NULL(seconds);
+    if (start->root != end->root) {
+        return FAIL(INSTEP_ERROR_ARGUMENT, "the two events belong to different devices");
+    }
+    if (!start->is_timed || !end->is_timed) {
+        return FAIL(INSTEP_ERROR_ARGUMENT, "the event `%s` was created without `timed`",
+                    start->is_timed ? "end" : "start");
+    }
+    TRY(instep_event_synchronize(start));
+    TRY(instep_event_synchronize(end));
+    if (start->native) {
+        return DEVICE_CALL(start->root, seconds_between, start->native, end->native, seconds);
+    }
+    *seconds = end->clock - start->clock;
+    return INSTEP_OK;
+}
