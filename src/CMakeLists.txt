@@ -16,6 +16,14 @@ target_link_libraries(instep_objects PUBLIC instep_internal)
 set_target_properties(instep_objects PROPERTIES
     POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden)
 
+add_executable(instep_generate_layouts single/update/generate_layouts.c)
+target_include_directories(instep_generate_layouts PRIVATE
+    $<TARGET_PROPERTY:instep_internal,INTERFACE_INCLUDE_DIRECTORIES>)
+set_target_properties(instep_generate_layouts PROPERTIES
+    RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+add_custom_command(OUTPUT layouts.wgsl COMMAND instep_generate_layouts layouts.wgsl
+    DEPENDS instep_generate_layouts VERBATIM)
+
 set(kernel_root ${PROJECT_SOURCE_DIR}/kernels)
 file(GLOB_RECURSE kernel_files CONFIGURE_DEPENDS RELATIVE ${kernel_root}
     ${kernel_root}/*.h ${kernel_root}/*.cl ${kernel_root}/*.wgsl ${kernel_root}/*.rule)
@@ -23,8 +31,9 @@ list(JOIN kernel_files "|" kernel_list)
 list(TRANSFORM kernel_files PREPEND ${kernel_root}/)
 add_custom_command(OUTPUT embedded_files.c
     COMMAND ${CMAKE_COMMAND} -DROOT=${kernel_root} -DFILES=${kernel_list} -DOUTPUT=embedded_files.c
-        -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
-    DEPENDS ${kernel_files} ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
+        -DGENERATED=layouts.wgsl -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
+    DEPENDS ${kernel_files} ${CMAKE_CURRENT_BINARY_DIR}/layouts.wgsl
+        ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
     VERBATIM)
 target_sources(instep_objects PRIVATE embedded_files.c)
 
