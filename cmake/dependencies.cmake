@@ -79,12 +79,15 @@ instep_vendor_part(NCCL nccl.h NEEDS CUDA HINTS ENV NCCL_ROOT ENV NCCL_HOME ${in
 instep_vendor_part(CUBLAS cublas_v2.h NEEDS CUDA ${in_cuda_toolkit})
 instep_vendor_part(OPENCL CL/cl.h ${in_cuda_toolkit})
 instep_vendor_part(CLBLAST clblast_c.h NEEDS OPENCL)
+instep_vendor_part(WEBGPU wgpu.h HINTS ENV WGPU_ROOT ${PROJECT_SOURCE_DIR}/build/wgpu
+    PATH_SUFFIXES include include/webgpu webgpu)
 instep_vendor_part(OPENBLAS openblas_config.h PATH_SUFFIXES openblas)
 target_compile_definitions(instep_vendors INTERFACE CL_TARGET_OPENCL_VERSION=120)
 
 # INSTEP_<PART>_FOLDER: where to look for a library that is not on the loader's path.
-foreach(part CUDA NCCL CUBLAS CLBLAST)
-    get_filename_component(prefix "${INSTEP_${part}_INCLUDE_DIR}" DIRECTORY)
+foreach(part CUDA NCCL CUBLAS CLBLAST WEBGPU)
+    string(REGEX REPLACE "/webgpu$" "" headers "${INSTEP_${part}_INCLUDE_DIR}")
+    get_filename_component(prefix "${headers}" DIRECTORY)
     set(folder ${prefix}/lib)
     foreach(candidate lib64 lib/${CMAKE_LIBRARY_ARCHITECTURE})
         if(IS_DIRECTORY ${prefix}/${candidate})

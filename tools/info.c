@@ -9,6 +9,7 @@
 #include <stdlib.h>
 
 static const instep_backend backends[] = {INSTEP_BACKEND_CUDA, INSTEP_BACKEND_OPENCL,
+                                          INSTEP_BACKEND_WEBGPU, INSTEP_BACKEND_METAL,
                                           INSTEP_BACKEND_CPU};
 
 // What each rank tells rank 0.

@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -21,6 +22,19 @@ void append_text(char *target, size_t capacity, const char *format, ...)
     va_start(arguments, format);
     vsnprintf(target + length, capacity - length, format, arguments);
     va_end(arguments);
+}
+
+instep_status close_text(FILE *stream, instep_status status, char **text)
+{
+    const bool complete = !ferror(stream);
+    if (fclose(stream) != 0 || !complete) {
+        status = FAIL_NO_MEMORY();
+    }
+    if (status != INSTEP_OK) {
+        free(*text);
+        *text = NULL;
+    }
+    return status;
 }
 
 // The bytes of the character at `text`, or 0 if it is a control character or is not UTF-8.

@@ -4,6 +4,7 @@
 #include "base/status.h"
 
 #include <stddef.h>
+#include <stdio.h>
 
 #define STRING_AS_WRITTEN(tokens) #tokens
 #define STRING(tokens) STRING_AS_WRITTEN(tokens)
@@ -18,6 +19,10 @@ PRINTF_LIKE(3) void append_text(char *target, size_t capacity, const char *forma
 #define COPY_TEXT(array, source) FORMAT_TEXT(array, "%s", source)
 #define APPEND_TEXT(array, ...) append_text(array, sizeof(array), __VA_ARGS__)
 #define APPEND_TO_LIST(array, item) APPEND_TEXT(array, "%s%s", (array)[0] ? ", " : "", item)
+
+// Closes a stream from open_memstream(text, ...), whose writing ended with `status`. If either
+// failed, `*text` is freed and null.
+instep_status close_text(FILE *stream, instep_status status, char **text);
 
 // Text from a file, made fit for a terminal: shown(name).text lasts until the end of the
 // expression. Control characters and bytes that are not UTF-8 become \xNN, and a long text is cut.

@@ -13,6 +13,9 @@
 #if INSTEP_HAS_OPENCL
 #include "single/backend/opencl_loader.h"
 #endif
+#if INSTEP_HAS_WEBGPU
+#include "single/backend/webgpu/loader.h"
+#endif
 
 #include <hwloc.h>
 #include <mpi.h>
@@ -57,6 +60,7 @@ static const struct {
     {"cuBLAS", NULL, IF_BUILT(CUBLAS, cublas_library)},
     {"OpenCL", NULL, IF_BUILT(OPENCL, opencl_library)},
     {"CLBlast", NULL, IF_BUILT(CLBLAST, clblast_library)},
+    {"wgpu-native", NULL, IF_BUILT(WEBGPU, wgpu_library)},
     {"OpenBLAS", NULL, IF_BUILT(OPENBLAS, openblas_library)},
 };
 

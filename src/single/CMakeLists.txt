@@ -13,6 +13,12 @@ if(INSTEP_HAS_OPENCL)
     target_sources(instep_objects PRIVATE
         backend/opencl.c backend/opencl_devices.c backend/opencl_loader.c)
 endif()
+if(INSTEP_HAS_WEBGPU)
+    target_sources(instep_objects PRIVATE
+        backend/webgpu/adapters.c backend/webgpu/bindings.c backend/webgpu/launch.c
+        backend/webgpu/loader.c backend/webgpu/queue.c backend/webgpu/vulkan_facts.c
+        backend/webgpu/webgpu.c)
+endif()
 
 add_subdirectory(ops)
 add_subdirectory(rules)

@@ -9,10 +9,9 @@
 #include <string.h>
 
 static const char *const names[] = {
-    [INSTEP_BACKEND_AUTO] = "auto",
-    [INSTEP_BACKEND_CUDA] = "cuda",
-    [INSTEP_BACKEND_OPENCL] = "opencl",
-    [INSTEP_BACKEND_CPU] = "cpu",
+    [INSTEP_BACKEND_AUTO] = "auto",     [INSTEP_BACKEND_CUDA] = "cuda",
+    [INSTEP_BACKEND_OPENCL] = "opencl", [INSTEP_BACKEND_CPU] = "cpu",
+    [INSTEP_BACKEND_WEBGPU] = "webgpu", [INSTEP_BACKEND_METAL] = "metal",
 };
 
 static const backend_table *const built[COUNT_OF(names)] = {
@@ -23,7 +22,17 @@ static const backend_table *const built[COUNT_OF(names)] = {
     [INSTEP_BACKEND_OPENCL] = &opencl_backend,
 #endif
     [INSTEP_BACKEND_CPU] = &cpu_backend,
+#if INSTEP_HAS_WEBGPU
+    [INSTEP_BACKEND_WEBGPU] = &webgpu_backend,
+#endif
+#if INSTEP_HAS_WEBGPU && defined(__APPLE__)
+    [INSTEP_BACKEND_METAL] = &metal_backend,
+#endif
 };
+
+// What "auto" tries, in order, before it takes the CPU.
+static const instep_backend for_gpus[] = {INSTEP_BACKEND_CUDA, INSTEP_BACKEND_OPENCL,
+                                          INSTEP_BACKEND_WEBGPU};
 
 static const char to_build_with_cuda[] =
     "Install the CUDA toolkit, and build instep again. For the Python package a CUDA build of "
@@ -49,13 +58,23 @@ instep_status backend_from_environment(instep_backend *id)
     return INSTEP_OK;
 }
 
+static instep_status fail_as_left_out(instep_backend id)
+{
+#ifndef __APPLE__
+    if (id == INSTEP_BACKEND_METAL) {
+        return FAIL(INSTEP_ERROR_UNAVAILABLE,
+                    "Metal exists only on macOS; the webgpu backend runs the same kernels here");
+    }
+#endif
+    (void)id;
+    return FAIL(INSTEP_ERROR_UNAVAILABLE, "its headers were missing when instep was built");
+}
+
 static instep_status list_devices(instep_backend id, void *stream, device_list *list)
 {
     memset(list, 0, sizeof *list);
     list->in_use = -1;
-    instep_status status = built[id] ? built[id]->list(stream, list)
-                                     : FAIL(INSTEP_ERROR_UNAVAILABLE,
-                                            "its headers were missing when instep was built");
+    instep_status status = built[id] ? built[id]->list(stream, list) : fail_as_left_out(id);
     if (status == INSTEP_OK && list->count == 0) {
         status = FAIL(INSTEP_ERROR_UNAVAILABLE, "it sees no device");
     }
@@ -69,6 +88,19 @@ static instep_status list_devices(instep_backend id, void *stream, device_list *
         list->devices[i].index = i;
     }
     return INSTEP_OK;
+}
+
+// Fails with the reason why "auto" passes the backend over.
+static instep_status list_gpus(instep_backend id, device_list *list)
+{
+    const char *objection = built[id] && built[id]->objection ? built[id]->objection() : NULL;
+    if (!objection) {
+        TRY(list_devices(id, NULL, list));
+        // The CPU backend is faster than any other on the same cores.
+        objection = list->devices[0].is_gpu ? NULL : "sees no GPU";
+    }
+    return objection ? FAIL(INSTEP_ERROR_UNAVAILABLE, "the %s backend %s", names[id], objection)
+                     : INSTEP_OK;
 }
 
 instep_status backend_find(instep_backend id, void *stream, const backend_table **found,
@@ -85,14 +117,12 @@ instep_status backend_find(instep_backend id, void *stream, const backend_table 
                    : status;
     }
     char reasons[sizeof list->passed_over] = "";
-    for (id = INSTEP_BACKEND_CUDA; id != INSTEP_BACKEND_CPU; id++) {
-        if (list_devices(id, NULL, list) != INSTEP_OK) {
-            APPEND_TEXT(reasons, "%s%s", reasons[0] ? "; " : "", instep_error_message());
-        } else if (!list->devices[0].is_gpu) {
-            // The CPU backend is faster than OpenCL on the same cores.
-            APPEND_TEXT(reasons, "%sthe %s backend sees no GPU", reasons[0] ? "; " : "", names[id]);
+    id = INSTEP_BACKEND_CPU;
+    for (int i = 0; i < COUNT_OF(for_gpus) && id == INSTEP_BACKEND_CPU; i++) {
+        if (list_gpus(for_gpus[i], list) == INSTEP_OK) {
+            id = for_gpus[i];
         } else {
-            break;
+            APPEND_TEXT(reasons, "%s%s", reasons[0] ? "; " : "", instep_error_message());
         }
     }
     if (id == INSTEP_BACKEND_CPU) {

@@ -71,6 +71,8 @@ typedef struct backend_table {
     bool only_counts;
     bool compiles_wgsl; // And not the C that CUDA and OpenCL share.
 
+    // Why "auto" should pass it over without starting its drivers, or null. May be null.
+    const char *(*objection)(void);
     // `stream` is the caller's, or null. `open` finds device->info filled in from the list, and
     // cleans up after itself if it fails.
     instep_status (*list)(void *stream, device_list *list);

@@ -32,8 +32,13 @@ instep_status device_divide(instep_device *device, instep_dtype dtype, double di
     const kernel_request request = divide_request();
     const kernel *divide = NULL;
     TRY(kernel_get(device, &request, &divide));
-    const divide_parameters parameters = {values.bytes / instep_dtype_size(dtype), divisor, dtype};
-    const instep_memory memories[] = {values};
-    return kernel_launch(device, divide, divide_up(parameters.count, DIVIDE_THREADS),
-                         KERNEL_ARGUMENTS(memories, parameters));
+    for (int64_t done = 0; done < values.bytes;) {
+        const instep_memory memories[] = {kernel_reach(device, values, done)};
+        const divide_parameters parameters = {memories[0].bytes / instep_dtype_size(dtype), divisor,
+                                              dtype};
+        TRY(kernel_launch(device, divide, divide_up(parameters.count, DIVIDE_THREADS),
+                          KERNEL_ARGUMENTS(memories, parameters)));
+        done += memories[0].bytes;
+    }
+    return INSTEP_OK;
 }

@@ -14,10 +14,14 @@ instep_status fill_by_kernel(instep_device *device, uint8_t value, instep_memory
     const kernel_request request = fill_request();
     const kernel *fill = NULL;
     TRY(kernel_get(device, &request, &fill));
-    const fill_parameters parameters = {target.bytes, value};
-    const instep_memory memories[] = {target};
-    // One more piece, in case the range starts in the middle of one.
-    const int64_t pieces = divide_up(target.bytes, FILL_PIECE_BYTES) + 1;
-    return kernel_launch(device, fill, divide_up(pieces, FILL_THREADS),
-                         KERNEL_ARGUMENTS(memories, parameters));
+    for (int64_t done = 0; done < target.bytes;) {
+        const instep_memory memories[] = {kernel_reach(device, target, done)};
+        const fill_parameters parameters = {memories[0].bytes, value};
+        // One more piece, in case the range starts in the middle of one.
+        const int64_t pieces = divide_up(parameters.bytes, FILL_PIECE_BYTES) + 1;
+        TRY(kernel_launch(device, fill, divide_up(pieces, FILL_THREADS),
+                          KERNEL_ARGUMENTS(memories, parameters)));
+        done += parameters.bytes;
+    }
+    return INSTEP_OK;
 }

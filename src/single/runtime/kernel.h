@@ -22,6 +22,15 @@ instep_status kernel_get(instep_device *device, const kernel_request *request,
 instep_status kernel_launch(instep_device *device, const kernel *launched, int64_t groups,
                             const kernel_arguments *arguments);
 
+// As much of `memory`, from `skipped` bytes on, as one launch can reach.
+static inline instep_memory kernel_reach(const instep_device *device, instep_memory memory,
+                                         int64_t skipped)
+{
+    const int64_t most = device->root->largest_binding;
+    const int64_t left = memory.bytes - skipped;
+    return memory_part(memory, skipped, most > 0 && most < left ? most : left);
+}
+
 // For an array of memories and a struct.
 #define KERNEL_ARGUMENTS(memories, parameters)                                                     \
     (&(kernel_arguments){memories, (int)(sizeof(memories) / sizeof(instep_memory)), &(parameters), \

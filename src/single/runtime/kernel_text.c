@@ -1,5 +1,6 @@
 // Puts a kernel's text together from the embedded files. The compilers differ in how they can be
 // given headers, and all take one string.
+#include "base/text.h"
 #include "single/runtime/embedded.h"
 #include "single/runtime/kernel.h"
 
@@ -67,14 +68,5 @@ instep_status kernel_text(const kernel_request *request, char **text)
         return FAIL_NO_MEMORY();
     }
     write_defines(out, request);
-    instep_status status = write_file(out, request->file, request->insert);
-    const bool complete = !ferror(out);
-    if (fclose(out) != 0 || !complete) {
-        status = FAIL_NO_MEMORY();
-    }
-    if (status != INSTEP_OK) {
-        free(*text);
-        *text = NULL;
-    }
-    return status;
+    return close_text(out, write_file(out, request->file, request->insert), text);
 }

@@ -109,14 +109,5 @@ instep_status wgsl_text(const kernel_request *request, const char *source, char 
     if (!parts.out) {
         return FAIL_NO_MEMORY();
     }
-    instep_status status = write_all(&parts, request, source);
-    const bool complete = !ferror(parts.out);
-    if (fclose(parts.out) != 0 || !complete) {
-        status = FAIL_NO_MEMORY();
-    }
-    if (status != INSTEP_OK) {
-        free(*text);
-        *text = NULL;
-    }
-    return status;
+    return close_text(parts.out, write_all(&parts, request, source), text);
 }

@@ -1,0 +1,14 @@
+// The devices that WebGPU offers: Metal's on macOS, and Vulkan's elsewhere.
+#pragma once
+
+#include "single/backend/backend.h"
+#include "single/backend/webgpu/loader.h"
+
+// The GPUs; or, if there is none, what runs in software.
+instep_status webgpu_list_adapters(device_list *list);
+
+// One of those. It lasts as long as the process.
+WGPUAdapter webgpu_adapter(int index);
+
+// The backend table's `objection`.
+const char *webgpu_objection(void);

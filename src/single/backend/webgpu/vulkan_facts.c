@@ -1,0 +1,204 @@
+// Vulkan's structs never change. The few that are needed are declared here, so that a build that
+// lacks its headers can still tell two GPUs apart.
+#include "single/backend/webgpu/vulkan_facts.h"
+
+#include "base/arithmetic.h"
+#include "base/library.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+// Values of VkStructureType.
+enum {
+    APPLICATION_INFO = 0,
+    INSTANCE_CREATE_INFO = 1,
+    PROPERTIES_2 = 1000059001,
+    ID_PROPERTIES = 1000071004,
+    SM_BUILTINS_PROPERTIES_NV = 1000154001,
+    PCI_BUS_INFO_PROPERTIES_EXT = 1000212000,
+};
+
+enum { VULKAN_1_1 = 1 << 22 | 1 << 12, HEAP_IS_DEVICE_LOCAL = 1, TYPE_CPU = 4 };
+
+typedef struct link {
+    int32_t type;
+    void *next;
+} link;
+
+typedef struct application_info {
+    link chain;
+    const char *name;
+    uint32_t version;
+    const char *engine_name;
+    uint32_t engine_version;
+    uint32_t api_version;
+} application_info;
+
+typedef struct instance_create_info {
+    link chain;
+    uint32_t flags;
+    const application_info *application;
+    uint32_t layer_count;
+    const char *const *layers;
+    uint32_t extension_count;
+    const char *const *extensions;
+} instance_create_info;
+
+typedef struct device_properties {
+    link chain;
+    uint32_t api_version;
+    uint32_t driver_version;
+    uint32_t vendor;
+    uint32_t model;
+    uint32_t type;
+    unsigned char unused[804];
+} device_properties;
+
+typedef struct id_properties {
+    link chain;
+    unsigned char uuid[16];
+    unsigned char unused[32];
+} id_properties;
+
+typedef struct pci_properties {
+    link chain;
+    uint32_t domain;
+    uint32_t bus;
+    uint32_t device;
+    uint32_t function;
+} pci_properties;
+
+typedef struct multiprocessor_properties {
+    link chain;
+    uint32_t count;
+    uint32_t warps_each;
+} multiprocessor_properties;
+
+typedef struct memory_properties {
+    uint32_t type_count;
+    uint32_t types[32][2];
+    uint32_t heap_count;
+    struct {
+        uint64_t bytes;
+        uint32_t flags;
+    } heaps[16];
+} memory_properties;
+
+typedef struct extension_properties {
+    char name[256];
+    uint32_t version;
+} extension_properties;
+
+static struct {
+    int32_t (*vkCreateInstance)(const instance_create_info *info, const void *allocator,
+                                void **instance);
+    int32_t (*vkEnumeratePhysicalDevices)(void *instance, uint32_t *count, void **devices);
+    int32_t (*vkEnumerateDeviceExtensionProperties)(void *device, const char *layer,
+                                                    uint32_t *count, extension_properties *found);
+    void (*vkGetPhysicalDeviceProperties2)(void *device, device_properties *properties);
+    void (*vkGetPhysicalDeviceMemoryProperties)(void *device, memory_properties *properties);
+} vulkan;
+
+// It is never destroyed: that could unload a driver, which not all of them survive.
+static void *instance;
+
+static instep_status start(shared_library *library)
+{
+    (void)library;
+    const application_info application = {{APPLICATION_INFO, NULL}, .api_version = VULKAN_1_1};
+    const instance_create_info info = {{INSTANCE_CREATE_INFO, NULL}, .application = &application};
+    const int32_t result = vulkan.vkCreateInstance(&info, NULL, &instance);
+    return result == 0 ? INSTEP_OK
+                       : FAIL(INSTEP_ERROR_UNAVAILABLE, "vkCreateInstance gave error %d", result);
+}
+
+// clang-format off
+#define VULKAN_FUNCTIONS(X)                                                                        \
+    X(vkCreateInstance) X(vkEnumeratePhysicalDevices) X(vkEnumerateDeviceExtensionProperties)      \
+    X(vkGetPhysicalDeviceProperties2) X(vkGetPhysicalDeviceMemoryProperties)
+// clang-format on
+#define SYMBOL(name) LIBRARY_SYMBOL(vulkan, name)
+static const library_symbol symbols[] = {VULKAN_FUNCTIONS(SYMBOL){0}};
+
+static shared_library vulkan_library = {
+    .name = "Vulkan",
+    .file = "libvulkan.so.1",
+    .symbols = symbols,
+    .start = start,
+};
+
+static bool has_extension(void *device, const char *name)
+{
+    uint32_t count = 0;
+    vulkan.vkEnumerateDeviceExtensionProperties(device, NULL, &count, NULL);
+    extension_properties *all = calloc(count + 1, sizeof *all);
+    bool found = false;
+    if (all && vulkan.vkEnumerateDeviceExtensionProperties(device, NULL, &count, all) == 0) {
+        for (uint32_t i = 0; i < count; i++) {
+            found = found || strcmp(all[i].name, name) == 0;
+        }
+    }
+    free(all);
+    return found;
+}
+
+// Fills in the struct that starts with `chain`, if the device has the extension that defines it.
+static bool ask(void *device, const char *extension, link *chain)
+{
+    if (!has_extension(device, extension)) {
+        return false;
+    }
+    device_properties properties = {.chain = {PROPERTIES_2, chain}};
+    vulkan.vkGetPhysicalDeviceProperties2(device, &properties);
+    return true;
+}
+
+static int64_t largest_heap(void *device)
+{
+    memory_properties memory = {0};
+    vulkan.vkGetPhysicalDeviceMemoryProperties(device, &memory);
+    int64_t bytes = 0;
+    for (uint32_t i = 0; i < memory.heap_count; i++) {
+        if (memory.heaps[i].flags & HEAP_IS_DEVICE_LOCAL) {
+            bytes = larger(bytes, (int64_t)memory.heaps[i].bytes);
+        }
+    }
+    return bytes;
+}
+
+static void describe(void *device, vulkan_facts *facts)
+{
+    id_properties id = {.chain = {ID_PROPERTIES, NULL}};
+    device_properties properties = {.chain = {PROPERTIES_2, &id}};
+    vulkan.vkGetPhysicalDeviceProperties2(device, &properties);
+    *facts = (vulkan_facts){.vendor = properties.vendor, .model = properties.model};
+    instep_device_info *info = &facts->info;
+    info->memory_bytes = largest_heap(device);
+    static const unsigned char none[sizeof id.uuid];
+    if (properties.type != TYPE_CPU && memcmp(id.uuid, none, sizeof none) != 0) {
+        backend_format_uuid(id.uuid, info);
+    }
+    pci_properties pci = {.chain = {PCI_BUS_INFO_PROPERTIES_EXT, NULL}};
+    if (ask(device, "VK_EXT_pci_bus_info", &pci.chain)) {
+        FORMAT_TEXT(info->pci_address, "%04x:%02x:%02x.%x", pci.domain, pci.bus, pci.device,
+                    pci.function);
+    }
+    multiprocessor_properties units = {.chain = {SM_BUILTINS_PROPERTIES_NV, NULL}};
+    if (ask(device, "VK_NV_shader_sm_builtins", &units.chain)) {
+        info->compute_units = (int32_t)units.count;
+    }
+}
+
+int vulkan_describe_devices(vulkan_facts facts[MAX_DEVICES])
+{
+    void *devices[MAX_DEVICES];
+    uint32_t count = MAX_DEVICES;
+    if (library_load(&vulkan_library) != INSTEP_OK ||
+        vulkan.vkEnumeratePhysicalDevices(instance, &count, devices) < 0) {
+        return 0;
+    }
+    for (uint32_t i = 0; i < count; i++) {
+        describe(devices[i], &facts[i]);
+    }
+    return (int)count;
+}
