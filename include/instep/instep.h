@@ -24,6 +24,7 @@
 #include <instep/device.h>
 #include <instep/files.h>
 #include <instep/health.h>
+#include <instep/kernel.h>
 #include <instep/ops.h>
 #include <instep/optimizer.h>
 #include <instep/plan.h>

@@ -3,7 +3,9 @@
 #include <dlfcn.h>
 #include <limits.h>
 #include <pthread.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 static instep_status open_file(shared_library *library, void **handle)
 {
@@ -25,6 +27,16 @@ static instep_status open_file(shared_library *library, void **handle)
     return *handle ? INSTEP_OK : INSTEP_ERROR_UNAVAILABLE;
 }
 
+static void name_build(shared_library *library, const void *function)
+{
+    Dl_info found;
+    char path[PATH_MAX];
+    struct stat facts;
+    if (dladdr(function, &found) && realpath(found.dli_fname, path) && stat(path, &facts) == 0) {
+        FORMAT_TEXT(library->build, "%s %lld", strrchr(path, '/') + 1, (long long)facts.st_size);
+    }
+}
+
 static instep_status load(shared_library *library)
 {
     void *handle = NULL;
@@ -37,6 +49,7 @@ static instep_status load(shared_library *library)
         }
         memcpy(symbol->pointer_address, &function, sizeof function);
     }
+    name_build(library, dlsym(handle, library->symbols[0].name));
     return library->start(library);
 }
 

@@ -29,6 +29,7 @@ typedef struct shared_library {
     bool tried;
     bool was_in_process; // The program had loaded it already.
     char version[128];
+    char build[128]; // Its file's real name and size, which tell patch releases apart.
     failure outcome;
 } shared_library;
 

@@ -1,6 +1,6 @@
 target_sources(instep_objects PRIVATE
     memory.c
-    backend/backend.c backend/cpu.c
+    backend/backend.c backend/compile_log.c backend/cpu.c
     runtime/copy_list.c runtime/device.c runtime/device_memory.c runtime/divide.c
     runtime/fill.c runtime/holdings.c runtime/interop.c runtime/kernel.c
     runtime/kernel_text.c runtime/stopwatch.c
@@ -11,7 +11,8 @@ if(INSTEP_HAS_CUDA)
 endif()
 if(INSTEP_HAS_OPENCL)
     target_sources(instep_objects PRIVATE
-        backend/opencl.c backend/opencl_devices.c backend/opencl_loader.c)
+        backend/opencl.c backend/opencl_devices.c backend/opencl_loader.c
+        backend/opencl_programs.c)
 endif()
 if(INSTEP_HAS_WEBGPU)
     target_sources(instep_objects PRIVATE
@@ -22,5 +23,6 @@ endif()
 
 add_subdirectory(ops)
 add_subdirectory(rules)
+add_subdirectory(runtime/cache)
 add_subdirectory(runtime/streams)
 add_subdirectory(update)

@@ -33,10 +33,10 @@ static void compile(kernel_request request)
     // One variant of each file is enough for the other architectures.
     const bool is_new = !strstr(compiled_files, request.file);
     for (int i = 0; i < (is_new ? COUNT_OF(architectures) : 1); i++) {
-        void *image = NULL;
+        kernel_image image = {0};
         assert_ok(nvrtc_compile(request.entry, text, architectures[i], &image));
-        assert_true((memcmp(image, "\177ELF", 4) == 0) == (architectures[i] != 999));
-        free(image);
+        assert_true((memcmp(image.data, "\177ELF", 4) == 0) == (architectures[i] != 999));
+        free(image.data);
     }
     if (is_new) {
         APPEND_TO_LIST(compiled_files, request.file);
@@ -145,7 +145,7 @@ static void a_mistake_is_reported_with_its_file_and_line(void **state)
     kernel_request request = sum_rows_request(INSTEP_FP32);
     COPY_TEXT(request.defines, "SOURCE=no_such_type");
     char *text = NULL;
-    void *image = NULL;
+    kernel_image image = {0};
     assert_ok(kernel_text(&request, &text));
     assert_fails(nvrtc_compile(request.entry, text, 90, &image), INSTEP_ERROR_DEVICE,
                  "update/sum_rows.cl(", "no_such_type");

@@ -44,6 +44,12 @@ typedef struct kernel_code {
     host_function *const *host;
 } kernel_code;
 
+// A built kernel, as the driver can take it back.
+typedef struct kernel_image {
+    void *data;
+    size_t bytes;
+} kernel_image;
+
 // A kernel takes its memories in order, then one struct by value.
 typedef struct kernel_arguments {
     const instep_memory *memories;
@@ -122,6 +128,11 @@ typedef struct backend_table {
     // leaves both out.
     instep_status (*build)(instep_device *device, const kernel_code *code, void **built);
     void (*discard)(instep_device *device, void *built);
+    // For the cache on disk, if the driver can. `save` is called once, after `build`, and its
+    // image is for free() even if it fails. `load` is as `build`, from an image.
+    instep_status (*save)(instep_device *device, void *built, kernel_image *image);
+    instep_status (*load)(instep_device *device, const kernel_code *code, const kernel_image *image,
+                          void **built);
     instep_status (*launch)(instep_device *device, const kernel_code *code, void *built,
                             int64_t groups, const kernel_arguments *arguments);
 
@@ -172,6 +183,8 @@ struct instep_device {
     // memory that starts on one of those has a first_byte of 0: see kernels/prelude/webgpu.wgsl.
     int64_t largest_binding;
     int64_t binding_alignment;
+    // The root's: the driver, the compiler and its options. What is cached is only for the same.
+    char toolchain[768];
 
     // The rest is the runtime's. Each stream has its own of these:
     int64_t number;   // 0 for the root. No other stream of the device ever has it.
@@ -199,7 +212,8 @@ struct instep_device {
     failure failure;
     bool poisons_memory;
     void *allocations; // A search tree, by handle.
-    struct kernel *_Atomic kernels;
+    struct kernel_cache *cache;
+    struct known_request *_Atomic requests;
     device_watch *watch;
     void *watch_context;
     device_guard *guards;

@@ -17,6 +17,7 @@ typedef struct cuda_device {
 typedef struct cuda_kernel {
     CUmodule module;
     CUfunction function;
+    kernel_image image; // Until it is saved.
 } cuda_kernel;
 
 // ---- Devices
@@ -103,6 +104,8 @@ static instep_status cuda_open(instep_device *device, void *stream)
     device->stream = stream;
     device->unit_gb_per_s = unit_gb_per_s(opened.id);
     device->is_hopper = nvrtc_is_hopper(opened.architecture);
+    FORMAT_TEXT(device->toolchain, "driver %s %s; %s", cuda_library.version, cuda_library.build,
+                nvrtc_toolchain(opened.architecture).text);
     return INSTEP_OK;
 }
 
@@ -297,10 +300,27 @@ static void cuda_discard(instep_device *device, void *built)
 {
     (void)device;
     cuda_kernel *kernel = built;
-    if (kernel && kernel->module) {
+    if (!kernel) {
+        return;
+    }
+    if (kernel->module) {
         cuda.cuModuleUnload(kernel->module);
     }
+    free(kernel->image.data);
     free(kernel);
+}
+
+static instep_status load_module(const kernel_code *code, const void *image, cuda_kernel *kernel)
+{
+    TRY(CUDA(cuModuleLoadData, &kernel->module, image));
+    TRY(CUDA(cuModuleGetFunction, &kernel->function, kernel->module, code->entry));
+    int most = 0;
+    TRY(CUDA(cuFuncGetAttribute, &most, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, kernel->function));
+    if (code->threads > most) {
+        return FAIL(INSTEP_ERROR_UNSUPPORTED, "%s has %d threads in a group; the device allows %d",
+                    code->entry, code->threads, most);
+    }
+    return INSTEP_OK;
 }
 
 static instep_status cuda_build(instep_device *device, const kernel_code *code, void **built)
@@ -308,13 +328,28 @@ static instep_status cuda_build(instep_device *device, const kernel_code *code, 
     cuda_kernel *kernel = NULL;
     TRY(NEW_ARRAY(kernel, 1));
     *built = kernel;
-    void *image = NULL;
     TRY(nvrtc_compile(code->entry, code->text, ((cuda_device *)device->native)->architecture,
-                      &image));
-    const instep_status status = CUDA(cuModuleLoadData, &kernel->module, image);
-    free(image);
-    TRY(status);
-    return CUDA(cuModuleGetFunction, &kernel->function, kernel->module, code->entry);
+                      &kernel->image));
+    return load_module(code, kernel->image.data, kernel);
+}
+
+static instep_status cuda_save(instep_device *device, void *built, kernel_image *image)
+{
+    (void)device;
+    cuda_kernel *kernel = built;
+    *image = kernel->image;
+    kernel->image = (kernel_image){0};
+    return INSTEP_OK;
+}
+
+static instep_status cuda_load(instep_device *device, const kernel_code *code,
+                               const kernel_image *image, void **built)
+{
+    (void)device;
+    cuda_kernel *kernel = NULL;
+    TRY(NEW_ARRAY(kernel, 1));
+    *built = kernel;
+    return load_module(code, image->data, kernel);
 }
 
 static instep_status cuda_launch(instep_device *device, const kernel_code *code, void *built,
@@ -381,6 +416,8 @@ const backend_table cuda_backend = {
     .close_stream = cuda_close_stream,
     .build = cuda_build,
     .discard = cuda_discard,
+    .save = cuda_save,
+    .load = cuda_load,
     .launch = cuda_launch,
 #if CUDA_VERSION >= CUDA_FOR_HOPPER
     .map_blocks = cuda_map_blocks,

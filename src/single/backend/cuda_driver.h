@@ -28,6 +28,7 @@
     X(cuCtxGetStreamPriorityRange) X(cuStreamCreateWithPriority) X(cuStreamDestroy)                \
     X(cuStreamQuery)                                                                               \
     X(cuStreamWaitEvent) X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction)              \
+    X(cuFuncGetAttribute)                                                                          \
     X(cuLaunchKernel) X(cuEventElapsedTime) HOPPER_FUNCTIONS(X)
 // clang-format on
 

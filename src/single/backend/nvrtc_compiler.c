@@ -2,6 +2,7 @@
 
 #include "base/arithmetic.h"
 #include "base/array.h"
+#include "single/backend/compile_log.h"
 #include "single/backend/cuda_driver.h"
 
 #include <dlfcn.h>
@@ -109,12 +110,25 @@ static instep_status fail_with_log(const char *name, nvrtcProgram program)
     char *log = NULL;
     TRY(NEW_ARRAY(log, (int64_t)bytes));
     nvrtc.nvrtcGetProgramLog(program, log);
-    set_error_message("NVRTC could not compile %s:\n%s", name, log);
+    char complaint[128];
+    FORMAT_TEXT(complaint, "NVRTC could not compile %s", name);
+    const instep_status status = compile_log_fail(complaint, log);
     free(log);
-    return INSTEP_ERROR_DEVICE;
+    return status;
 }
 
-static instep_status compile(const char *name, nvrtcProgram program, int architecture, char **image)
+#define ROUNDING_OPTION "--fmad=false"
+
+toolchain_text nvrtc_toolchain(int architecture)
+{
+    toolchain_text toolchain;
+    FORMAT_TEXT(toolchain.text, "NVRTC %s %s; sm_%d%s " ROUNDING_OPTION, nvrtc_library.version,
+                nvrtc_library.build, architecture, nvrtc_is_hopper(architecture) ? "a" : "");
+    return toolchain;
+}
+
+static instep_status compile(const char *name, nvrtcProgram program, int architecture,
+                             kernel_image *image)
 {
     int target = 0;
     TRY(nvrtc_target(architecture, &target));
@@ -123,29 +137,31 @@ static instep_status compile(const char *name, nvrtcProgram program, int archite
     char target_option[32];
     FORMAT_TEXT(target_option, "-arch=%s_%d%s", native ? "sm" : "compute", target,
                 nvrtc_is_hopper(architecture) ? "a" : "");
-    const char *const options[] = {target_option, "--fmad=false"};
+    const char *const options[] = {target_option, ROUNDING_OPTION};
     if (nvrtc.nvrtcCompileProgram(program, COUNT_OF(options), options) != NVRTC_SUCCESS) {
         return fail_with_log(name, program);
     }
-    size_t bytes = 0;
-    TRY(native ? NVRTC(nvrtcGetCUBINSize, program, &bytes)
-               : NVRTC(nvrtcGetPTXSize, program, &bytes));
-    TRY(NEW_ARRAY(*image, (int64_t)bytes));
-    return native ? NVRTC(nvrtcGetCUBIN, program, *image) : NVRTC(nvrtcGetPTX, program, *image);
+    TRY(native ? NVRTC(nvrtcGetCUBINSize, program, &image->bytes)
+               : NVRTC(nvrtcGetPTXSize, program, &image->bytes));
+    char *data = NULL;
+    TRY(NEW_ARRAY(data, (int64_t)image->bytes));
+    image->data = data;
+    return native ? NVRTC(nvrtcGetCUBIN, program, data) : NVRTC(nvrtcGetPTX, program, data);
 }
 
-instep_status nvrtc_compile(const char *name, const char *text, int architecture, void **image)
+instep_status nvrtc_compile(const char *name, const char *text, int architecture,
+                            kernel_image *image)
 {
     TRY(library_load(&nvrtc_library));
     nvrtcProgram program = NULL;
     TRY(NVRTC(nvrtcCreateProgram, &program, text, name, 0, NULL, NULL));
-    char *bytes = NULL;
-    const instep_status status = compile(name, program, architecture, &bytes);
+    kernel_image made = {0};
+    const instep_status status = compile(name, program, architecture, &made);
     nvrtc.nvrtcDestroyProgram(&program);
     if (status != INSTEP_OK) {
-        free(bytes);
+        free(made.data);
         return status;
     }
-    *image = bytes;
+    *image = made;
     return INSTEP_OK;
 }

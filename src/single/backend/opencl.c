@@ -2,6 +2,7 @@
 #include "base/array.h"
 #include "base/signals.h"
 #include "single/backend/opencl_devices.h"
+#include "single/backend/opencl_programs.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -91,6 +92,7 @@ static instep_status opencl_open(instep_device *device, void *stream)
     self->id = ids[device->info.index];
     pthread_mutex_init(&self->launching, NULL);
     device->native = self;
+    opencl_name_toolchain(self->id, device);
 
     signal_handlers handlers;
     signals_save(&handlers);
@@ -300,45 +302,21 @@ static instep_status opencl_follow(instep_device *device, void *event)
 
 // ---- Code
 
-static instep_status fail_with_log(const char *entry, cl_int result, cl_program program,
-                                   cl_device_id id)
+static instep_status opencl_load(instep_device *device, const kernel_code *code,
+                                 const kernel_image *image, void **built)
 {
-    size_t bytes = 0;
-    TRY(OPENCL(clGetProgramBuildInfo, program, id, CL_PROGRAM_BUILD_LOG, 0, NULL, &bytes));
-    char *log = NULL;
-    TRY(NEW_ARRAY(log, (int64_t)bytes + 1));
-    opencl.clGetProgramBuildInfo(program, id, CL_PROGRAM_BUILD_LOG, bytes, log, NULL);
-    set_error_message("OpenCL could not build %s (error %d):\n%s", entry, result, log);
-    free(log);
-    return INSTEP_ERROR_DEVICE;
-}
-
-static instep_status compile(cl_program program, cl_device_id id, const char *entry, void **built)
-{
-    // -w, because compilers print their warnings on the process's stderr.
-    const char *options =
-        opencl_rounds_correctly(id) ? "-w -cl-fp32-correctly-rounded-divide-sqrt" : "-w";
-    cl_int result = opencl.clBuildProgram(program, 1, &id, options, NULL, NULL);
-    if (result != CL_SUCCESS) {
-        return fail_with_log(entry, result, program, id);
-    }
-    *built = opencl.clCreateKernel(program, entry, &result);
-    return opencl_check("clCreateKernel", result);
+    const opencl_device *self = device->native;
+    return opencl_make_kernel(self->context, self->id, code, image, built);
 }
 
 static instep_status opencl_build(instep_device *device, const kernel_code *code, void **built)
 {
-    const opencl_device *self = device->native;
-    const char *text = code->text;
-    cl_int result = CL_SUCCESS;
-    cl_program program = opencl.clCreateProgramWithSource(self->context, 1, &text, NULL, &result);
-    TRY(opencl_check("clCreateProgramWithSource", result));
-    signal_handlers handlers;
-    signals_save(&handlers);
-    const instep_status status = compile(program, self->id, code->entry, built);
-    signals_restore(&handlers);
-    opencl.clReleaseProgram(program); // The kernel holds its own reference.
-    return status;
+    return opencl_load(device, code, NULL, built);
+}
+
+static instep_status opencl_save(instep_device *device, void *built, kernel_image *image)
+{
+    return opencl_save_kernel(((const opencl_device *)device->native)->id, built, image);
 }
 
 static void opencl_discard(instep_device *device, void *built)
@@ -399,5 +377,7 @@ const backend_table opencl_backend = {
     .close_stream = opencl_close_stream,
     .build = opencl_build,
     .discard = opencl_discard,
+    .save = opencl_save,
+    .load = opencl_load,
     .launch = opencl_launch,
 };

@@ -18,6 +18,8 @@
     X(clEnqueueMarkerWithWaitList) X(clGetEventInfo) X(clWaitForEvents) X(clReleaseEvent)          \
     X(clEnqueueBarrierWithWaitList) X(clGetEventProfilingInfo)                                     \
     X(clCreateProgramWithSource) X(clBuildProgram) X(clGetProgramBuildInfo) X(clReleaseProgram)    \
+    X(clCreateProgramWithBinary) X(clGetProgramInfo)                                               \
+    X(clGetKernelInfo) X(clGetKernelWorkGroupInfo)                                                 \
     X(clCreateKernel) X(clReleaseKernel) X(clSetKernelArg) X(clEnqueueNDRangeKernel)
 // clang-format on
 

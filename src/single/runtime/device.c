@@ -5,7 +5,7 @@
 #include "base/clock.h"
 #include "base/environment.h"
 #include "base/sized.h"
-#include "single/runtime/kernel.h"
+#include "single/runtime/cache/kernel_cache.h"
 #include "single/runtime/streams/stream.h"
 
 #include <pthread.h>
@@ -22,8 +22,10 @@ instep_status device_open(const backend_table *backend, const instep_device_info
     opened->info = *info;
     opened->root = opened;
     opened->poisons_memory = poison;
-    const instep_status status = backend->open(opened, stream);
+    instep_status status = kernel_cache_open(opened);
+    status = status == INSTEP_OK ? backend->open(opened, stream) : status;
     if (status != INSTEP_OK) {
+        kernel_cache_close(opened);
         free(opened);
         return status;
     }
@@ -225,7 +227,7 @@ instep_status instep_device_get_statistics(const instep_device *device,
 {
     REFUSE_NULL(device);
     instep_device_statistics result = device->root->statistics;
-    result.kernels_built = kernel_count(device->root);
+    result.kernels_built = kernel_cache_built(device->root);
     result.launches = stream_count_launches(device->root);
     return SIZED_WRITE(instep_device_statistics, &result, statistics);
 }

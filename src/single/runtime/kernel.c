@@ -1,19 +1,19 @@
 #include "single/runtime/kernel.h"
 
-#include "base/array.h"
+#include "single/runtime/cache/kernel_cache.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-struct kernel {
+// A step may look its kernels up, so these are found without a lock, and without their text.
+typedef struct known_request {
     kernel_request request;
-    char *insert; // A copy, as the kernel may outlast the request's.
-    kernel_code code;
-    void *built;
-    kernel *next;
-};
+    const kernel *kernel;
+    struct known_request *next;
+    char insert[]; // A copy, as this may outlast the request's.
+} known_request;
 
-// `a` is a kernel's own, so it has an insert.
+// `a` is a known one, so it has an insert.
 static bool same_request(const kernel_request *a, const kernel_request *b)
 {
     return a->host == b->host && a->threads == b->threads && strcmp(a->entry, b->entry) == 0 &&
@@ -21,65 +21,48 @@ static bool same_request(const kernel_request *a, const kernel_request *b)
            strcmp(a->insert, b->insert ? b->insert : "") == 0;
 }
 
-static void discard(instep_device *device, kernel *discarded)
-{
-    if (device->backend->discard) {
-        device_enter(device);
-        device->backend->discard(device, discarded->built);
-        device_leave(device);
-    }
-    free(discarded->insert);
-    free(discarded);
-}
-
-// Text that does not compile leaves the device as it was, so this is no DEVICE_CALL.
-static instep_status build(instep_device *device, kernel *fresh)
+static instep_status acquire(instep_device *device, const kernel_request *request,
+                             const kernel **result)
 {
     char *text = NULL;
-    TRY(device->backend->compiles_wgsl ? wgsl_text(&fresh->request, NULL, &text)
-                                       : kernel_text(&fresh->request, &text));
-    kernel_code code = fresh->code;
-    code.text = text;
-    device_enter(device);
-    const instep_status status = device->backend->build(device, &code, &fresh->built);
-    device_leave(device);
+    if (device->backend->build) {
+        TRY(device->backend->compiles_wgsl ? wgsl_text(request, NULL, &text)
+                                           : kernel_text(request, &text));
+    }
+    const kernel_code code = {request->entry, text, request->threads, request->host};
+    const instep_status status = kernel_cache_acquire(device, &code, result);
     free(text);
     return status;
-}
-
-// Forks on other threads may be reading the list, or adding to it.
-static void publish(instep_device *root, kernel *fresh)
-{
-    fresh->next = root->kernels;
-    while (!atomic_compare_exchange_weak(&root->kernels, &fresh->next, fresh)) {
-    }
 }
 
 instep_status kernel_get(instep_device *device, const kernel_request *request,
                          const kernel **result)
 {
-    for (const kernel *known = device->root->kernels; known; known = known->next) {
+    instep_device *root = device->root;
+    for (const known_request *known = root->requests; known; known = known->next) {
         if (same_request(&known->request, request)) {
-            *result = known;
+            kernel_cache_count_hit(device);
+            *result = known->kernel;
             return INSTEP_OK;
         }
     }
-    kernel *fresh = NULL;
-    TRY(NEW_ARRAY(fresh, 1));
-    fresh->request = *request;
-    fresh->code = (kernel_code){request->entry, NULL, request->threads, request->host};
-    fresh->request.insert = fresh->insert = strdup(request->insert ? request->insert : "");
-    if (!fresh->insert) {
-        free(fresh);
+    const char *insert = request->insert ? request->insert : "";
+    known_request *fresh = malloc(sizeof *fresh + strlen(insert) + 1);
+    if (!fresh) {
         return FAIL_NO_MEMORY();
     }
-    const instep_status status = device->backend->build ? build(device, fresh) : INSTEP_OK;
+    const instep_status status = acquire(device, request, &fresh->kernel);
     if (status != INSTEP_OK) {
-        discard(device, fresh);
+        free(fresh);
         return status;
     }
-    publish(device->root, fresh);
-    *result = fresh;
+    fresh->request = *request;
+    fresh->request.insert = memcpy(fresh->insert, insert, strlen(insert) + 1);
+    *result = fresh->kernel;
+    // Forks on other threads may be reading the list, or adding to it.
+    fresh->next = root->requests;
+    while (!atomic_compare_exchange_weak(&root->requests, &fresh->next, fresh)) {
+    }
     return INSTEP_OK;
 }
 
@@ -93,20 +76,12 @@ instep_status kernel_launch(instep_device *device, const kernel *launched, int64
     return DEVICE_CALL(device, launch, &launched->code, launched->built, groups, arguments);
 }
 
-int64_t kernel_count(const instep_device *device)
-{
-    int64_t count = 0;
-    for (const kernel *known = device->kernels; known; known = known->next) {
-        count++;
-    }
-    return count;
-}
-
 void kernel_discard_all(instep_device *device)
 {
-    while (device->kernels) {
-        kernel *first = device->kernels;
-        device->kernels = first->next;
-        discard(device, first);
+    while (device->requests) {
+        known_request *first = device->requests;
+        device->requests = first->next;
+        free(first);
     }
+    kernel_cache_close(device);
 }

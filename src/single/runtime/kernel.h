@@ -47,5 +47,4 @@ instep_status kernel_text(const kernel_request *request, char **text);
 // "#include" counts once, and only declarations can be included or inserted.
 instep_status wgsl_text(const kernel_request *request, const char *source, char **text);
 
-int64_t kernel_count(const instep_device *device);
 void kernel_discard_all(instep_device *device);
