@@ -17,6 +17,8 @@ module instep_constants
     integer, parameter :: INSTEP_SUM = 1, INSTEP_MEAN = 2, INSTEP_MIN = 3, INSTEP_MAX = 4
 
     integer, parameter :: INSTEP_OVERLAP_OFF = -1, INSTEP_OVERLAP_ON = 1, INSTEP_OVERLAP_FULL = 2
+    integer, parameter :: INSTEP_BALANCE_EQUAL = -1, INSTEP_BALANCE_GIVEN = 1, &
+        INSTEP_BALANCE_MEASURED = 2
     integer, parameter :: INSTEP_MASTER_EXACT = 1, INSTEP_MASTER_24_BIT = 2, INSTEP_MASTER_NONE = 3
     integer, parameter :: INSTEP_STATE_FULL = 1, INSTEP_STATE_BF16 = 2, INSTEP_STATE_8_BIT = 3
     integer, parameter :: INSTEP_ALL = -1, INSTEP_SHARD_BY_NODE = -1, INSTEP_KEEP_ALL = -1

@@ -77,13 +77,13 @@ module instep_optimizers
         ! `stage` is 0, 1, 2 or 3.
         module subroutine create(self, world, stage, reduction, micro_batches, bucket_bytes, &
                 master, state_format, seed, overlap, shard_ranks, reproducible, pool_units, &
-                offload, stat, errmsg)
+                offload, speed, balance, stat, errmsg)
             class(instep_optimizer), intent(inout) :: self
             type(instep_world), intent(in) :: world
             integer, intent(in), optional :: stage, reduction, micro_batches, bucket_bytes, &
-                master, state_format, seed, overlap, shard_ranks, pool_units
+                master, state_format, seed, overlap, shard_ranks, pool_units, balance
             logical, intent(in), optional :: reproducible
-            real(real64), intent(in), optional :: offload
+            real(real64), intent(in), optional :: offload, speed
             integer, intent(out), optional :: stat
             character(*), intent(inout), optional :: errmsg
         end subroutine

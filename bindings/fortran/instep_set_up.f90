@@ -15,8 +15,9 @@ contains
             bucket_bytes=given(bucket_bytes), master=given(master), &
             state_format=given(state_format), seed=given(seed), overlap=given(overlap), &
             shard_ranks=given(shard_ranks), reproducible=c_flag(reproducible), &
-            pool_units=given(pool_units))
+            pool_units=given(pool_units), balance=given(balance))
         if (present(offload)) options%offload = offload
+        if (present(speed)) options%speed = speed
         if (options%stage < 0 .or. options%stage > 3) then
             call fail(handle_of(world), INSTEP_ERROR_ARGUMENT, "the stage is 0, 1, 2 or 3, not " &
                 // decimal([int(options%stage, int64)]), stat, errmsg)

@@ -38,6 +38,15 @@ typedef enum instep_overlap {
 
 enum { INSTEP_SHARD_BY_NODE = -1 };
 
+// What the sizes of the shards follow, for unequal devices. See docs/balancing.md.
+typedef enum instep_balance {
+    // The option `speed`; without that, the variable INSTEP_SPEEDS; and without that, nothing.
+    INSTEP_BALANCE_DEFAULT = 0,
+    INSTEP_BALANCE_EQUAL = -1,
+    INSTEP_BALANCE_GIVEN = 1,    // The option `speed`.
+    INSTEP_BALANCE_MEASURED = 2, // A short trial. Ranks that come within 15% count as equal.
+} instep_balance;
+
 // What stands behind a bf16 or fp16 weight. Where bits are lost, the rounding is stochastic.
 typedef enum instep_master {
     INSTEP_MASTER_DEFAULT = 0,
@@ -83,6 +92,12 @@ typedef struct instep_optimizer_options {
     // The share of this rank's state, from 0 to 1, that is kept in pinned host memory. It
     // changes no result, and the CPU backend ignores it. See docs/offload.md.
     double offload;
+
+    // This rank's speed, in any unit that all ranks use; its shard is in proportion. All ranks give
+    // one, or none does. The first commit checks these two, and settles the shares for good.
+    double speed;
+    instep_balance balance;
+    int32_t reserved; // Zero.
 } instep_optimizer_options;
 
 typedef struct instep_parameter {
@@ -157,6 +172,10 @@ typedef struct instep_layout {
     int32_t shard;       // This rank's place among them.
     int32_t buckets;
     instep_overlap overlap; // Never the default. Off where there is nothing to exchange.
+    double share;           // Of what is sharded, this rank's: from 0 to 1.
+    double speed;           // This rank's: as given; as measured, in bytes a second; or else 1.
+    instep_balance balance; // Never the default.
+    int32_t reserved;
 } instep_layout;
 
 // ---- Set-up

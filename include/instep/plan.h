@@ -27,10 +27,14 @@ typedef struct instep_cluster {
     double network_latency;
     double memory_bandwidth; // Of the device: what it reads and writes together.
     double host_bandwidth;   // Between the device and its host, for offloaded state.
+
+    // The ranks' speeds, listed as in INSTEP_SPEEDS: "2,1,1", or "3*8, 1*56". Default: equal. A
+    // plan goes by this alone, and not by that variable or by the options `speed` and `balance`.
+    const char *speeds;
 } instep_cluster;
 
-// One step, on the rank that holds the most. It has as many micro-batches as the options allow, and
-// every gradient in each. At stage 3 the forward and the backward pass each gather every unit once.
+// One step, on one rank. It has as many micro-batches as the options allow, and every gradient in
+// each. At stage 3 the forward and the backward pass each gather every unit once.
 typedef struct instep_forecast {
     uint64_t size;
     int32_t rank;
@@ -51,6 +55,10 @@ typedef struct instep_forecast {
     double exchange_seconds;
     double update_seconds;
     double hideable_seconds; // Of the exchanges: those that overlap can put beside the passes.
+
+    double share; // As in instep_layout.
+    // From 0 to 1: the update's time if every rank had just its share, over the time that it takes.
+    double balance;
 } instep_forecast;
 
 // `cluster` and `options` may be null.
@@ -69,10 +77,15 @@ INSTEP_API instep_status instep_plan_add_parameter(instep_plan *job,
 INSTEP_API instep_status instep_plan_set(instep_plan *job, int32_t group, const char *name,
                                          double value);
 
-// `footprint` gets what instep_optimizer_get_footprint() would say on forecast->rank. It fails
-// where a commit would, except for want of memory or of a library. The plan can be changed
-// afterwards, and forecast again: always as if it had one commit.
+// For the rank that holds the most. `footprint` gets what instep_optimizer_get_footprint() would
+// say there. It fails where a commit would, except for want of memory or of a library. The plan can
+// be changed afterwards, and forecast again: always as if it had one commit.
 INSTEP_API instep_status instep_plan_forecast(instep_plan *job, instep_forecast *forecast,
                                               instep_footprint *footprint);
+
+// The same for any rank, such as one with a smaller device.
+INSTEP_API instep_status instep_plan_forecast_rank(instep_plan *job, int32_t rank,
+                                                   instep_forecast *forecast,
+                                                   instep_footprint *footprint);
 
 #endif

@@ -1,2 +1,2 @@
 target_sources(instep_objects PRIVATE
-    array.c environment.c library.c log.c numa.c pile.c signals.c sized.c status.c text.c)
+    array.c cut.c environment.c library.c log.c numa.c pile.c signals.c sized.c status.c text.c)

@@ -48,6 +48,7 @@ static instep_status connect_grid(instep_world *world, channel *made)
         TRY(find_seat(world, wish, &mine));
         TRY(transport_connect(world, mine.group, mine.shard, &grid.group));
         TRY(transport_connect(world, mine.shard, mine.group, &grid.replicas));
+        grid.replicas.has_own_sizes = true;
         made->in_line = (team_grid){world->everyone, grid.group, grid.replicas};
     }
     made->in_errands =

@@ -23,29 +23,30 @@ int64_t whole_elements(const exchange *job, int64_t room)
     return larger(room / element, 1) * element;
 }
 
-static instep_memory columns_of(const team *among, const exchange *job, instep_memory side,
-                                int64_t start, int part, columns wanted)
+static instep_memory share_of(const team *among, const exchange *job, instep_memory side, int part)
 {
-    int64_t length = job->part_bytes;
-    if (job->kind == ALL_REDUCE) {
-        start = start_of_share(among, job, part);
-        length = start_of_share(among, job, part + 1) - start;
-    }
-    const int64_t offset = smaller(wanted.offset, length);
-    return memory_part(side, start + offset, smaller(wanted.bytes, length - offset));
+    const int64_t start = start_of_share(among, job, part);
+    return memory_part(side, start, start_of_share(among, job, part + 1) - start);
+}
+
+static instep_memory columns_of(instep_memory part, columns wanted)
+{
+    const int64_t offset = smaller(wanted.offset, part.bytes);
+    return memory_part(part, offset, smaller(wanted.bytes, part.bytes - offset));
 }
 
 instep_memory source_columns(const team *among, const exchange *job, int part, columns wanted)
 {
-    const bool has_all = exchange_shapes[job->kind].source_has_all_parts;
-    return columns_of(among, job, job->source, has_all ? exchange_source_offset(job, part) : 0,
-                      part, wanted);
+    return columns_of(job->kind == ALL_REDUCE ? share_of(among, job, job->source, part)
+                                              : exchange_source(among, job, part),
+                      wanted);
 }
 
 instep_memory target_columns(const team *among, const exchange *job, int part, columns wanted)
 {
-    const bool has_all = exchange_shapes[job->kind].target_has_all_parts;
-    return columns_of(among, job, job->target, has_all ? part * job->part_bytes : 0, part, wanted);
+    return columns_of(job->kind == ALL_REDUCE ? share_of(among, job, job->target, part)
+                                              : exchange_target(among, job, part),
+                      wanted);
 }
 
 instep_status copy_own_part(const team *among, const exchange *job)
@@ -53,9 +54,8 @@ instep_status copy_own_part(const team *among, const exchange *job)
     if (!exchange_shapes[job->kind].target_has_all_parts) {
         return INSTEP_OK;
     }
-    const columns all = {0, job->part_bytes};
-    return device_copy(among->device, source_columns(among, job, among->rank, all),
-                       target_columns(among, job, among->rank, all));
+    return device_copy(among->device, exchange_source(among, job, among->rank),
+                       exchange_target(among, job, among->rank));
 }
 
 instep_status combine(const team *among, const exchange *job, const void *operand, void *result,
@@ -84,16 +84,14 @@ static flow flow_of_range(instep_memory range)
 
 flow flow_to(const team *among, const exchange *job, int peer)
 {
-    return job->kind == SWAP
-               ? flow_of_pieces(job->sent, peer)
-               : flow_of_range(source_columns(among, job, peer, (columns){0, job->part_bytes}));
+    return job->kind == SWAP ? flow_of_pieces(job->sent, peer)
+                             : flow_of_range(exchange_source(among, job, peer));
 }
 
 flow flow_from(const team *among, const exchange *job, int peer)
 {
-    return job->kind == SWAP
-               ? flow_of_pieces(job->received, peer)
-               : flow_of_range(target_columns(among, job, peer, (columns){0, job->part_bytes}));
+    return job->kind == SWAP ? flow_of_pieces(job->received, peer)
+                             : flow_of_range(exchange_target(among, job, peer));
 }
 
 // The next range, of at most `most` bytes.

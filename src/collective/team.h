@@ -28,6 +28,7 @@ typedef struct team {
     connection *joined; // Null for a team of one, whose every collective is a copy.
     int rank;
     int ranks;
+    bool has_own_sizes; // Teams beside it may move other sizes, so the history has none.
 } team;
 
 // This rank's part of a range that holds one part a rank.

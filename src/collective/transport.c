@@ -122,40 +122,90 @@ void transport_close(instep_world *world)
 
 // ---- Exchanges
 
+static int place_of(const exchange *job, int rank)
+{
+    return job->places ? job->places[rank] : rank;
+}
+
+static int64_t bytes_of_part(const exchange *job, int rank)
+{
+    const int64_t rest = cut_size(&job->parts, place_of(job, rank)) - job->skipped;
+    return smaller(larger(rest, 0), job->part_bytes);
+}
+
+static instep_memory part_in(const exchange *job, instep_memory side, int rank)
+{
+    const int64_t bytes = bytes_of_part(job, rank);
+    const int64_t start = cut_edge(&job->parts, place_of(job, rank));
+    return memory_part(side, bytes > 0 ? start + job->skipped : start, bytes);
+}
+
+instep_memory exchange_source(const team *among, const exchange *job, int rank)
+{
+    return exchange_shapes[job->kind].source_has_all_parts
+               ? part_in(job, job->source, rank)
+               : memory_part(job->source, 0, bytes_of_part(job, among->rank));
+}
+
+instep_memory exchange_target(const team *among, const exchange *job, int rank)
+{
+    if (job->kind == ALL_GATHER) {
+        return part_in(job, job->target, rank);
+    }
+    const int64_t own = bytes_of_part(job, among->rank);
+    return memory_part(job->target, job->kind == ALL_TO_ALL ? rank * own : 0, own);
+}
+
+static int64_t bytes_of_parts_but(const exchange *job, int left_out)
+{
+    if (!job->parts.marks) {
+        return job->part_bytes * (job->parts.parts - 1);
+    }
+    int64_t bytes = 0;
+    for (int rank = 0; rank < job->parts.parts; rank++) {
+        bytes += rank == left_out ? 0 : bytes_of_part(job, rank);
+    }
+    return bytes;
+}
+
 int64_t exchange_ring_bytes(const team *among, const exchange *job)
 {
     const int64_t others = among->ranks - 1;
+    const int next = (among->rank + 1) % among->ranks;
     int64_t bytes = 0;
     switch (job->kind) {
     case ALL_REDUCE:
         return 2 * (job->part_bytes * others / among->ranks);
     case BROADCAST:
-        return (among->rank + 1) % among->ranks == job->root ? 0 : job->part_bytes;
+        return next == job->root ? 0 : job->part_bytes;
     case SWAP:
         for (int64_t i = 0; i < job->sent.starts[among->ranks]; i++) {
             bytes += job->sent.pieces[i].bytes;
         }
         return bytes;
     default:
-        return job->part_bytes * others;
+        return bytes_of_parts_but(job, job->kind == ALL_GATHER ? next : among->rank);
     }
 }
 
 // The ranks are out of step after any failure here, whatever its cause.
 static instep_status run(const team *among, exchange job)
 {
-    if (job.source_stride == 0) {
-        job.source_stride = job.part_bytes;
+    if (job.parts.parts == 0) {
+        job.parts = (cut){.length = job.part_bytes * among->ranks, .parts = among->ranks};
     }
     job.dtype = dtype_or(job.dtype, INSTEP_UINT8);
-    const int64_t details[] = {job.kind, job.dtype, job.reduction, job.root, job.part_bytes};
+    const int64_t details[] = {job.kind, job.dtype, job.reduction, job.root};
     job.fingerprint ^= among->log->topic;
     for (int i = 0; i < COUNT_OF(details); i++) {
         job.fingerprint = fingerprint_add(job.fingerprint, details[i]);
     }
-    among->log->history = fingerprint_add(among->log->history, job.fingerprint);
+    const uint64_t with_size = fingerprint_add(job.fingerprint, job.part_bytes);
+    among->log->history =
+        fingerprint_add(among->log->history, among->has_own_sizes ? job.fingerprint : with_size);
+    job.fingerprint = with_size;
     if (!among->joined) {
-        return device_copy(among->device, memory_part(job.source, 0, job.part_bytes), job.target);
+        return device_copy(among->device, exchange_source(among, &job, 0), job.target);
     }
     strncpy(job.name, exchange_shapes[job.kind].name, sizeof job.name - 1);
     if (among->log->step > 0) {
@@ -201,18 +251,49 @@ instep_status transport_all_to_all(const team *among, instep_memory source, inst
                                  .target = target});
 }
 
-instep_status transport_add_parts(const team *among, instep_memory source, int64_t source_stride,
-                                  const int32_t *source_places, instep_memory room, part_sum sum)
+instep_status transport_scatter_sums(const team *among, instep_dtype dtype, cut parts,
+                                     instep_memory source, instep_memory target)
 {
-    TRY(run(among, (exchange){.kind = ALL_TO_ALL,
-                              .part_bytes = room.bytes / among->ranks,
-                              .source = source,
-                              .target = room,
-                              .source_stride = source_stride,
-                              .source_places = source_places,
-                              .sum = &sum}));
-    return sum.is_done ? INSTEP_OK
-                       : sum_rows(among->device, sum.dtype, room, sum.keeps_target, sum.target);
+    return run(among, (exchange){.kind = REDUCE_SCATTER,
+                                 .dtype = dtype,
+                                 .reduction = INSTEP_SUM,
+                                 .part_bytes = cut_largest(&parts),
+                                 .source = source,
+                                 .target = target,
+                                 .parts = parts});
+}
+
+instep_status transport_gather_parts(const team *among, cut parts, instep_memory source,
+                                     instep_memory target)
+{
+    return run(among, (exchange){.kind = ALL_GATHER,
+                                 .part_bytes = cut_largest(&parts),
+                                 .source = source,
+                                 .target = target,
+                                 .parts = parts});
+}
+
+instep_status transport_add_parts(const team *among, cut parts, const int32_t *places,
+                                  instep_memory source, instep_memory room, part_sum sum)
+{
+    const int64_t size = instep_dtype_size(sum.dtype);
+    const int64_t widening = instep_dtype_size(sum_type(sum.dtype)) / size;
+    const int64_t width = room.bytes / size / among->ranks * size;
+    const int64_t largest = cut_largest(&parts);
+    exchange job = {.kind = ALL_TO_ALL, .source = source, .parts = parts, .places = places};
+    for (; job.skipped < largest; job.skipped += width) {
+        job.part_bytes = smaller(largest - job.skipped, width);
+        const int64_t own = bytes_of_part(&job, among->rank);
+        part_sum some = sum;
+        some.target = memory_part(sum.target, own > 0 ? job.skipped * widening : 0, own * widening);
+        job.target = memory_part(room, 0, own * among->ranks);
+        job.sum = &some;
+        TRY(run(among, job));
+        TRY(some.is_done
+                ? INSTEP_OK
+                : sum_rows(among->device, sum.dtype, job.target, sum.keeps_target, some.target));
+    }
+    return INSTEP_OK;
 }
 
 instep_status transport_broadcast(const team *among, int root, instep_memory memory)

@@ -1,6 +1,7 @@
 // Moving device memory between the ranks.
 #pragma once
 
+#include "base/cut.h"
 #include "base/library.h"
 #include "collective/world.h"
 
@@ -36,23 +37,27 @@ typedef struct exchange {
     instep_dtype dtype;         // For the reductions; bytes otherwise.
     instep_reduction reduction; // Not the mean.
     int root;
-    int64_t part_bytes;
+    int64_t part_bytes; // Of the largest.
     instep_memory source;
     instep_memory target;
-    int64_t source_stride;        // From part to part. Only an all-to-all may leave gaps.
-    const int32_t *source_places; // And only its part for rank r may be elsewhere than in place r.
-    part_sum *sum;                // Only it may have this.
-    piece_list sent;              // A swap has these two in place of parts.
+    // How the side with a part for each rank divides: an all-gather's target, and else the source.
+    // An all-to-all's target has equal parts, each as large as this rank's part of the source.
+    cut parts;
+    // Only an all-to-all may have these three. It leaves out the start of every part, and all that
+    // is beyond `part_bytes` from there; and its part for rank r may be elsewhere than in place r.
+    int64_t skipped;
+    const int32_t *places;
+    part_sum *sum;
+    piece_list sent; // A swap has these two in place of parts.
     piece_list received;
     char name[80];        // For messages.
     uint64_t fingerprint; // Of all that must be the same on every rank.
 } exchange;
 
-// Where the source's part for `rank` starts.
-static inline int64_t exchange_source_offset(const exchange *job, int rank)
-{
-    return (job->source_places ? job->source_places[rank] : rank) * job->source_stride;
-}
+// What the source has for `rank`, and where the target takes what comes from it. A side that holds
+// one part only has this rank's. Not for an all-reduce.
+instep_memory exchange_source(const team *among, const exchange *job, int rank);
+instep_memory exchange_target(const team *among, const exchange *job, int rank);
 
 // What this rank sends, if the exchange goes round a ring.
 int64_t exchange_ring_bytes(const team *among, const exchange *job);
@@ -73,7 +78,7 @@ typedef struct transport {
     // `close` also clears up after an `open` that failed. Both may be null.
     instep_status (*open)(const team *among);
     void (*close)(instep_world *world, void *link);
-    // In stream order. The parts are not empty. It adds what it sends to world->bytes_sent.
+    // In stream order. Some part is not empty. It adds what it sends to world->bytes_sent.
     instep_status (*run)(const team *among, const exchange *job);
 } transport;
 
@@ -103,10 +108,17 @@ instep_status transport_all_gather(const team *among, instep_memory source, inst
 
 instep_status transport_all_to_all(const team *among, instep_memory source, instep_memory target);
 
-// An all-to-all whose parts are added up in rank order. `room` is as its target would be, and ends
-// up holding nothing in particular. `source_places` may be null.
-instep_status transport_add_parts(const team *among, instep_memory source, int64_t source_stride,
-                                  const int32_t *source_places, instep_memory room, part_sum sum);
+// The next three are for parts that may be unequal. `parts` is in bytes, and the same on all ranks.
+
+instep_status transport_scatter_sums(const team *among, instep_dtype dtype, cut parts,
+                                     instep_memory source, instep_memory target);
+instep_status transport_gather_parts(const team *among, cut parts, instep_memory source,
+                                     instep_memory target);
+
+// All-to-alls whose parts are added up in rank order: as many as it takes to pass through `room`,
+// which is as large on all ranks. `places` may be null.
+instep_status transport_add_parts(const team *among, cut parts, const int32_t *places,
+                                  instep_memory source, instep_memory room, part_sum sum);
 
 instep_status transport_broadcast(const team *among, int root, instep_memory memory);
 

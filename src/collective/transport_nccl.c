@@ -19,7 +19,7 @@ enum { ABORT_SECONDS = 5 };
     X(ncclGetVersion) X(ncclGetErrorString) X(ncclGetLastError) X(ncclGetUniqueId)                 \
     X(ncclCommInitRankConfig) X(ncclCommGetAsyncError)                                             \
     X(ncclCommFinalize) X(ncclCommDestroy) X(ncclCommAbort)                                        \
-    X(ncclAllReduce) X(ncclReduceScatter) X(ncclAllGather) X(ncclBroadcast)                        \
+    X(ncclAllReduce) X(ncclReduceScatter) X(ncclAllGather) X(ncclBroadcast) X(ncclReduce)          \
     X(ncclGroupStart) X(ncclGroupEnd) X(ncclSend) X(ncclRecv)
 // clang-format on
 
@@ -130,18 +130,46 @@ static ncclRedOp_t operation_of(instep_reduction reduction)
     return operations[reduction];
 }
 
+// Both ends know the size of a part, so an empty one is left out.
 static ncclResult_t queue_all_to_all(const team *among, const exchange *job)
 {
-    const char *source = memory_pointer(job->source);
-    char *target = memory_pointer(job->target);
-    const size_t bytes = (size_t)job->part_bytes;
     // A failure inside a group comes back from its end.
     nccl.ncclGroupStart();
     for (int peer = 0; peer < among->ranks; peer++) {
-        nccl.ncclSend(source + exchange_source_offset(job, peer), bytes, ncclUint8, peer,
-                      among->joined->link, among->device->stream);
-        nccl.ncclRecv(target + peer * job->part_bytes, bytes, ncclUint8, peer, among->joined->link,
-                      among->device->stream);
+        const instep_memory out = exchange_source(among, job, peer);
+        const instep_memory in = exchange_target(among, job, peer);
+        if (out.bytes > 0) {
+            nccl.ncclSend(memory_pointer(out), (size_t)out.bytes, ncclUint8, peer,
+                          among->joined->link, among->device->stream);
+        }
+        if (in.bytes > 0) {
+            nccl.ncclRecv(memory_pointer(in), (size_t)in.bytes, ncclUint8, peer,
+                          among->joined->link, among->device->stream);
+        }
+    }
+    return nccl.ncclGroupEnd();
+}
+
+// NCCL's reduce-scatter and all-gather take equal parts only. So each part is reduced onto its
+// rank, or broadcast from it; the other ranks work in place, and the group is one launch.
+static ncclResult_t queue_unequal_parts(const team *among, const exchange *job)
+{
+    const bool reduces = job->kind == REDUCE_SCATTER;
+    nccl.ncclGroupStart();
+    for (int root = 0; root < among->ranks; root++) {
+        const instep_memory part =
+            reduces ? exchange_source(among, job, root) : exchange_target(among, job, root);
+        const size_t count = (size_t)(part.bytes / instep_dtype_size(job->dtype));
+        const instep_memory own = reduces ? job->target : job->source;
+        void *other_side = memory_pointer(root == among->rank ? own : part);
+        if (count > 0 && reduces) {
+            nccl.ncclReduce(memory_pointer(part), other_side, count, type_of(job->dtype),
+                            operation_of(job->reduction), root, among->joined->link,
+                            among->device->stream);
+        } else if (count > 0) {
+            nccl.ncclBroadcast(other_side, memory_pointer(part), count, type_of(job->dtype), root,
+                               among->joined->link, among->device->stream);
+        }
     }
     return nccl.ncclGroupEnd();
 }
@@ -164,6 +192,9 @@ static ncclResult_t queue_swap(const team *among, piece_list sent, piece_list re
 
 static ncclResult_t queue(const team *among, const exchange *job)
 {
+    if (job->parts.marks && job->kind != ALL_TO_ALL) {
+        return queue_unequal_parts(among, job);
+    }
     const void *source = memory_pointer(job->source);
     void *target = memory_pointer(job->target);
     const size_t count = (size_t)(job->part_bytes / instep_dtype_size(job->dtype));

@@ -26,6 +26,7 @@ struct instep_world {
     instep_device *device;
     int cores;       // This rank's share of those that it may run on.
     bool shares_gpu; // Some ranks of this host have the same one.
+    double speed;    // Of the device, in bytes a second; 0 until an optimizer has it measured.
 
     const struct transport *transport;
     connection *connections; // A list of all that are open.

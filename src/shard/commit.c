@@ -31,7 +31,8 @@ static instep_status plan_new_parameters(const instep_optimizer *optimizer, plan
     for (int32_t i = 0; i < count; i++) {
         tensors[i] = (plan_tensor){fresh[i]->count, fresh[i]->kind, fresh[i]->unit};
     }
-    const instep_status status = plan_make(&optimizer->layout, tensors, count, made);
+    const instep_status status =
+        plan_make(&optimizer->layout, optimizer->shard, tensors, count, made);
     free(tensors);
     return status;
 }
@@ -260,6 +261,7 @@ instep_status instep_optimizer_commit(instep_optimizer *optimizer)
     TRY(signature_compare(optimizer));
     TRY(groups_check_options(optimizer));
     TRY(connect_ranks(optimizer));
+    TRY(optimizer->update ? INSTEP_OK : speeds_agree(optimizer));
 
     const int64_t held_before = optimizer->memory.count;
     const int32_t buckets_before = optimizer->bucket_count;

@@ -4,6 +4,7 @@
 
 #include "collective/channel.h"
 #include "shard/plan.h"
+#include "shard/speeds/speeds.h"
 #include "single/runtime/copy_list.h"
 #include "single/update/fused_step.h"
 
@@ -129,6 +130,7 @@ struct instep_optimizer {
     gradient_route route;
     int shard; // This rank's.
     bool shards_by_node;
+    rank_speeds speeds;
     instep_overlap overlap; // What is in effect.
     double offload;
     int64_t most_micro_batches;
@@ -303,6 +305,22 @@ static inline instep_memory elements_of(instep_memory array, instep_dtype dtype,
 {
     const int64_t size = instep_dtype_size(dtype);
     return memory_part(array, begin * size, count * size);
+}
+
+// The bucket's slices, in the bytes of an array of `dtype`.
+static inline cut slices_in_bytes(const instep_optimizer *optimizer, const bucket *owner,
+                                  instep_dtype dtype)
+{
+    return cut_scaled(plan_slices(&optimizer->layout, &owner->plan), instep_dtype_size(dtype));
+}
+
+// This rank's slice, in an array that holds the whole bucket.
+static inline instep_memory own_slice(const instep_optimizer *optimizer, const bucket *owner,
+                                      instep_dtype dtype, instep_memory whole)
+{
+    const cut slices = slices_in_bytes(optimizer, owner, dtype);
+    return memory_part(whole, cut_edge(&slices, optimizer->shard),
+                       cut_size(&slices, optimizer->shard));
 }
 
 // ---- precision.c

@@ -81,6 +81,11 @@ instep_status instep_optimizer_get_layout(const instep_optimizer *optimizer, ins
         .shard = optimizer->shard,
         .buckets = optimizer->bucket_count,
         .overlap = optimizer->overlap,
+        .balance = optimizer->speeds.source,
+        .speed = optimizer->speeds.own,
+        .share = plan_is_sharded(&optimizer->layout)
+                     ? plan_share(&optimizer->layout, optimizer->shard)
+                     : 1,
     };
     return SIZED_WRITE(instep_layout, &result, layout);
 }

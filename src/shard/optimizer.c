@@ -53,6 +53,7 @@ void instep_optimizer_destroy(instep_optimizer *optimizer)
     commits_undo(optimizer);
     rule_book_free(&optimizer->rules);
     parameters_free(optimizer);
+    free(optimizer->speeds.marks);
     free(optimizer->buckets);
     free(optimizer->has_gradient);
     free(optimizer->groups);

@@ -118,6 +118,8 @@ instep_status options_apply(instep_optimizer *optimizer, const instep_optimizer_
     optimizer->master = options->master ? options->master : INSTEP_MASTER_EXACT;
     optimizer->state_format = options->state_format ? options->state_format : INSTEP_STATE_FULL;
     optimizer->seed = options->seed;
+    // The commit checks these two, so that one rank's bad value is an error on all.
+    optimizer->speeds = (rank_speeds){.wanted = options->balance, .given = options->speed};
     settings_reset(&optimizer->settings);
     optimizer->settings.takes_mean = options->reduction != INSTEP_SUM;
     return INSTEP_OK;

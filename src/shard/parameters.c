@@ -414,7 +414,8 @@ instep_memory parameter_in_slice(const instep_optimizer *optimizer, const parame
                                  instep_dtype dtype, instep_memory slice)
 {
     const plan_segment owned = parameter_owned(optimizer, owner, optimizer->shard);
-    const int64_t slice_begins = optimizer->shard * (slice.bytes / instep_dtype_size(dtype));
+    const cut slices = plan_slices(&optimizer->layout, &optimizer->buckets[owner->bucket].plan);
+    const int64_t slice_begins = cut_edge(&slices, optimizer->shard);
     return elements_of(slice, dtype,
                        owned.count > 0 ? owner->offset + owned.begin - slice_begins : 0,
                        owned.count);

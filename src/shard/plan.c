@@ -39,15 +39,34 @@ static int64_t parts_of_bucket(const plan_options *options)
     return plan_is_sharded(options) && !options->reproducible ? options->shards : options->ranks;
 }
 
+cut plan_slices(const plan_options *options, const plan_bucket *bucket)
+{
+    return (cut){
+        .length = bucket->elements,
+        .parts = options->shards,
+        .marks = plan_is_sharded(options) ? options->marks : NULL,
+        .grain = parts_of_bucket(options) / options->shards * BLOCK_ELEMENTS,
+        .ways = 1,
+    };
+}
+
+cut plan_slices_in_parts(const plan_options *options, const plan_bucket *bucket)
+{
+    cut slices = plan_slices(options, bucket);
+    slices.parts = options->ranks;
+    slices.ways = options->ranks / options->shards;
+    return slices;
+}
+
 plan_segment plan_owned(const plan_options *options, const plan_bucket *bucket, int64_t offset,
                         int64_t count, int shard)
 {
     if (!plan_is_sliced(options, &bucket->kind)) {
         return (plan_segment){0, count};
     }
-    const int64_t slice = bucket->elements / options->shards;
-    const int64_t begin = larger(shard * slice - offset, 0);
-    const int64_t end = smaller((shard + 1) * slice - offset, count);
+    const cut slices = plan_slices(options, bucket);
+    const int64_t begin = larger(cut_edge(&slices, shard) - offset, 0);
+    const int64_t end = smaller(cut_edge(&slices, shard + 1) - offset, count);
     return begin < end ? (plan_segment){begin, end - begin} : (plan_segment){0, 0};
 }
 
@@ -133,11 +152,26 @@ static int64_t inbox_bytes(const plan_options *options, const plan_bucket *bucke
                   gathers ? instep_dtype_size(kind->weight_type) : 0);
 }
 
-static void lay_out_bucket(const plan_options *options, plan_bucket *bucket, plan *made)
+static bool has_sliced_sum(const plan_options *options, const tensor_kind *kind)
+{
+    const gradient_route route = plan_route(options);
+    return has_dense_gradient(kind) &&
+           (route == ROUTE_AT_ONCE || (route == ROUTE_AT_STEP && is_half(kind->gradient_type)));
+}
+
+int64_t plan_sliced_bytes(const plan_options *options, const plan_bucket *bucket)
+{
+    const tensor_kind *kind = &bucket->kind;
+    return (plan_is_pooled(options, kind) ? instep_dtype_size(kind->weight_type) : 0) +
+           (has_sliced_sum(options, kind) ? instep_dtype_size(sum_type(kind->gradient_type)) : 0);
+}
+
+static void lay_out_bucket(const plan_options *options, int shard, plan_bucket *bucket, plan *made)
 {
     const tensor_kind *kind = &bucket->kind;
     bucket->elements = round_up(bucket->elements, parts_of_bucket(options) * BLOCK_ELEMENTS);
-    const int64_t slice = bucket->elements / options->shards;
+    const cut slices = plan_slices(options, bucket);
+    const int64_t slice = cut_size(&slices, shard);
     if (!kind->caller_weights) {
         const int64_t held = plan_is_pooled(options, kind) ? slice : bucket->elements;
         bucket->weights = take(made, ARENA_WEIGHTS, held * instep_dtype_size(kind->weight_type));
@@ -150,10 +184,10 @@ static void lay_out_bucket(const plan_options *options, plan_bucket *bucket, pla
     const bool lasting = route == ROUTE_DIRECT || route == ROUTE_AT_STEP;
     bucket->inbox =
         lasting ? take(made, ARENA_GRADIENTS, inbox) : (plan_range){ARENA_WINDOWS, 0, inbox};
-    if (route == ROUTE_AT_STEP && !is_half(kind->gradient_type)) {
+    if (route == ROUTE_AT_STEP && !has_sliced_sum(options, kind)) {
         bucket->sum = bucket->inbox;
     } else if (route != ROUTE_DIRECT) {
-        const int64_t held = route == ROUTE_LOCAL_SUM ? bucket->elements : slice;
+        const int64_t held = has_sliced_sum(options, kind) ? slice : bucket->elements;
         bucket->sum =
             take(made, ARENA_GRADIENTS, held * instep_dtype_size(sum_type(kind->gradient_type)));
     }
@@ -239,8 +273,8 @@ static void lay_out_receiver(const plan_options *options, plan *made)
     made->receiver = take(made, ARENA_WINDOWS, bytes);
 }
 
-instep_status plan_make(const plan_options *options, const plan_tensor *tensors, int32_t count,
-                        plan *made)
+instep_status plan_make(const plan_options *options, int shard, const plan_tensor *tensors,
+                        int32_t count, plan *made)
 {
     *made = (plan){0};
     TRY(NEW_ARRAY(made->places, count));
@@ -253,7 +287,7 @@ instep_status plan_make(const plan_options *options, const plan_tensor *tensors,
         place_tensor(options, alike, t, &tensors[t], made);
     }
     for (int32_t b = 0; b < made->bucket_count; b++) {
-        lay_out_bucket(options, &made->buckets[b], made);
+        lay_out_bucket(options, shard, &made->buckets[b], made);
     }
     for (int32_t f = 0; f < family_count; f++) {
         lay_out_window(options, &families[f].kind, made);
@@ -274,7 +308,9 @@ void plan_free(plan *made)
 
 int64_t plan_pooled_bytes(const plan_options *options, const plan_bucket *bucket)
 {
-    return plan_is_pooled(options, &bucket->kind) ? bucket->weights.bytes * options->shards : 0;
+    const tensor_kind *kind = &bucket->kind;
+    return plan_is_pooled(options, kind) ? bucket->elements * instep_dtype_size(kind->weight_type)
+                                         : 0;
 }
 
 plan_pool plan_make_pool(const plan_options *options, const int64_t *unit_bytes, int32_t count)

@@ -1,10 +1,12 @@
 // The planner: pure arithmetic from tensors and options to buckets, shards and memory.
 //
 // Tensors of one kind are laid end to end in buckets, each starting on a block's edge. A bucket is
-// padded until it divides into equal slices of whole blocks, one for each shard. So a rank owns at
-// most one segment of a tensor, and every cut is a whole number of blocks from a tensor's start.
+// padded until it divides into equal slices of whole blocks, one for each shard; with unequal
+// speeds the same length is cut in their proportions. So a rank owns at most one segment of a
+// tensor, and every cut is a whole number of blocks from a tensor's start.
 #pragma once
 
+#include "base/cut.h"
 #include "base/status.h"
 
 #include <instep/tensor.h>
@@ -39,6 +41,9 @@ typedef struct plan_options {
     bool reproducible;
     int64_t bucket_bytes; // 0 for the default.
     int32_t pool_units;
+    // For each of the plan_sharers and one more: the share of the work that falls to those before
+    // it. Null if the shares are equal.
+    const double *marks;
 } plan_options;
 
 // How a gradient gets from its report to the update. It arrives in its bucket's inbox, in its own
@@ -55,7 +60,7 @@ typedef enum gradient_route {
     ROUTE_AT_ONCE,
 } gradient_route;
 
-// The allocations that a plan lays out. They have the same sizes on every rank.
+// The allocations that a plan lays out. Only what holds slices can differ from rank to rank.
 typedef enum arena {
     ARENA_WEIGHTS,
     ARENA_GRADIENTS, // Sums and lasting inboxes.
@@ -114,6 +119,18 @@ static inline bool plan_is_sharded(const plan_options *options)
     return options->shards > 1;
 }
 
+// The ranks that share out the work: a group, or all where nothing is sharded.
+static inline int plan_sharers(const plan_options *options)
+{
+    return plan_is_sharded(options) ? options->shards : options->ranks;
+}
+
+static inline double plan_share(const plan_options *options, int sharer)
+{
+    return options->marks ? options->marks[sharer + 1] - options->marks[sharer]
+                          : 1.0 / plan_sharers(options);
+}
+
 // Whether such weights exist whole only in the pool. A sparse table's method needs it whole.
 static inline bool plan_is_pooled(const plan_options *options, const tensor_kind *kind)
 {
@@ -138,9 +155,18 @@ static inline bool plan_sends_rows(const plan_options *options, instep_dtype typ
 }
 
 // The tensors have at most MAX_ELEMENTS in all. Call plan_free even if this fails.
-instep_status plan_make(const plan_options *options, const plan_tensor *tensors, int32_t count,
-                        plan *made);
+instep_status plan_make(const plan_options *options, int shard, const plan_tensor *tensors,
+                        int32_t count, plan *made);
 void plan_free(plan *made);
+
+// A bucket's slices, in elements.
+cut plan_slices(const plan_options *options, const plan_bucket *bucket);
+
+// The same, with each slice in equal parts for the replicas that hold it.
+cut plan_slices_in_parts(const plan_options *options, const plan_bucket *bucket);
+
+// Of the bucket's weights and sum, what a rank holds only its slice of: the bytes for an element.
+int64_t plan_sliced_bytes(const plan_options *options, const plan_bucket *bucket);
 
 // What `shard` updates of a tensor of `count` elements, at `offset` in `bucket`.
 plan_segment plan_owned(const plan_options *options, const plan_bucket *bucket, int64_t offset,

@@ -3,7 +3,6 @@
 // Within a group they are reduced onto each rank's slice, and once a step the replicas add up their
 // slices. Where the order of the sum must not depend on the layout, every rank instead gets its
 // part of all ranks' gradients and adds them in order; the replicas then only gather their parts.
-#include "base/arithmetic.h"
 #include "collective/transport.h"
 #include "shard/engine.h"
 #include "single/update/sum_rows.h"
@@ -22,9 +21,7 @@ static instep_dtype type_sent(const instep_optimizer *optimizer, const bucket *o
 
 static instep_memory slice_of_sum(const instep_optimizer *optimizer, const bucket *owner)
 {
-    const int64_t slice = owner->plan.elements / optimizer->layout.shards;
-    const instep_memory own =
-        elements_of(owner->sum, type_of_sum(owner), optimizer->shard * slice, slice);
+    const instep_memory own = own_slice(optimizer, owner, type_of_sum(owner), owner->sum);
     return owner->sum.bytes > own.bytes ? own : owner->sum;
 }
 
@@ -50,43 +47,27 @@ instep_dtype gradient_type_for_update(const instep_optimizer *optimizer, const p
 
 // ---- Errands
 
-// The receiver may be smaller than the bucket, so this goes some columns of every part at a time.
-static instep_status add_as_rows(const errand *job, const team *among, const int32_t *places,
-                                 instep_memory target)
-{
-    const bucket *owner = job->subject;
-    const instep_dtype type = owner->plan.kind.gradient_type;
-    const int64_t size = instep_dtype_size(type);
-    const int64_t part = owner->plan.elements / among->ranks;
-    const int64_t most = owner->receiver.bytes / size / among->ranks;
-    for (int64_t done = 0; done < part; done += most) {
-        const int64_t columns = smaller(part - done, most);
-        const instep_memory rest =
-            elements_of(job->memory, type, done, owner->plan.elements - done);
-        const instep_memory rows = elements_of(owner->receiver, type, 0, among->ranks * columns);
-        const part_sum sum = {.dtype = type,
-                              .keeps_target = job->adds,
-                              .target = elements_of(target, type_of_sum(owner), done, columns)};
-        TRY(transport_add_parts(among, rest, part * size, places, rows, sum));
-    }
-    return INSTEP_OK;
-}
-
 static instep_status add_gradients(const errand *job)
 {
     const instep_optimizer *optimizer = job->context;
+    const bucket *owner = job->subject;
     const team_grid *grid = &optimizer->channel->in_errands;
-    const instep_dtype type = type_sent(optimizer, job->subject);
-    const instep_memory slice = slice_of_sum(optimizer, job->subject);
+    const instep_dtype type = type_sent(optimizer, owner);
+    const instep_memory slice = slice_of_sum(optimizer, owner);
+    part_sum sum = {.dtype = type, .keeps_target = job->adds, .target = slice};
     if (plan_sums_across_groups(&optimizer->layout, type)) {
-        return add_as_rows(job, &grid->everyone, optimizer->channel->places,
-                           own_part(&grid->replicas, slice));
+        const cut parts = plan_slices_in_parts(&optimizer->layout, &owner->plan);
+        sum.target = own_part(&grid->replicas, slice);
+        return transport_add_parts(&grid->everyone, cut_scaled(parts, instep_dtype_size(type)),
+                                   optimizer->channel->places, job->memory, owner->receiver, sum);
     }
+    const cut slices = slices_in_bytes(optimizer, owner, type);
     if (plan_sends_rows(&optimizer->layout, type)) {
-        return add_as_rows(job, &grid->group, NULL, slice);
+        return transport_add_parts(&grid->group, slices, NULL, job->memory, owner->receiver, sum);
     }
-    const instep_memory landing = job->adds ? own_part(&grid->group, job->memory) : slice;
-    TRY(transport_reduce(&grid->group, REDUCE_SCATTER, type, INSTEP_SUM, job->memory, landing));
+    const instep_memory landing =
+        job->adds ? own_slice(optimizer, owner, type, job->memory) : slice;
+    TRY(transport_scatter_sums(&grid->group, type, slices, job->memory, landing));
     return job->adds ? sum_rows(grid->group.device, type, landing, true, slice) : INSTEP_OK;
 }
 

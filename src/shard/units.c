@@ -168,7 +168,9 @@ static instep_status gather_into_pool(const errand *job)
 {
     const instep_optimizer *optimizer = job->context;
     const bucket *owner = job->subject;
-    return transport_all_gather(&optimizer->channel->in_errands.group, owner->slice, job->memory);
+    return transport_gather_parts(&optimizer->channel->in_errands.group,
+                                  slices_in_bytes(optimizer, owner, owner->plan.kind.weight_type),
+                                  owner->slice, job->memory);
 }
 
 static instep_status fetch(instep_optimizer *optimizer, int32_t number, int32_t berth)

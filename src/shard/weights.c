@@ -110,7 +110,8 @@ static instep_status adopt_bucket(const instep_optimizer *optimizer, const bucke
         return INSTEP_OK;
     }
     TRY(broadcast(optimizer, owner->weights));
-    const instep_memory own = own_part(optimizer_group(optimizer), owner->weights);
+    const instep_memory own =
+        own_slice(optimizer, owner, owner->plan.kind.weight_type, owner->weights);
     return is_pooled(optimizer, owner) ? device_copy(optimizer->device, own, owner->slice)
                                        : INSTEP_OK;
 }
@@ -180,14 +181,16 @@ static instep_status gather_table(const errand *job)
 
 static instep_status gather_bucket(const errand *job)
 {
-    const team *group = &((const instep_optimizer *)job->context)->channel->in_errands.group;
+    const instep_optimizer *optimizer = job->context;
+    const team *group = &optimizer->channel->in_errands.group;
     const bucket *owner = job->subject;
     const tensor_kind *kind = &owner->plan.kind;
     const instep_memory whole = elements_of(kind->caller_weights ? owner->home : owner->weights,
                                             kind->weight_type, 0, owner->plan.elements);
     // The lists are empty for the library's weights, which are gathered where they are.
     TRY(copy_list_run(group->device, &owner->pack));
-    TRY(transport_all_gather(group, own_part(group, whole), whole));
+    TRY(transport_gather_parts(group, slices_in_bytes(optimizer, owner, kind->weight_type),
+                               own_slice(optimizer, owner, kind->weight_type, whole), whole));
     return copy_list_run(group->device, &owner->unpack);
 }
 

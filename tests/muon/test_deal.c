@@ -68,8 +68,8 @@ static void check_deal(uint64_t seed, int32_t count, int shapes, int ranks)
     for (int32_t i = 0; i < count; i++) {
         dealt[i] = backwards[count - 1 - i] = given[i];
     }
-    assert_ok(deal_matrices(dealt, count, ranks));
-    assert_ok(deal_matrices(backwards, count, ranks));
+    assert_ok(deal_matrices(dealt, count, ranks, NULL));
+    assert_ok(deal_matrices(backwards, count, ranks, NULL));
     assert_memory_equal(dealt, backwards, count * sizeof *dealt);
     check_each_is_dealt_once(given, dealt, count, ranks);
     check_balance(dealt, count, ranks);
@@ -104,7 +104,7 @@ static void matrices_stay_at_home_where_that_is_balanced(void **state)
     for (int i = 0; i < COUNT_OF(matrices); i++) {
         matrices[i] = (dealt_matrix){.rows = 8, .columns = 8, .tensor = i, .home = 2 - i / 4};
     }
-    assert_ok(deal_matrices(matrices, COUNT_OF(matrices), 3));
+    assert_ok(deal_matrices(matrices, COUNT_OF(matrices), 3, NULL));
     for (int i = 0; i < COUNT_OF(matrices); i++) {
         assert_int_equal(matrices[i].rank, matrices[i].home);
     }
@@ -118,7 +118,7 @@ static void a_square_matrix_outweighs_several_thin_ones(void **state)
     for (int i = 1; i < COUNT_OF(matrices); i++) {
         matrices[i] = (dealt_matrix){.rows = 16384, .columns = 64, .tensor = i};
     }
-    assert_ok(deal_matrices(matrices, COUNT_OF(matrices), 2));
+    assert_ok(deal_matrices(matrices, COUNT_OF(matrices), 2, NULL));
     for (int i = 0; i < COUNT_OF(matrices); i++) {
         assert_int_equal(matrices[i].rank, matrices[i].tensor != 0);
     }

@@ -73,7 +73,7 @@ static example draw_example(uint64_t seed)
         drawn.tensors[t].unit = below(random, 5) == 0 ? (int32_t)below(random, MOST_UNITS)
                                                       : t * MOST_UNITS / drawn.count;
     }
-    assert_ok(plan_make(&drawn.options, drawn.tensors, drawn.count, &drawn.plan));
+    assert_ok(plan_make(&drawn.options, 0, drawn.tensors, drawn.count, &drawn.plan));
     return drawn;
 }
 
@@ -297,7 +297,7 @@ static void three_buckets_can_fill_at_once(void **state)
     }
     const plan_options options = {.ranks = 2, .shards = 2, .stage = 2, .bucket_bytes = 20000};
     plan made;
-    assert_ok(plan_make(&options, tensors, TENSORS, &made));
+    assert_ok(plan_make(&options, 0, tensors, TENSORS, &made));
     assert_int_equal(made.bucket_count, TENSORS);
     for (int32_t b = 0; b < TENSORS; b++) {
         assert_true(made.buckets[b].waits_for == NO_INDEX || made.buckets[b].waits_for >= b + 3);
@@ -319,7 +319,7 @@ static void a_large_model_is_balanced_over_many_ranks(void **state)
     }
     const plan_options options = {.ranks = RANKS, .shards = RANKS, .stage = 2};
     plan made;
-    assert_ok(plan_make(&options, tensors, TENSORS, &made));
+    assert_ok(plan_make(&options, 0, tensors, TENSORS, &made));
     for (int rank = 0; rank < RANKS; rank += 585) {
         int64_t owned = 0;
         for (int32_t t = 0; t < TENSORS; t++) {

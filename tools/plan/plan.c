@@ -17,10 +17,10 @@
 
 // clang-format off
 enum {
-    RANKS, RANKS_PER_NODE, STAGE, SHARD_RANKS, RULE, SET, DTYPE, GRADIENT_DTYPE, MASTER, STATE,
-    MICRO_BATCHES, BUCKET_SIZE, REPRODUCIBLE, POOL_UNITS, OFFLOAD, FROZEN, GRADIENT_ROWS, BACKEND,
-    MEMORY, BANDWIDTH, LATENCY, NETWORK_BANDWIDTH, NETWORK_LATENCY, MEMORY_BANDWIDTH,
-    HOST_BANDWIDTH,
+    RANKS, RANKS_PER_NODE, SPEEDS, FOR_RANK, STAGE, SHARD_RANKS, RULE, SET, DTYPE, GRADIENT_DTYPE,
+    MASTER, STATE, MICRO_BATCHES, BUCKET_SIZE, REPRODUCIBLE, POOL_UNITS, OFFLOAD, FROZEN,
+    GRADIENT_ROWS, BACKEND, MEMORY, BANDWIDTH, LATENCY, NETWORK_BANDWIDTH, NETWORK_LATENCY,
+    MEMORY_BANDWIDTH, HOST_BANDWIDTH,
 };
 // clang-format on
 
@@ -59,7 +59,8 @@ typedef struct request {
 static bool read_cluster(const arguments *given, instep_cluster *cluster)
 {
     int backend = INSTEP_BACKEND_CUDA;
-    *cluster = (instep_cluster){.size = sizeof *cluster, .ranks = 1};
+    *cluster =
+        (instep_cluster){.size = sizeof *cluster, .ranks = 1, .speeds = given->values[SPEEDS]};
     const bool is_read =
         read_integer(given, RANKS, 1, INSTEP_PLAN_MAX_RANKS, &cluster->ranks) &&
         read_integer(given, RANKS_PER_NODE, 1, INSTEP_PLAN_MAX_RANKS, &cluster->ranks_per_node) &&
@@ -78,6 +79,7 @@ static bool read_cluster(const arguments *given, instep_cluster *cluster)
 static bool check_company(const arguments *given, bool shards_by_node)
 {
     const int needs[][2] = {
+        {SPEEDS, RANKS},
         {LATENCY, BANDWIDTH},
         {NETWORK_BANDWIDTH, BANDWIDTH},
         {NETWORK_LATENCY, BANDWIDTH},
@@ -150,10 +152,12 @@ static bool read_request(const arguments *given, request *asked, plan_result *re
         return false;
     }
     result->rule = asked->rule;
+    result->chosen_rank = -1;
     return read_cluster(given, &result->cluster) && read_options(given, result, &asked->options) &&
            read_rule(given, asked) && read_choice(given, DTYPE, floating_types, &asked->dtype) &&
            read_choice(given, GRADIENT_DTYPE, floating_types, &asked->gradient_dtype) &&
-           read_bytes(given, MEMORY, &result->memory);
+           read_bytes(given, MEMORY, &result->memory) &&
+           read_integer(given, FOR_RANK, 0, result->cluster.ranks - 1, &result->chosen_rank);
 }
 
 // ---- The model
@@ -325,6 +329,14 @@ static bool add_groups(const request *asked, instep_plan *job)
     return added;
 }
 
+static instep_status forecast(instep_plan *job, plan_result *result)
+{
+    return result->chosen_rank < 0
+               ? instep_plan_forecast(job, &result->forecast, &result->footprint)
+               : instep_plan_forecast_rank(job, result->chosen_rank, &result->forecast,
+                                           &result->footprint);
+}
+
 static int run(const arguments *given)
 {
     request asked;
@@ -339,8 +351,7 @@ static int run(const arguments *given)
                       add_groups(&asked, job) && read_model(&asked, &tensors) &&
                       add_tensors(&asked, &tensors, job, &result);
     model_free(&tensors);
-    is_planned =
-        is_planned && succeeds(instep_plan_forecast(job, &result.forecast, &result.footprint));
+    is_planned = is_planned && succeeds(forecast(job, &result));
     instep_plan_destroy(job);
     if (is_planned) {
         (given->json ? show_json : show_text)(&result);
@@ -361,6 +372,8 @@ const command plan_command = {
         "  a preset     " PRESET_NAMES,
     .options[RANKS] = {"--ranks", "N", "Default: 1."},
     .options[RANKS_PER_NODE] = {"--ranks-per-node", "N", "Default: all are on one node."},
+    .options[SPEEDS] = {"--speeds", "LIST", "Of unequal ranks, to size their shards: 3*8,1*56."},
+    .options[FOR_RANK] = {"--for-rank", "N", "Show this rank. Default: the largest."},
     .options[STAGE] = {"--stage", "N", "From 0 to 3. Default: 1."},
     .options[SHARD_RANKS] = {"--shard-ranks", "N", "Shard in groups of N ranks, or by `node`."},
     .options[RULE] = {"--rule", "NAME", "Default: adamw."},

@@ -46,13 +46,6 @@ static bool has_estimate(const plan_result *result)
     return speeds->bandwidth > 0 || speeds->memory_bandwidth > 0 || speeds->host_bandwidth > 0;
 }
 
-// An even share of the update, over the largest share.
-static double balance_of(const instep_forecast *step)
-{
-    const double even = (double)step->trained / step->shard_ranks;
-    return step->most_updated > 0 ? even / (double)step->most_updated : 1;
-}
-
 // ---- JSON
 
 static json_t *figures_as_json(const figure *list, int count)
@@ -97,7 +90,10 @@ void show_json(const plan_result *result)
         {"ranks", json_integer(result->cluster.ranks)},
         {"shard_ranks", json_integer(step->shard_ranks)},
         {"micro_batches", json_integer(result->micro_batches)},
-        {"largest_rank", json_integer(step->rank)},
+        {"speeds", text_or_null(result->cluster.speeds)},
+        {"largest_rank", result->chosen_rank < 0 ? json_integer(step->rank) : json_null()},
+        {"rank", json_integer(step->rank)},
+        {"share", json_real(step->share)},
         {"bytes_per_rank", figures_as_json(all.memory, MEMORY_FIGURES)},
         {"host_bytes_per_rank", json_integer(result->footprint.offloaded_state)},
         {"not_counted", json_string(NOT_COUNTED)},
@@ -107,7 +103,7 @@ void show_json(const plan_result *result)
         {"bytes_sent_per_step", figures_as_json(all.wire, WIRE_FIGURES)},
         {"exchanges_per_step", json_integer(step->exchanges)},
         {"most_updated", json_integer(step->most_updated)},
-        {"balance", json_real(balance_of(step))},
+        {"balance", json_real(step->balance)},
         {"estimated_seconds", estimate_as_json(result)},
     };
     json_t *report = json_object();
@@ -148,7 +144,12 @@ static void print_job(const plan_result *result)
 static void print_memory(const plan_result *result, const figure *list)
 {
     const instep_footprint *held = &result->footprint;
-    printf("\nMemory of the largest rank (%d)\n", result->forecast.rank);
+    printf(result->chosen_rank < 0 ? "\nMemory of the largest rank (%d)" : "\nMemory of rank %d",
+           result->forecast.rank);
+    if (result->cluster.speeds) {
+        printf(", whose speed gives it %.3g%% of what is sharded", 100 * result->forecast.share);
+    }
+    putchar('\n');
     for (int i = 0; i < MEMORY_FIGURES; i++) {
         print_figure(list[i].label, list[i].bytes);
     }
@@ -193,7 +194,7 @@ void show_text(const plan_result *result)
     }
     printf("\nBalance: %.1f%%. The busiest rank updates %" PRId64 " of %" PRId64
            " trained parameters.\n",
-           100 * balance_of(step), step->most_updated, step->trained);
+           100 * step->balance, step->most_updated, step->trained);
     if (has_estimate(result)) {
         print_estimate(result);
     }

@@ -12,7 +12,8 @@ typedef struct plan_result {
     const char *rule;
     const char *dtype; // "mixed" if the tensors differ.
     int64_t micro_batches;
-    int64_t memory; // 0 if it was not given.
+    int64_t memory;  // 0 if it was not given.
+    int chosen_rank; // -1 for the largest.
 
     int64_t tensors;
     int64_t left_out;

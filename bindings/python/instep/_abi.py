@@ -16,6 +16,7 @@ SUM, MEAN, MIN, MAX = 1, 2, 3, 4
 STAGE_0 = -1
 OVERLAP_OFF, OVERLAP_ON = -1, 1
 SHARD_BY_NODE = -1
+BALANCE_EQUAL, BALANCE_GIVEN, BALANCE_MEASURED = -1, 1, 2
 MASTER_EXACT, MASTER_24_BIT, MASTER_NONE = 1, 2, 3
 STATE_FULL, STATE_BF16, STATE_8_BIT = 1, 2, 3
 STATE_NAME_BYTES = 80
@@ -89,6 +90,9 @@ class OptimizerOptions(Sized):
         ("reproducible", c_int32),
         ("pool_units", c_int32),
         ("offload", c_double),
+        ("speed", c_double),
+        ("balance", c_enum),
+        ("reserved", c_int32),
     )
 
 
@@ -149,6 +153,10 @@ class Layout(Sized):
         ("shard", c_int32),
         ("buckets", c_int32),
         ("overlap", c_enum),
+        ("share", c_double),
+        ("speed", c_double),
+        ("balance", c_enum),
+        ("reserved", c_int32),
     )
 
 

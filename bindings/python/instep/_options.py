@@ -12,9 +12,11 @@ from instep.errors import ArgumentError
 
 Master = Literal["exact", "24-bit", "none"]
 StateFormat = Literal["full", "bf16", "8-bit"]
+Speed = float | Literal["measure", "equal"]
 
 _MASTERS = {"exact": _abi.MASTER_EXACT, "24-bit": _abi.MASTER_24_BIT, "none": _abi.MASTER_NONE}
 _STATE_FORMATS = {"full": _abi.STATE_FULL, "bf16": _abi.STATE_BF16, "8-bit": _abi.STATE_8_BIT}
+_BALANCES = {"measure": _abi.BALANCE_MEASURED, "equal": _abi.BALANCE_EQUAL}
 
 # These go around any rule, and can differ between groups.
 WRAPPERS = ("lookahead_steps", "lookahead_alpha", "ema_decay", "sam_rho")
@@ -36,6 +38,7 @@ class Keywords(TypedDict, total=False):
     overlap: bool | None
     shard_ranks: int | Literal["node"] | None
     bucket_bytes: int | None
+    speed: Speed | None
     communicator: Any
     lookahead_steps: int
     lookahead_alpha: float
@@ -60,6 +63,7 @@ class Options:
     overlap: bool | None = None
     shard_ranks: int | Literal["node"] | None = None
     bucket_bytes: int | None = None
+    speed: Speed | None = None
     communicator: Any = None
 
     def settings(self) -> dict[str, float]:
@@ -90,6 +94,10 @@ class Options:
             struct.shard_ranks = whole_number("shard_ranks", self.shard_ranks, 1, 2**31 - 1)
         if self.bucket_bytes is not None:
             struct.bucket_bytes = whole_number("bucket_bytes", self.bucket_bytes, 1, 2**62)
+        if isinstance(self.speed, str):
+            struct.balance = choice("speed", self.speed, _BALANCES)
+        elif self.speed is not None:
+            struct.balance, struct.speed = _abi.BALANCE_GIVEN, number("speed", self.speed)
         return struct
 
 

@@ -20,10 +20,10 @@ typedef struct division {
     int64_t dealt[2];
 } division;
 
-// A parameter lies at `offset` in a row of equal spans, which go to the files from `first_file` on.
+// A parameter lies at `offset` in a row of spans, which go to the files from `first_file` on.
 typedef struct span_row {
     int64_t offset;
-    int64_t span;
+    cut spans;
     int64_t first_file;
 } span_row;
 
@@ -37,27 +37,32 @@ static span_row deal(const instep_optimizer *optimizer, const parameter *owner, 
     const int64_t share = larger(divide_up(shares->total[is_sliced], takers), 1);
     shares->dealt[is_sliced] += blocks;
     if (!is_sliced) {
-        return (span_row){before * BLOCK_ELEMENTS, share * BLOCK_ELEMENTS, 0};
+        const cut spans = {.length = takers * share * BLOCK_ELEMENTS, .parts = (int)takers};
+        return (span_row){before * BLOCK_ELEMENTS, spans, 0};
     }
     const int64_t group = (before + blocks / 2) / share;
-    return (span_row){owner->offset,
-                      optimizer->buckets[owner->bucket].plan.elements / layout->shards,
+    return (span_row){owner->offset, plan_slices(layout, &optimizer->buckets[owner->bucket].plan),
                       group * layout->shards};
 }
 
-// There are at most three runs: the rest of one span, whole spans, and the start of another.
+// Returns how many there are. `runs` may be null.
+static int32_t list_runs(const span_row *row, int64_t elements, piece_run *runs)
+{
+    int32_t count = 0;
+    for (int64_t done = 0; done < elements; count++) {
+        const cut_run run = cut_first_run(&row->spans, row->offset + done, elements - done);
+        if (runs) {
+            runs[count] = (piece_run){(int32_t)(row->first_file + run.first), run.parts, run.each};
+        }
+        done += run.parts * run.each;
+    }
+    return count;
+}
+
 static instep_status cut_into_runs(pile *heap, span_row row, saved_array *array)
 {
-    TRY(PILE_ARRAY(heap, array->runs, 3));
-    for (int64_t done = 0; done < array->elements;) {
-        const int64_t at = row.offset + done;
-        const int64_t left = array->elements - done;
-        const int64_t each = smaller(row.span - at % row.span, left);
-        const int64_t files = each == row.span ? left / each : 1;
-        array->runs[array->run_count++] =
-            (piece_run){(int32_t)(row.first_file + at / row.span), (int32_t)files, each};
-        done += files * each;
-    }
+    TRY(PILE_ARRAY(heap, array->runs, list_runs(&row, array->elements, NULL)));
+    array->run_count = list_runs(&row, array->elements, array->runs);
     return INSTEP_OK;
 }
 
@@ -84,7 +89,8 @@ static instep_status describe_arrays(const instep_optimizer *optimizer, const pa
         *source = array;
         *added = (saved_array){source->name, array.format, .elements = array.elements};
         // A method's whole array is small, and goes into any one file.
-        const span_row alone = {0, array.elements, owner->number % optimizer->layout.ranks};
+        const span_row alone = {
+            0, {.length = array.elements, .parts = 1}, owner->number % optimizer->layout.ranks};
         const bool is_like_weights = array.elements == owner->count && array.is_sliced == is_sliced;
         TRY(cut_into_runs(heap, is_like_weights ? row : alone, added));
     }

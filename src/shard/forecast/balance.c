@@ -1,11 +1,13 @@
-// A tensor may lie in thousands of shards, but all except the first and the last have a whole slice
-// of it. So it is three ranges of shards, and each range is two entries in a list of differences.
+// A tensor may lie in thousands of shards, but they come in runs that hold as much of it: at most
+// three, if the slices are equal. Each run is two entries in a list of differences.
 #include "shard/forecast/balance.h"
 
 #include "base/arithmetic.h"
 #include "base/array.h"
+#include "shard/forecast/paper_world.h"
 #include "shard/methods/method.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 // For each rank: first what it has more than the rank before it, and in the end what it has.
@@ -27,38 +29,36 @@ static int64_t bytes_on_device(const instep_optimizer *optimizer, const update_v
            count * (int64_t)sizeof(u32) / BLOCK_ELEMENTS;
 }
 
-// Shards from `first` up to `end` all own as much of the parameter.
-static void add_range(const instep_optimizer *optimizer, const parameter *owner, int first, int end,
-                      loads *all)
+static void add_run(cut_run run, int64_t each, int64_t *differences)
 {
-    if (first >= end) {
-        return;
-    }
-    const update_variant *variant = &fused_step_tensor(optimizer->update, owner->number)->variant;
-    const int64_t count = parameter_owned(optimizer, owner, first).count;
-    const int64_t bytes = bytes_on_device(optimizer, variant, count);
-    all->elements[first] += count;
-    all->elements[end] -= count;
-    all->bytes[first] += bytes;
-    all->bytes[end] -= bytes;
+    differences[run.first] += each;
+    differences[run.first + run.parts] -= each;
 }
 
 static void add_parameter(const instep_optimizer *optimizer, const parameter *owner, loads *all)
 {
-    if (owner->kind.frozen || owner->count == 0) {
+    if (owner->kind.frozen) {
         return;
     }
     all->trained += owner->count;
-    if (!plan_is_sharded(&optimizer->layout)) {
-        add_range(optimizer, owner, 0, all->ranks, all);
-        return;
+    const update_variant *variant = &fused_step_tensor(optimizer->update, owner->number)->variant;
+    const cut slices = plan_slices(&optimizer->layout, &optimizer->buckets[owner->bucket].plan);
+    for (int64_t done = 0; done < owner->count;) {
+        cut_run run = cut_first_run(&slices, owner->offset + done, owner->count - done);
+        done += run.parts * run.each;
+        run.parts = plan_is_sharded(&optimizer->layout) ? run.parts : all->ranks;
+        add_run(run, run.each, all->elements);
+        add_run(run, bytes_on_device(optimizer, variant, run.each), all->bytes);
     }
-    const int64_t slice = optimizer->buckets[owner->bucket].plan.elements / all->ranks;
-    const int first = (int)(owner->offset / slice);
-    const int last = (int)((owner->offset + owner->count - 1) / slice);
-    add_range(optimizer, owner, first, first + 1, all);
-    add_range(optimizer, owner, first + 1, last, all);
-    add_range(optimizer, owner, (int)larger(last, first + 1), last + 1, all);
+}
+
+static void add_bucket(const plan_options *layout, const plan_bucket *planned, loads *all)
+{
+    const cut slices = plan_slices(layout, planned);
+    for (int shard = 0; slices.marks && shard < slices.parts; shard++) {
+        add_run((cut_run){.first = shard, .parts = 1},
+                cut_size(&slices, shard) * plan_sliced_bytes(layout, planned), all->bytes);
+    }
 }
 
 static instep_status weigh_ranks(const instep_optimizer *optimizer, loads *all)
@@ -67,6 +67,9 @@ static instep_status weigh_ranks(const instep_optimizer *optimizer, loads *all)
     TRY(NEW_ARRAY(all->bytes, all->ranks + 1));
     for (int32_t i = 0; i < optimizer->parameter_count; i++) {
         add_parameter(optimizer, optimizer->parameters[i], all);
+    }
+    for (int32_t i = 0; i < optimizer->bucket_count; i++) {
+        add_bucket(&optimizer->layout, &optimizer->buckets[i].plan, all);
     }
     for (int rank = 1; rank < all->ranks; rank++) {
         all->elements[rank] += all->elements[rank - 1];
@@ -85,12 +88,18 @@ instep_status balance_find(const instep_optimizer *optimizer, balance *found)
 {
     // Every group is like the first.
     const plan_options *layout = &optimizer->layout;
-    loads all = {.ranks = plan_is_sharded(layout) ? layout->shards : layout->ranks};
+    loads all = {.ranks = plan_sharers(layout)};
+    TRY(layout->marks ? paper_check_slices((double)optimizer->bucket_count * layout->shards)
+                      : INSTEP_OK);
     const instep_status status = weigh_ranks(optimizer, &all);
-    *found = (balance){.trained = all.trained};
+    *found = (balance){.trained = all.trained, .evenness = 1};
     for (int rank = 0; status == INSTEP_OK && rank < all.ranks; rank++) {
         found->heaviest = all.bytes[rank] > all.bytes[found->heaviest] ? rank : found->heaviest;
         found->most_updated = larger(found->most_updated, all.elements[rank]);
+        if (plan_is_sharded(layout) && all.elements[rank] > 0) {
+            const double due = plan_share(layout, rank) * (double)all.trained;
+            found->evenness = fmin(found->evenness, due / (double)all.elements[rank]);
+        }
     }
     free(all.elements);
     free(all.bytes);

@@ -80,6 +80,9 @@ instep_status instep_plan_create(const instep_cluster *cluster,
     if (status == INSTEP_OK) {
         status = instep_optimizer_create(&created->paper.world, options, &created->optimizer);
     }
+    if (status == INSTEP_OK) {
+        status = speeds_assume(created->optimizer, chosen.speeds);
+    }
     if (status != INSTEP_OK) {
         instep_plan_destroy(created);
         return status;
@@ -132,7 +135,6 @@ static void start_over(instep_plan *job)
     job->paper.sent = (traffic){0};
 }
 
-// `rank` is in the first group.
 static instep_status commit_as(instep_plan *job, int rank)
 {
     instep_optimizer *optimizer = job->optimizer;
@@ -142,21 +144,27 @@ static instep_status commit_as(instep_plan *job, int rank)
     return instep_optimizer_commit(optimizer);
 }
 
-static instep_status foresee(instep_plan *job, instep_forecast *forecast,
+// `rank` may be NO_INDEX, for the one that holds the most.
+static instep_status foresee(instep_plan *job, int rank, instep_forecast *forecast,
                              instep_footprint *footprint)
 {
     instep_optimizer *optimizer = job->optimizer;
     balance found;
     TRY(commit_as(job, 0));
     TRY(balance_find(optimizer, &found));
-    TRY(found.heaviest > 0 ? commit_as(job, found.heaviest) : INSTEP_OK);
+    rank = rank == NO_INDEX ? found.heaviest : rank;
+    TRY(rank > 0 ? commit_as(job, rank) : INSTEP_OK);
+    instep_layout layout = {.size = sizeof layout};
+    TRY(instep_optimizer_get_layout(optimizer, &layout));
     instep_forecast result = {
-        .rank = found.heaviest,
+        .rank = rank,
         .shard_ranks = optimizer->layout.shards,
         .buckets = optimizer->bucket_count,
         .elements = optimizer->element_count,
         .most_updated = found.most_updated,
         .trained = found.trained,
+        .share = layout.share,
+        .balance = found.evenness,
     };
     instep_footprint held = {.size = sizeof held};
     TRY(instep_optimizer_get_footprint(optimizer, &held));
@@ -165,13 +173,31 @@ static instep_status foresee(instep_plan *job, instep_forecast *forecast,
     return SIZED_WRITE(instep_forecast, &result, forecast);
 }
 
+static instep_status forecast_once(instep_plan *job, int rank, instep_forecast *forecast,
+                                   instep_footprint *footprint)
+{
+    REFUSE_NULL(forecast);
+    REFUSE_NULL(footprint);
+    const instep_status status = foresee(job, rank, forecast, footprint);
+    start_over(job);
+    return status;
+}
+
 instep_status instep_plan_forecast(instep_plan *job, instep_forecast *forecast,
                                    instep_footprint *footprint)
 {
     REFUSE_NULL(job);
-    REFUSE_NULL(forecast);
-    REFUSE_NULL(footprint);
-    const instep_status status = foresee(job, forecast, footprint);
-    start_over(job);
-    return status;
+    return forecast_once(job, NO_INDEX, forecast, footprint);
+}
+
+instep_status instep_plan_forecast_rank(instep_plan *job, int32_t rank, instep_forecast *forecast,
+                                        instep_footprint *footprint)
+{
+    REFUSE_NULL(job);
+    const int ranks = job->paper.cluster.ranks;
+    if (rank < 0 || rank >= ranks) {
+        return FAIL(INSTEP_ERROR_ARGUMENT, "the rank is %d; it must be from 0 to %d", rank,
+                    ranks - 1);
+    }
+    return forecast_once(job, rank, forecast, footprint);
 }

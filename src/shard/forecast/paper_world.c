@@ -4,7 +4,16 @@
 #include "shard/forecast/paper_device.h"
 
 // Only tiny buckets come to so many, and counting them would take minutes.
-enum { MOST_EXCHANGES = 1 << 24 };
+enum { MOST_EXCHANGES = 1 << 24, MOST_UNEQUAL_SLICES = 1 << 26 };
+
+instep_status paper_check_slices(double count)
+{
+    return count <= MOST_UNEQUAL_SLICES
+               ? INSTEP_OK
+               : FAIL(INSTEP_ERROR_UNSUPPORTED,
+                      "a step would move over %d unequal slices; make the buckets larger",
+                      MOST_UNEQUAL_SLICES);
+}
 
 // ---- The model
 
@@ -29,6 +38,7 @@ static instep_status count_exchange(const team *among, const exchange *job)
         return FAIL(INSTEP_ERROR_UNSUPPORTED,
                     "a step would take millions of exchanges; make the buckets larger");
     }
+    TRY(job->parts.marks ? paper_check_slices(sent->exchanges * among->ranks) : INSTEP_OK);
     const double bytes = (double)exchange_ring_bytes(among, job);
     const double across_nodes = bytes * share_leaving(among, job->kind, link->on_node);
     const int other_nodes = among->ranks / link->on_node - 1;

@@ -39,6 +39,9 @@ void paper_world_close(paper_world *paper);
 // Becomes `rank`, in groups of `shards` ranks.
 void paper_world_seat(paper_world *paper, int shards, int rank);
 
+// Unequal slices are counted one by one. This refuses so many that it would take minutes.
+instep_status paper_check_slices(double count);
+
 // No time, if the bandwidth is not given.
 static inline double seconds_for(double bytes, double bandwidth)
 {

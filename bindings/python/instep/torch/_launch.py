@@ -128,7 +128,7 @@ def _is_wrapped(options: Options, entries: Sequence[Entry]) -> bool:
             f"Wrap all parameters; or none, and {HOW_TO_LAUNCH}. If you average the rest "
             "yourself, set INSTEP_SINGLE_GPU=1"
         )
-    for name in "stage", "reproducible", "shard_ranks":
+    for name in "stage", "reproducible", "shard_ranks", "speed":
         if value := getattr(options, name):
             raise UnsupportedError(
                 f"{name}={value!r} needs instep to average the gradients, but the model is "

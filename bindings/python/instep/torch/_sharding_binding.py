@@ -169,7 +169,9 @@ class ShardedBinding(Binding):
 
 def hold_frozen(passes: Passes, weights: Sequence[Weight], options: Options) -> ShardedBinding:
     """For weights that no optimizer has. In one, they would be part of its checkpoints."""
-    plain = Options(stage=3, overlap=options.overlap, shard_ranks=options.shard_ranks)
+    plain = Options(
+        stage=3, overlap=options.overlap, shard_ranks=options.shard_ranks, speed=options.speed
+    )
     binding = ShardedBinding(ShardedFeed(Rule("sgd"), passes), plain)
     entries = [Entry(weight.parameter, weight.name, 0) for weight in weights]
     binding.grow_to([{"params": [entry.parameter for entry in entries]}], entries, (), set())

@@ -1,4 +1,4 @@
-// The dearest matrices go first, each to the rank that has the least to do so far.
+// The dearest matrices go first, each to the rank that would be done with it soonest.
 #include "shard/methods/muon/deal.h"
 
 #include "base/arithmetic.h"
@@ -12,12 +12,15 @@ enum { UNDEALT = -1 };
 
 typedef struct hand {
     double cost;
+    double speed;
     int32_t rank;
 } hand;
 
 typedef struct dealer {
     int ranks;
-    hand *hands;    // A heap, with the lightest first.
+    const double *marks;
+    hand *hands;    // A heap, with the one that would be done soonest first.
+    double offered; // The cost that this order is for. Among equal ranks any will do, so it is 0.
     int32_t *owed;  // For each rank: how many matrices of the present shape it has yet to get.
     int32_t *turns; // The ranks that get that shape, once for each matrix.
 } dealer;
@@ -43,34 +46,48 @@ static int compare_matrices(const void *first, const void *second)
     return orders[i];
 }
 
-static bool is_lighter(hand a, hand b)
+static bool is_sooner(const dealer *table, hand a, hand b)
 {
-    return a.cost != b.cost ? a.cost < b.cost : a.rank < b.rank;
+    const double first = (a.cost + table->offered) * b.speed;
+    const double second = (b.cost + table->offered) * a.speed;
+    return first != second ? first < second : a.rank < b.rank;
 }
 
-// Returns that hand's rank.
-static int32_t add_to_lightest(dealer *table, double cost)
+static void sift_down(dealer *table, int at)
 {
     hand *hands = table->hands;
-    const hand grown = {hands[0].cost + cost, hands[0].rank};
-    int at = 0;
-    for (int child = 1; child < table->ranks; child = 2 * at + 1) {
-        child += child + 1 < table->ranks && is_lighter(hands[child + 1], hands[child]);
-        if (is_lighter(grown, hands[child])) {
+    const hand moved = hands[at];
+    for (int child = 2 * at + 1; child < table->ranks; child = 2 * at + 1) {
+        child += child + 1 < table->ranks && is_sooner(table, hands[child + 1], hands[child]);
+        if (is_sooner(table, moved, hands[child])) {
             break;
         }
         hands[at] = hands[child];
         at = child;
     }
-    hands[at] = grown;
-    return grown.rank;
+    hands[at] = moved;
+}
+
+// Returns that hand's rank.
+static int32_t add_to_soonest(dealer *table, double cost)
+{
+    if (table->marks && cost != table->offered) {
+        table->offered = cost;
+        for (int at = table->ranks / 2; at >= 0; at--) {
+            sift_down(table, at);
+        }
+    }
+    const int32_t rank = table->hands[0].rank;
+    table->hands[0].cost += cost;
+    sift_down(table, 0);
+    return rank;
 }
 
 // The costs settle how many each rank gets. Which ones is free, so all that can stay at home.
 static void deal_one_shape(dealer *table, dealt_matrix *matrices, int32_t count)
 {
     for (int32_t i = 0; i < count; i++) {
-        table->turns[i] = add_to_lightest(table, deal_cost(matrices));
+        table->turns[i] = add_to_soonest(table, deal_cost(matrices));
         table->owed[table->turns[i]]++;
     }
     for (int32_t i = 0; i < count; i++) {
@@ -97,7 +114,8 @@ static instep_status deal_all(dealer *table, dealt_matrix *matrices, int32_t cou
     TRY(NEW_ARRAY(table->owed, table->ranks));
     TRY(NEW_ARRAY(table->turns, count));
     for (int rank = 0; rank < table->ranks; rank++) {
-        table->hands[rank].rank = rank;
+        const double speed = table->marks ? table->marks[rank + 1] - table->marks[rank] : 1;
+        table->hands[rank] = (hand){.speed = speed, .rank = rank};
     }
     for (int32_t i = 0; i < count; i++) {
         matrices[i].rank = UNDEALT;
@@ -113,9 +131,9 @@ static instep_status deal_all(dealer *table, dealt_matrix *matrices, int32_t cou
     return INSTEP_OK;
 }
 
-instep_status deal_matrices(dealt_matrix *matrices, int32_t count, int ranks)
+instep_status deal_matrices(dealt_matrix *matrices, int32_t count, int ranks, const double *marks)
 {
-    dealer table = {.ranks = ranks};
+    dealer table = {.ranks = ranks, .marks = marks};
     const instep_status status = deal_all(&table, matrices, count);
     free(table.hands);
     free(table.owed);

@@ -17,9 +17,10 @@ typedef struct dealt_matrix {
 // The multiplications and additions in five turns, with symmetric products.
 double deal_cost(const dealt_matrix *matrix);
 
-// Sets each matrix's rank. Taking the cheapest matrix from a rank would leave it with no more to do
-// than any other. Sorts the matrices by rank, and within that by falling cost, shape and group.
-instep_status deal_matrices(dealt_matrix *matrices, int32_t count, int ranks);
+// Sets each matrix's rank. No rank would be done with its cheapest matrix sooner, were that added
+// to another's. `marks` give the ranks' speeds, as in plan_options. Sorts the matrices by rank, and
+// within that by falling cost, shape and group.
+instep_status deal_matrices(dealt_matrix *matrices, int32_t count, int ranks, const double *marks);
 
 static inline bool have_one_shape(const dealt_matrix *a, const dealt_matrix *b)
 {

@@ -6,6 +6,16 @@
 
 #include <stdlib.h>
 
+// The rank that has its middle.
+static int32_t home_of(const instep_optimizer *optimizer, const parameter *owner)
+{
+    const plan_options *layout = &optimizer->layout;
+    const plan_bucket *holder = &optimizer->buckets[owner->bucket].plan;
+    const cut parts = plan_is_sharded(layout) ? plan_slices(layout, holder)
+                                              : plan_slices_in_parts(layout, holder);
+    return cut_part_at(&parts, owner->offset + owner->count / 2);
+}
+
 static instep_status find_matrices(const instep_optimizer *optimizer, const char *rule,
                                    update_tensor *tensors, places *made)
 {
@@ -19,14 +29,12 @@ static instep_status find_matrices(const instep_optimizer *optimizer, const char
         tensors[i].arrays[ARRAY_DIRECTION] = (instep_memory){0};
         const parameter *owner = optimizer->parameters[i];
         if (owner->count > 0) {
-            const int64_t slice = divide_up(optimizer->buckets[owner->bucket].plan.elements,
-                                            dealt_among(optimizer)->ranks);
             made->matrices[made->count++] = (dealt_matrix){
                 .rows = owner->shape[0],
                 .columns = owner->shape[1],
                 .tensor = i,
                 .group = owner->group,
-                .home = (int32_t)((owner->offset + owner->count / 2) / slice),
+                .home = home_of(optimizer, owner),
             };
         }
     }
@@ -130,7 +138,8 @@ instep_status places_make(const instep_optimizer *optimizer, const char *rule, h
 {
     *made = (places){0};
     TRY(find_matrices(optimizer, rule, tensors, made));
-    TRY(deal_matrices(made->matrices, made->count, dealt_among(optimizer)->ranks));
+    TRY(deal_matrices(made->matrices, made->count, dealt_among(optimizer)->ranks,
+                      optimizer->layout.marks));
     made->fingerprint = fingerprint_bytes(0, made->matrices, made->count * sizeof *made->matrices);
     TRY(lay_out(optimizer, held, tensors, made));
     if (!plan_is_sharded(&optimizer->layout)) {
