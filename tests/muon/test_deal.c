@@ -33,18 +33,26 @@ static void check_each_is_dealt_once(const dealt_matrix *given, const dealt_matr
     free(seen);
 }
 
-static void check_balance(const dealt_matrix *dealt, int32_t count, int ranks)
+static double speed_of(const double *marks, int rank)
+{
+    return marks ? marks[rank + 1] - marks[rank] : 1;
+}
+
+// No rank is done later than another would be that took its cheapest matrix.
+static void check_balance(const dealt_matrix *dealt, int32_t count, int ranks, const double *marks)
 {
     double *loads = host_array(ranks, sizeof(double));
     for (int32_t i = 0; i < count; i++) {
         loads[dealt[i].rank] += deal_cost(&dealt[i]);
     }
-    double lightest = INFINITY;
-    for (int rank = 0; rank < ranks; rank++) {
-        lightest = fmin(lightest, loads[rank]);
-    }
     for (int32_t i = 0; i < count; i++) {
-        assert_true(loads[dealt[i].rank] - deal_cost(&dealt[i]) <= lightest * (1 + 1e-12));
+        const int own = dealt[i].rank;
+        const bool is_cheapest = i + 1 == count || dealt[i + 1].rank != own;
+        double soonest = INFINITY;
+        for (int rank = 0; is_cheapest && rank < ranks; rank++) {
+            soonest = fmin(soonest, (loads[rank] + deal_cost(&dealt[i])) / speed_of(marks, rank));
+        }
+        assert_true(loads[own] / speed_of(marks, own) <= soonest * (1 + 1e-12));
     }
     free(loads);
 }
@@ -60,7 +68,7 @@ static void check_batches(const dealt_matrix *dealt, int32_t count)
     }
 }
 
-static void check_deal(uint64_t seed, int32_t count, int shapes, int ranks)
+static void check_deal(uint64_t seed, int32_t count, int shapes, int ranks, const double *marks)
 {
     dealt_matrix *given = random_matrices(&seed, count, shapes, ranks);
     dealt_matrix *dealt = host_array(count, sizeof *dealt);
@@ -68,11 +76,11 @@ static void check_deal(uint64_t seed, int32_t count, int shapes, int ranks)
     for (int32_t i = 0; i < count; i++) {
         dealt[i] = backwards[count - 1 - i] = given[i];
     }
-    assert_ok(deal_matrices(dealt, count, ranks, NULL));
-    assert_ok(deal_matrices(backwards, count, ranks, NULL));
+    assert_ok(deal_matrices(dealt, count, ranks, marks));
+    assert_ok(deal_matrices(backwards, count, ranks, marks));
     assert_memory_equal(dealt, backwards, count * sizeof *dealt);
     check_each_is_dealt_once(given, dealt, count, ranks);
-    check_balance(dealt, count, ranks);
+    check_balance(dealt, count, ranks, marks);
     check_batches(dealt, count);
     free(given);
     free(dealt);
@@ -86,15 +94,19 @@ static void random_deals_are_whole_balanced_and_batched(void **state)
     for (int i = 0; i < 2000; i++) {
         const int32_t count = (int32_t)(random_bits(&seed) % 60);
         const int shapes = 1 + (int)(random_bits(&seed) % 12);
-        check_deal(i, count, shapes, 1 + (int)(random_bits(&seed) % 20));
+        double marks[21] = {0};
+        for (int rank = 1; rank < COUNT_OF(marks); rank++) {
+            marks[rank] = marks[rank - 1] + exp(2 * (double)random_float(&seed));
+        }
+        check_deal(i, count, shapes, 1 + (int)(random_bits(&seed) % 20), i % 2 ? marks : NULL);
     }
 }
 
 static void a_hundred_thousand_matrices_on_4096_ranks(void **state)
 {
     (void)state;
-    check_deal(1, 100000, 4, 4096);
-    check_deal(2, 100000, 100000, 4096);
+    check_deal(1, 100000, 4, 4096, NULL);
+    check_deal(2, 100000, 100000, 4096, NULL);
 }
 
 static void matrices_stay_at_home_where_that_is_balanced(void **state)
