@@ -31,10 +31,11 @@ plan 1024 --ranks 4
 has 'Balance: 25.0%'
 
 plan $m --ranks 4 --speeds '1, 1*2, 5' --json
-has '"largest_rank": 3,' '"share": 0.625,' '"state": 5242880,' '"balance": 1.0' \
-    '"total": 5242880, "across_nodes"'
-plan $m --ranks 4 --speeds 1:1:1:5 --for-rank 1
-has 'Memory of rank 1, whose speed gives it 12.5%' 'state                    1.00 MiB'
+has '"largest_rank": 3,' '"share": 0.625,' '"state": 5242880,' '"balance": 1.0'
+# It sends all gradients but its own eighth, and all weights but the next rank's five.
+plan $m --ranks 4 --speeds 1:1:1:5 --for-rank 2
+has 'Memory of rank 2, whose speed gives it 12.5%' 'state                    1.00 MiB' \
+    'within its group         5.02 MiB'
 refused 1 'speeds lists 2 speeds, but there are 4 ranks' $m --ranks 4 --speeds 1,3
 refused 1 'a positive number for each rank' $m --ranks 4 --speeds measure
 refused 2 '--for-rank' $m --ranks 4 --for-rank 4

@@ -90,7 +90,7 @@ void show_json(const plan_result *result)
         {"ranks", json_integer(result->cluster.ranks)},
         {"shard_ranks", json_integer(step->shard_ranks)},
         {"micro_batches", json_integer(result->micro_batches)},
-        {"speeds", text_or_null(result->cluster.speeds)},
+        {"speeds", result->cluster.speeds ? text_or_null(result->cluster.speeds) : json_null()},
         {"largest_rank", result->chosen_rank < 0 ? json_integer(step->rank) : json_null()},
         {"rank", json_integer(step->rank)},
         {"share", json_real(step->share)},
