@@ -39,7 +39,7 @@ has 'Memory of rank 2, whose speed gives it 12.5%' 'state                    1.0
 refused 1 'speeds lists 2 speeds, but there are 4 ranks' $m --ranks 4 --speeds 1,3
 refused 1 'a positive number for each rank' $m --ranks 4 --speeds measure
 refused 2 '--for-rank' $m --ranks 4 --for-rank 4
-refused 1 'make the buckets larger' '1 * 100' --bucket-size 1 --ranks 1048576 --speeds '2,1*1048575'
+refused 1 'make the buckets larger' '[1] * 100' --bucket-size 1 --ranks 1048576 --speeds '2,1*1048575'
 
 plan $m --dtype ' BFloat16 '
 has 'state                   10.00 MiB'
