@@ -2,6 +2,7 @@
 #include "base/arithmetic.h"
 #include "base/array.h"
 #include "base/text.h"
+#include "shard/methods/methods.h"
 #include "shard/schedules.h"
 
 // In the order of step_settings, which starts with these doubles.
@@ -117,6 +118,7 @@ instep_status instep_optimizer_add_group(instep_optimizer *optimizer, const char
     TRY(RESERVE(optimizer->options, optimizer->option_capacity, (number + 1L) * MAX_OPTIONS));
     const named_rule *named = NULL;
     TRY(rule_book_find(&optimizer->rules, rule, &named));
+    TRY(method_check_backend(optimizer->device, named));
     optimizer->groups[number] = (parameter_group){.named = named};
     memcpy(group_options(optimizer, number), named->defaults, sizeof named->defaults);
     optimizer->group_count++;

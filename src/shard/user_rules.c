@@ -21,8 +21,9 @@ static instep_status check_option_names(const update_rule *rule)
 static instep_status compile(instep_device *device, const update_rule *rule)
 {
     if (!device->backend->build) {
-        return FAIL(INSTEP_ERROR_UNSUPPORTED,
-                    "the cpu backend cannot compile a rule at run time; use cuda or opencl");
+        return FAIL(
+            INSTEP_ERROR_UNSUPPORTED,
+            "the cpu backend cannot compile a rule at run time; use cuda or opencl, or webgpu");
     }
     update_variant variant = {.rule = rule,
                               .formats = {[ARRAY_GRADIENT] = FP32, [ARRAY_WEIGHTS] = FP32}};
@@ -31,9 +32,7 @@ static instep_status compile(instep_device *device, const update_rule *rule)
     const kernel_request advance = advance_request(&variant);
     TRY(kernel_get(device, &advance, &built));
     // Each pass's text holds the code of all.
-    const kernel_request update =
-        update_request(&variant, rule->pass_count - 1, device->unit_gb_per_s);
-    return kernel_get(device, &update, &built);
+    return update_kernel_get(device, &variant, rule->pass_count - 1, &built);
 }
 
 static instep_status admit(instep_device *device, const update_rule *rule)

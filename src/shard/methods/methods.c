@@ -19,6 +19,17 @@ const method *method_for(const update_rule *rule)
     return NULL;
 }
 
+instep_status method_check_backend(const instep_device *device, const named_rule *named)
+{
+    if (device->backend->compiles_wgsl && method_for(named->rule)) {
+        return FAIL(INSTEP_ERROR_UNSUPPORTED,
+                    "%s does not run on the %s backend, which has only the element-wise rules; use "
+                    "cuda, opencl or cpu",
+                    named->name, instep_backend_name(device->backend->id));
+    }
+    return INSTEP_OK;
+}
+
 static void *find_self(const method_set *set, const method *wanted)
 {
     EACH_IN_USE(set) {

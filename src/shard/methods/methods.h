@@ -6,6 +6,9 @@
 // The method that serves the rule, or null.
 const method *method_for(const update_rule *rule);
 
+// Refuses a rule whose method has no kernels for the device.
+instep_status method_check_backend(const instep_device *device, const named_rule *named);
+
 // What the method made at the last commit, or null.
 void *method_self(const instep_optimizer *optimizer, const method *wanted);
 

@@ -3,9 +3,11 @@
 #include "base/arithmetic.h"
 #include "single/update/courier.h"
 #include "single/update/ferry.h"
+#include "single/update/windows.h"
 
 #include "update/wrappers.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 struct fused_step {
@@ -27,6 +29,19 @@ static const verdict before_any_step = {.gradient_norm = -1, .clip_factor = 1};
 
 // ---- Set-up
 
+// Unlike an array, a table is bound whole.
+static instep_status check_table(const fused_step *step, int64_t bytes)
+{
+    const int64_t reach = step->memory.device->root->largest_binding;
+    if (reach > 0 && bytes > reach) {
+        return FAIL(INSTEP_ERROR_UNSUPPORTED,
+                    "%d parameters need a table of %" PRId64 " bytes, and this device's kernels "
+                    "reach %" PRId64 " at most",
+                    step->work.tensor_count, bytes, reach);
+    }
+    return INSTEP_OK;
+}
+
 static instep_status allocate_tables(fused_step *step, int32_t groups)
 {
     const size_t tensors = (size_t)step->work.tensor_count;
@@ -44,8 +59,10 @@ static instep_status allocate_tables(fused_step *step, int32_t groups)
         {&tables->decided, sizeof(verdict)},
     };
     for (int i = 0; i < COUNT_OF(sizes); i++) {
+        TRY(check_table(step, (int64_t)sizes[i].bytes));
         TRY(holdings_allocate(&step->memory, FOR_TABLES, (int64_t)sizes[i].bytes, sizes[i].memory));
     }
+    TRY(check_table(step, step->work.owners.bytes));
     step->settings = tables->settings;
     return device_write(step->memory.device, step->work.segments, tables->segments);
 }
@@ -172,14 +189,16 @@ instep_status fused_step_measure(const fused_step *step)
         if (!measure || run->is_idle) {
             continue;
         }
-        const launch_range range = range_of_run(step, run, 0);
+        launch_range range = range_of_run(step, run, 0);
+        range.plan.reads = ARRAY_BIT(ARRAY_GRADIENT);
+        range.plan.writes = 0;
         const instep_memory memories[] = {step->work.owners,
                                           step->tables.segments,
                                           step->tables.tally,
                                           {.handle = run->handles[ARRAY_GRADIENT]}};
-        TRY(kernel_launch(step->memory.device, measure,
-                          divide_up(range.end - range.first, MEASURE_BLOCKS),
-                          KERNEL_ARGUMENTS(memories, range)));
+        TRY(launch_over_blocks(step->memory.device, &step->work, run,
+                               (block_kernel){measure, MEASURE_BLOCKS, COUNT_OF(memories) - 1},
+                               KERNEL_ARGUMENTS(memories, range)));
     }
     return INSTEP_OK;
 }
@@ -248,8 +267,9 @@ static instep_status launch_update(const fused_step *step, const work_run *run, 
         range.end = load->end_block;
         TRY(ferry_bring(step->ferry, load, memories + TABLES));
     }
-    TRY(kernel_launch(step->memory.device, step->work.batches[run->batch].updates[pass],
-                      range.end - range.first, KERNEL_ARGUMENTS(memories, range)));
+    const block_kernel update = {step->work.batches[run->batch].updates[pass], 1, TABLES};
+    TRY(launch_over_blocks(step->memory.device, &step->work, run, update,
+                           KERNEL_ARGUMENTS(memories, range)));
     return load ? ferry_take_back(step->ferry, load, range.plan.writes) : INSTEP_OK;
 }
 

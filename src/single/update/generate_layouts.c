@@ -10,6 +10,7 @@
 #include "update/norm.h"
 #include "update/scope.h"
 #include "update/sum_rows.h"
+#include "update/window.h"
 
 #include <stddef.h>
 #include <stdio.h>
@@ -80,6 +81,10 @@ static const constant constants[] = {
 
     FIELD(launch_range, plan), FIELD(launch_range, first), FIELD(launch_range, end),
     FIELD(launch_range, batch), FIELD(launch_range, skips_absent),
+
+    FIELD(window_launch, origins),
+
+    FIELD(sum_parameters, count), FIELD(sum_parameters, rows), FIELD(sum_parameters, keeps_target),
 
     FIELD(tensor_scope, step), FIELD(tensor_scope, fresh), FIELD(tensor_scope, elements),
     FIELD(tensor_scope, dims), FIELD(tensor_scope, rows), FIELD(tensor_scope, columns),

@@ -11,12 +11,16 @@
 #include <stdlib.h>
 #include <string.h>
 
+int64_t state_padded_count(int format, int64_t count)
+{
+    return round_up(count, is_bytes(format) ? BLOCK_ELEMENTS : STATE_PADDING);
+}
+
 // 0 if the array is not held.
 static int64_t array_bytes(const update_variant *variant, int array, int64_t count)
 {
     const int format = variant->formats[array];
-    const int64_t padded = round_up(count, is_bytes(format) ? BLOCK_ELEMENTS : STATE_PADDING);
-    return format == ABSENT ? 0 : format_offset(format, padded);
+    return format == ABSENT ? 0 : format_offset(format, state_padded_count(format, count));
 }
 
 int64_t state_bytes(const update_variant *variant, int64_t count)

@@ -22,6 +22,9 @@ typedef struct update_tensor {
 
 enum { STATE_PADDING = 32 };
 
+// How many elements an array of state has room for.
+int64_t state_padded_count(int format, int64_t count);
+
 // The bytes of all state for `count` elements.
 int64_t state_bytes(const update_variant *variant, int64_t count);
 

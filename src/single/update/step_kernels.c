@@ -3,6 +3,7 @@
 #include "base/arithmetic.h"
 #include "base/text.h"
 #include "single/update/host/twins.h"
+#include "single/update/wgsl_pass.h"
 
 #include "update/bytes.h"
 
@@ -85,4 +86,14 @@ kernel_request update_request(const update_variant *variant, int pass, int unit_
                 kernel_type_name(variant_real_type(variant)), plan.formats, pass, plan.reads,
                 plan.writes, plan.norms);
     return request;
+}
+
+instep_status update_kernel_get(instep_device *device, const update_variant *variant, int pass,
+                                const kernel **built)
+{
+    if (device->backend->compiles_wgsl) {
+        return wgsl_pass_build(device, variant, pass, built);
+    }
+    const kernel_request request = update_request(variant, pass, device->unit_gb_per_s);
+    return kernel_get(device, &request, built);
 }

@@ -10,3 +10,7 @@ kernel_request advance_request(const update_variant *variant);
 
 // For a pass whose plan is not empty.
 kernel_request update_request(const update_variant *variant, int pass, int unit_gb_per_s);
+
+// Builds that, or its like in WGSL.
+instep_status update_kernel_get(instep_device *device, const update_variant *variant, int pass,
+                                const kernel **built);

@@ -65,8 +65,8 @@ kernel_request sum_rows_request(instep_dtype type)
     return request;
 }
 
-instep_status sum_rows(instep_device *device, instep_dtype type, instep_memory source,
-                       bool keeps_target, instep_memory target)
+static instep_status launch_sum(instep_device *device, instep_dtype type, instep_memory source,
+                                bool keeps_target, instep_memory target)
 {
     const int64_t count = target.bytes / instep_dtype_size(sum_type(type));
     if (count == 0) {
@@ -80,4 +80,25 @@ instep_status sum_rows(instep_device *device, instep_dtype type, instep_memory s
     const instep_memory memories[] = {source, target};
     return kernel_launch(device, sum, divide_up(count, SUM_ELEMENTS),
                          KERNEL_ARGUMENTS(memories, parameters));
+}
+
+instep_status sum_rows(instep_device *device, instep_dtype type, instep_memory source,
+                       bool keeps_target, instep_memory target)
+{
+    const int64_t reach = device->root->largest_binding;
+    if (reach == 0 || larger(source.bytes, target.bytes) <= reach) {
+        return launch_sum(device, type, source, keeps_target, target);
+    }
+    // A piece of a row at a time. Each sum keeps its order.
+    const int64_t widening = instep_dtype_size(sum_type(type)) / instep_dtype_size(type);
+    for (int64_t start = 0; start < target.bytes; start += reach) {
+        const instep_memory piece =
+            memory_part(target, start, smaller(target.bytes - start, reach));
+        for (int64_t row = 0; row < source.bytes; row += target.bytes / widening) {
+            TRY(launch_sum(device, type,
+                           memory_part(source, row + start / widening, piece.bytes / widening),
+                           keeps_target || row > 0, piece));
+        }
+    }
+    return INSTEP_OK;
 }

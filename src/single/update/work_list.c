@@ -21,8 +21,7 @@ static instep_status build_batch(instep_device *device, const update_variant *va
     for (int pass = 0; pass < PASS_COUNT; pass++) {
         built->plans[pass] = variant_plan(variant, pass);
         if (!plan_is_empty(&built->plans[pass])) {
-            TRY(build(device, update_request(variant, pass, device->unit_gb_per_s),
-                      &built->updates[pass]));
+            TRY(update_kernel_get(device, variant, pass, &built->updates[pass]));
         }
     }
     return build(device, advance_request(variant), &built->advance);
@@ -145,6 +144,7 @@ void work_list_refresh(const instep_device *device, work_list *list)
 
 void work_list_find_idle(work_list *list, const bool *has_gradient)
 {
+    list->has_gradient = has_gradient;
     for (work_run *run = list->runs; run < list->runs + list->run_count; run++) {
         run->is_idle = true;
         for (int32_t i = run->first; run->is_idle && i < run->end; i++) {

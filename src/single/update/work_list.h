@@ -36,6 +36,7 @@ typedef struct work_list {
     segment *segments; // For each tensor.
     work_run *runs;
     int32_t run_count;
+    const bool *has_gradient; // As work_list_find_idle was last given it.
     u32 norm_slots;
     instep_memory owners; // On the device: each block's tensor.
 } work_list;
