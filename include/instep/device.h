@@ -1,5 +1,5 @@
-// A rank's device, and its memory. All work that is queued on a device runs in order, as on one
-// stream.
+// Listing, opening and describing devices, and moving bytes. All work that is queued on a device
+// runs in order, as on one stream.
 #ifndef INSTEP_DEVICE_H
 #define INSTEP_DEVICE_H
 
@@ -23,14 +23,49 @@ typedef enum instep_backend {
 typedef struct instep_device_info {
     uint64_t size;
     instep_backend backend;
-    int32_t index;         // Among the backend's devices that this process sees.
-    int32_t is_gpu;        // 0 for the CPU, also when OpenCL drives it.
-    int32_t compute_units; // On the CPU backend, the threads that it uses.
-    int64_t memory_bytes;
+    int32_t index;  // Among the backend's devices that this process sees.
+    int32_t is_gpu; // 0 for the CPU, also when OpenCL drives it.
+    // On the CPU backend, the threads that it uses. If the driver gives no count, this is what
+    // INSTEP_CUSTOM_GPU says, or else 0.
+    int32_t compute_units;
+    int64_t memory_bytes; // 0 if the driver does not say.
     char name[128];
     char uuid[48];        // Empty if the driver gives none.
     char pci_address[16]; // As in "0000:34:00.0". Empty if the driver gives none.
 } instep_device_info;
+
+typedef enum instep_feature {
+    INSTEP_FEATURE_FP64 = 1 << 0,               // Your kernels may use doubles.
+    INSTEP_FEATURE_POINTERS = 1 << 1,           // The handle of an instep_memory is an address.
+    INSTEP_FEATURE_UNIFIED_MEMORY = 1 << 2,     // Its memory is the host's.
+    INSTEP_FEATURE_CONCURRENT_STREAMS = 1 << 3, // The driver gets a queue for each stream.
+    INSTEP_FEATURE_PRIORITIES = 1 << 4,         // The driver is told of a stream's priority.
+    INSTEP_FEATURE_DEVICE_CLOCK = 1 << 5,       // Times are the device's own, not the host's.
+    INSTEP_FEATURE_NATIVE_GRAPHS = 1 << 6,      // The driver replays a graph in one launch.
+} instep_feature;
+
+// A number is -1 if the driver does not say, or if there is no such limit.
+typedef struct instep_device_capabilities {
+    uint64_t size;
+    uint64_t features;           // A sum of instep_features.
+    int64_t free_bytes;          // What the driver has left just now, for all processes.
+    int64_t largest_allocation;  // In bytes.
+    int64_t largest_binding;     // The most bytes of one array that a kernel can be given.
+    int64_t group_threads;       // The most threads in a group. A large kernel may allow fewer.
+    int64_t shared_memory_bytes; // The most that a group may declare.
+    int64_t warp_threads;        // How many threads run in lockstep.
+    int64_t cache_bytes;         // Of the last level.
+} instep_device_capabilities;
+
+// A field left at zero is read from the environment variable named beside it.
+typedef struct instep_device_options {
+    uint64_t size;
+    instep_backend backend; // INSTEP_BACKEND
+    int32_t cpu_threads;    // For the CPU backend. OMP_NUM_THREADS, or else all.
+    // INSTEP_DEVICE: an index, a UUID, a PCI address, or words of a name, such as "h100". It must
+    // fit one device alone. The default is the CUDA device that is current, or else the first.
+    const char *device;
+} instep_device_options;
 
 // Counts since the device was opened. They cover instep's own memory and instep_device_allocate().
 typedef struct instep_device_statistics {
@@ -52,6 +87,25 @@ INSTEP_API instep_status instep_backend_count_devices(instep_backend backend, in
 // Describes one of them.
 INSTEP_API instep_status instep_backend_get_device(instep_backend backend, int32_t index,
                                                    instep_device_info *info);
+
+// It opens no device, and so takes none of a GPU's memory.
+INSTEP_API instep_status instep_backend_get_capabilities(instep_backend backend, int32_t index,
+                                                         instep_device_capabilities *capabilities);
+
+// "fp64", "pointers" and so on; null if `feature` is not one. They are the lowest bits, with no
+// gap.
+INSTEP_API const char *instep_feature_name(uint64_t feature);
+
+// Opens a device on its own, with no world and no MPI. `options` may be null.
+INSTEP_API instep_status instep_device_open(const instep_device_options *options,
+                                            instep_device **device);
+
+// Closes what instep_device_open() gave, with its memory, its streams and all else that was made
+// from it. No other thread may be using them. Blocks. A null device is ignored.
+INSTEP_API instep_status instep_device_close(instep_device *device);
+
+INSTEP_API instep_status instep_device_get_capabilities(instep_device *device,
+                                                        instep_device_capabilities *capabilities);
 
 INSTEP_API instep_status instep_device_get_info(const instep_device *device,
                                                 instep_device_info *info);

@@ -18,6 +18,7 @@
 #ifndef INSTEP_INSTEP_H
 #define INSTEP_INSTEP_H
 
+#include <instep/buffer.h>
 #include <instep/checkpoint.h>
 #include <instep/closure.h>
 #include <instep/collectives.h>
@@ -32,6 +33,7 @@
 #include <instep/reduced.h>
 #include <instep/rule.h>
 #include <instep/schedule.h>
+#include <instep/scheduler.h>
 #include <instep/sparse.h>
 #include <instep/state.h>
 #include <instep/status.h>

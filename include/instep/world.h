@@ -24,7 +24,7 @@ typedef struct instep_world_options {
     uint64_t size;
     instep_backend backend;     // INSTEP_BACKEND
     instep_transport transport; // INSTEP_TRANSPORT
-    // INSTEP_DEVICE: an index, a UUID or a PCI address. By default a rank keeps the CUDA device
+    // INSTEP_DEVICE: as in instep_device_options. By default a rank keeps the CUDA device
     // that is current on the calling thread, or else gets the free GPU nearest to its CPUs.
     const char *device;
     instep_switch single_gpu; // INSTEP_SINGLE_GPU: be a world of one, without MPI or NCCL.

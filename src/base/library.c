@@ -50,7 +50,7 @@ static instep_status load(shared_library *library)
         memcpy(symbol->pointer_address, &function, sizeof function);
     }
     name_build(library, dlsym(handle, library->symbols[0].name));
-    return library->start(library);
+    return library->start ? library->start(library) : INSTEP_OK;
 }
 
 instep_status library_load(shared_library *library)

@@ -24,6 +24,7 @@ typedef struct shared_library {
     const char *folder;            // Where the build found it, tried last. May be null.
     const library_symbol *symbols; // Ends with a null name.
     // Runs once, after loading. Fills in `version`, or fails if the library is of no use.
+    // May be null.
     instep_status (*start)(struct shared_library *library);
 
     bool tried;

@@ -18,12 +18,12 @@
 #include "collective/transport.h"
 #include "collective/watchdog.h"
 #include "collective/world_options.h"
+#include "single/backend/device_names.h"
 
 #include <instep/mpi.h>
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 // What must be the same on every rank.
 typedef struct common_choices {
@@ -91,11 +91,8 @@ static instep_status open_device(instep_world *world)
                       backend_find(options->backend, options->opencl_queue, &backend, &visible)));
     world->info.backend = backend->id;
     TRY(agree_on_choices(world, &visible));
-    if (visible.passed_over[0] && world->info.rank == 0) {
-        // Leaving an NVIDIA GPU to a slower backend is seldom what was meant.
-        log_line(access("/dev/nvidiactl", F_OK) == 0 ? LOG_WARN : LOG_INFO,
-                 "using the %s backend, as %s", instep_backend_name(backend->id),
-                 visible.passed_over);
+    if (world->info.rank == 0) {
+        backend_log_choice(backend, &visible);
     }
 
     int wanted = -1;

@@ -8,6 +8,3 @@ instep_status world_options_read(const instep_world_options *given, instep_world
 
 // The rest. Every switch ends up as INSTEP_ON or INSTEP_OFF.
 instep_status world_options_complete(instep_world_options *options);
-
-// The device that `name` stands for: an index, a UUID or the start of one, or a PCI address.
-instep_status find_named_device(const device_list *list, const char *name, int *index);

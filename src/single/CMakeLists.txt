@@ -1,6 +1,7 @@
 target_sources(instep_objects PRIVATE
     memory.c
     backend/backend.c backend/compile_log.c backend/cpu.c
+    backend/custom_gpu.c backend/device_names.c backend/nvml.c runtime/devices.c
     runtime/copy_list.c runtime/device.c runtime/device_memory.c runtime/divide.c
     runtime/fill.c runtime/holdings.c runtime/interop.c runtime/kernel.c
     runtime/kernel_text.c runtime/stopwatch.c
@@ -23,6 +24,7 @@ endif()
 
 add_subdirectory(ops)
 add_subdirectory(rules)
+add_subdirectory(runtime/buffers)
 add_subdirectory(runtime/cache)
 add_subdirectory(runtime/streams)
 add_subdirectory(update)

@@ -1,6 +1,6 @@
 // Values as people type them.
 #include "base/environment.h"
-#include "collective/world_options.h"
+#include "single/backend/device_names.h"
 #include "support/harness.h"
 
 #include <stdlib.h>

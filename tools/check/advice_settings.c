@@ -18,25 +18,16 @@ static const char *const job_wide[] = {
 
 // What the library reads for one rank, and what the examples and the scripts read.
 static const char *const others[] = {
-    "INSTEP_DEVICE",
-    "INSTEP_LOG",
-    "INSTEP_BUILD_DIR",
-    "INSTEP_CMAKE_OPTIONS",
-    "INSTEP_DATA",
-    "INSTEP_FINAL_SECONDS",
-    "INSTEP_FINAL_STATUSES",
-    "INSTEP_INSTALL",
-    "INSTEP_INSTALL_SLURM",
-    "INSTEP_LIBRARY",
-    "INSTEP_MAX_RESTARTS",
-    "INSTEP_REQUIRE",
-    "INSTEP_REQUIRE_EXCEPT",
-    "INSTEP_SPEEDS",
-    "INSTEP_CACHE",
-    "INSTEP_CACHE_DIR",
-    "INSTEP_CACHE_KERNELS",
-    "INSTEP_CACHE_SIZE",
-    NULL,
+    "INSTEP_DEVICE",         "INSTEP_LOG",
+    "INSTEP_BUILD_DIR",      "INSTEP_CMAKE_OPTIONS",
+    "INSTEP_DATA",           "INSTEP_FINAL_SECONDS",
+    "INSTEP_FINAL_STATUSES", "INSTEP_INSTALL",
+    "INSTEP_INSTALL_SLURM",  "INSTEP_LIBRARY",
+    "INSTEP_MAX_RESTARTS",   "INSTEP_REQUIRE",
+    "INSTEP_REQUIRE_EXCEPT", "INSTEP_SPEEDS",
+    "INSTEP_CACHE",          "INSTEP_CACHE_DIR",
+    "INSTEP_CACHE_KERNELS",  "INSTEP_CACHE_SIZE",
+    "INSTEP_CUSTOM_GPU",     NULL,
 };
 
 // NCCL's settings that name a host's own hardware or files, or only make it talk.

@@ -3,10 +3,13 @@
 
 #include "base/arithmetic.h"
 #include "base/environment.h"
+#include "base/log.h"
 #include "base/sized.h"
 #include "base/text.h"
+#include "single/backend/device_names.h"
 
 #include <string.h>
+#include <unistd.h>
 
 static const char *const names[] = {
     [INSTEP_BACKEND_AUTO] = "auto",     [INSTEP_BACKEND_CUDA] = "cuda",
@@ -87,7 +90,7 @@ static instep_status list_devices(instep_backend id, void *stream, device_list *
         list->devices[i].backend = id;
         list->devices[i].index = i;
     }
-    return INSTEP_OK;
+    return apply_custom_gpus(list);
 }
 
 // Fails with the reason why "auto" passes the backend over.
@@ -133,6 +136,28 @@ instep_status backend_find(instep_backend id, void *stream, const backend_table 
     return INSTEP_OK;
 }
 
+instep_status backend_find_device(instep_backend id, int index, const backend_table **found,
+                                  instep_device_info *info)
+{
+    device_list list;
+    TRY(backend_find(id, NULL, found, &list));
+    if (index < 0 || index >= list.count) {
+        return FAIL(INSTEP_ERROR_ARGUMENT, "the %s backend has no device %d: it sees %d",
+                    names[(*found)->id], index, list.count);
+    }
+    *info = list.devices[index];
+    return INSTEP_OK;
+}
+
+void backend_log_choice(const backend_table *backend, const device_list *list)
+{
+    if (list->passed_over[0]) {
+        // Leaving an NVIDIA GPU to a slower backend is seldom what was meant.
+        log_line(access("/dev/nvidiactl", F_OK) == 0 ? LOG_WARN : LOG_INFO,
+                 "using the %s backend, as %s", names[backend->id], list->passed_over);
+    }
+}
+
 void backend_format_uuid(const unsigned char bytes[16], instep_device_info *info)
 {
     COPY_TEXT(info->uuid, "GPU");
@@ -157,11 +182,7 @@ instep_status instep_backend_get_device(instep_backend backend, int32_t index,
                                         instep_device_info *info)
 {
     const backend_table *found = NULL;
-    device_list list;
-    TRY(backend_find(backend, NULL, &found, &list));
-    if (index < 0 || index >= list.count) {
-        return FAIL(INSTEP_ERROR_ARGUMENT, "the %s backend has no device %d: it sees %d",
-                    names[found->id], index, list.count);
-    }
-    return SIZED_WRITE(instep_device_info, &list.devices[index], info);
+    instep_device_info listed;
+    TRY(backend_find_device(backend, index, &found, &listed));
+    return SIZED_WRITE(instep_device_info, &listed, info);
 }

@@ -11,7 +11,7 @@
 #include <stddef.h>
 #include <sys/queue.h>
 
-enum { MAX_DEVICES = 64, MAX_KERNEL_MEMORIES = 16 };
+enum { MAX_DEVICES = 64, MAX_CPU_THREADS = 4096, MAX_KERNEL_MEMORIES = 16 };
 
 typedef struct device_list {
     int count;
@@ -84,6 +84,10 @@ typedef struct backend_table {
     instep_status (*list)(void *stream, device_list *list);
     instep_status (*open)(instep_device *device, void *stream);
     void (*close)(instep_device *device);
+    // Fills in what the driver says of a listed device, without opening it. `opened` is null unless
+    // it is open. The numbers start as -1. May be null.
+    instep_status (*describe)(const instep_device_info *info, const instep_device *opened,
+                              instep_device_capabilities *capabilities);
 
     // Around every call below: makes the device current, and then puts back what was. May be null.
     void (*enter)(instep_device *device);
@@ -95,6 +99,8 @@ typedef struct backend_table {
     int64_t (*free_bytes)(instep_device *device);
     instep_status (*pin)(instep_device *device, int64_t bytes, pinned_memory *pinned);
     void (*unpin)(instep_device *device, pinned_memory pinned);
+    // Whether the caller has pinned this range through the driver. May be null.
+    bool (*is_pinned)(instep_device *device, const void *data, int64_t bytes);
     // Null if the driver knows the caller's range as this device's, or else what is wrong with it.
     // May be null.
     const char *(*vet)(const instep_device *device, instep_memory memory);
@@ -189,7 +195,7 @@ struct instep_device {
     // The rest is the runtime's. Each stream has its own of these:
     int64_t number;   // 0 for the root. No other stream of the device ever has it.
     void *own_stream; // What open_stream gave. The caller may have set another since.
-    bool is_callers;  // From instep_stream_create.
+    bool is_callers;  // From instep_stream_create or instep_device_open.
     _Atomic int64_t launches;
     int64_t follows;
     int64_t marked_position;       // Of `last_event`: see stream_position.
@@ -203,10 +209,11 @@ struct instep_device {
     // And these are the root's: see device_fork.
     instep_device *root;
     instep_device *next_fork;   // Newest first.
-    pthread_mutex_t lists_lock; // For the forks and the dependents. Never held while waiting.
+    pthread_mutex_t lists_lock; // For these lists and the guards. Never held while waiting.
     int64_t forks_made;
     int64_t launches_of_closed_forks;
     LIST_HEAD(, device_dependent) dependents;
+    void *pinned_blocks; // The caller's: a search tree, by address.
     instep_device_statistics statistics;
     atomic_bool has_failed;
     failure failure;
@@ -229,6 +236,13 @@ extern const backend_table metal_backend;
 // For INSTEP_BACKEND_AUTO it takes the best that works.
 instep_status backend_find(instep_backend id, void *stream, const backend_table **found,
                            device_list *list);
+
+// The same for one of its devices.
+instep_status backend_find_device(instep_backend id, int index, const backend_table **found,
+                                  instep_device_info *info);
+
+// Says why "auto" took no better backend, if it passed one over.
+void backend_log_choice(const backend_table *backend, const device_list *list);
 
 // Reads INSTEP_BACKEND, if `*id` is still INSTEP_BACKEND_AUTO.
 instep_status backend_from_environment(instep_backend *id);

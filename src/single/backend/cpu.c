@@ -86,6 +86,20 @@ static instep_status cpu_list(void *stream, device_list *list)
     return INSTEP_OK;
 }
 
+static instep_status cpu_describe(const instep_device_info *info, const instep_device *opened,
+                                  instep_device_capabilities *found)
+{
+    (void)opened;
+    found->features |= INSTEP_FEATURE_FP64 | INSTEP_FEATURE_UNIFIED_MEMORY;
+    found->free_bytes = cpu_free_bytes(NULL);
+    found->largest_allocation = found->largest_binding = info->memory_bytes;
+#ifdef _SC_LEVEL3_CACHE_SIZE
+    const long cache_bytes = sysconf(_SC_LEVEL3_CACHE_SIZE);
+    found->cache_bytes = cache_bytes > 0 ? cache_bytes : -1;
+#endif
+    return INSTEP_OK;
+}
+
 static instep_status cpu_open(instep_device *device, void *stream)
 {
     (void)stream;
@@ -200,6 +214,7 @@ const backend_table cpu_backend = {
     .list = cpu_list,
     .open = cpu_open,
     .close = cpu_close,
+    .describe = cpu_describe,
     .allocate = cpu_allocate,
     .release = cpu_release,
     .free_bytes = cpu_free_bytes,

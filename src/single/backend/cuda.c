@@ -43,7 +43,7 @@ static int unit_gb_per_s(CUdevice id)
     return units > 0 ? (int)(transfers * bytes / 1e9 / units) : 0;
 }
 
-static instep_status describe(CUdevice id, instep_device_info *info)
+static instep_status identify(CUdevice id, instep_device_info *info)
 {
     TRY(CUDA(cuDeviceGetName, info->name, sizeof info->name, id));
     size_t bytes = 0;
@@ -76,7 +76,7 @@ static instep_status cuda_list(void *stream, device_list *list)
     for (; list->count < count && list->count < MAX_DEVICES; list->count++) {
         CUdevice id = 0;
         TRY(CUDA(cuDeviceGet, &id, list->count));
-        TRY(describe(id, &list->devices[list->count]));
+        TRY(identify(id, &list->devices[list->count]));
         if (has_current && id == current) {
             list->in_use = list->count;
         }
@@ -87,6 +87,26 @@ static instep_status cuda_list(void *stream, device_list *list)
     // Without a compiler for any of them the backend is of no use, and "auto" should move on.
     int target = 0;
     return count > 0 ? nvrtc_target(newest, &target) : INSTEP_OK;
+}
+
+static instep_status cuda_describe(const instep_device_info *info, const instep_device *opened,
+                                   instep_device_capabilities *found)
+{
+    (void)opened;
+    CUdevice id = 0;
+    TRY(CUDA(cuDeviceGet, &id, info->index));
+    const bool has_priorities = attribute(id, CU_DEVICE_ATTRIBUTE_STREAM_PRIORITIES_SUPPORTED);
+    found->features |= INSTEP_FEATURE_FP64 | INSTEP_FEATURE_CONCURRENT_STREAMS |
+                       INSTEP_FEATURE_DEVICE_CLOCK | INSTEP_FEATURE_NATIVE_GRAPHS;
+    found->features |= has_priorities ? INSTEP_FEATURE_PRIORITIES : 0;
+    found->features |=
+        attribute(id, CU_DEVICE_ATTRIBUTE_INTEGRATED) ? INSTEP_FEATURE_UNIFIED_MEMORY : 0;
+    found->largest_allocation = found->largest_binding = info->memory_bytes;
+    found->group_threads = attribute(id, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK);
+    found->shared_memory_bytes = attribute(id, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK);
+    found->warp_threads = attribute(id, CU_DEVICE_ATTRIBUTE_WARP_SIZE);
+    found->cache_bytes = attribute(id, CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE);
+    return INSTEP_OK;
 }
 
 static instep_status cuda_open(instep_device *device, void *stream)
@@ -168,6 +188,16 @@ static void cuda_unpin(instep_device *device, pinned_memory pinned)
 {
     (void)device;
     cuda.cuMemFreeHost(pinned.data);
+}
+
+static bool cuda_is_pinned(instep_device *device, const void *data, int64_t bytes)
+{
+    (void)device;
+    unsigned types[2] = {0};
+    CUpointer_attribute asked = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
+    cuda.cuPointerGetAttributes(1, &asked, (void *[]){&types[0]}, (uintptr_t)data);
+    cuda.cuPointerGetAttributes(1, &asked, (void *[]){&types[1]}, (uintptr_t)data + bytes - 1);
+    return types[0] == CU_MEMORYTYPE_HOST && types[1] == CU_MEMORYTYPE_HOST;
 }
 
 static const char *cuda_vet(const instep_device *device, instep_memory memory)
@@ -393,6 +423,7 @@ const backend_table cuda_backend = {
     .list = cuda_list,
     .open = cuda_open,
     .close = cuda_close,
+    .describe = cuda_describe,
     .enter = cuda_enter,
     .leave = cuda_leave,
     .allocate = cuda_allocate,
@@ -400,6 +431,7 @@ const backend_table cuda_backend = {
     .free_bytes = cuda_free_bytes,
     .pin = cuda_pin,
     .unpin = cuda_unpin,
+    .is_pinned = cuda_is_pinned,
     .vet = cuda_vet,
     .upload = cuda_upload,
     .download = cuda_download,

@@ -27,6 +27,16 @@ static instep_status opencl_list(void *stream, device_list *list)
     return opencl_find_devices(stream, list, ids);
 }
 
+static instep_status opencl_describe(const instep_device_info *info, const instep_device *opened,
+                                     instep_device_capabilities *found)
+{
+    device_list list = {0};
+    cl_device_id ids[MAX_DEVICES] = {0};
+    TRY(opencl_find_devices(opened ? opened->stream : NULL, &list, ids));
+    opencl_describe_device(ids[opened ? 0 : info->index], found);
+    return INSTEP_OK;
+}
+
 static instep_status adopt_queue(instep_device *device, cl_command_queue queue)
 {
     opencl_device *self = device->native;
@@ -42,9 +52,7 @@ static instep_status adopt_queue(instep_device *device, cl_command_queue queue)
 static instep_status opencl_open_stream(instep_device *device, void **stream)
 {
     const opencl_device *self = device->native;
-    cl_int result = CL_SUCCESS;
-    *stream = opencl.clCreateCommandQueue(self->context, self->id, 0, &result);
-    return opencl_check("clCreateCommandQueue", result);
+    return opencl_create_queue(self->context, self->id, device->priority, stream);
 }
 
 static void opencl_close_stream(instep_device *device, void *stream)
@@ -358,6 +366,7 @@ const backend_table opencl_backend = {
     .list = opencl_list,
     .open = opencl_open,
     .close = opencl_close,
+    .describe = opencl_describe,
     .allocate = opencl_allocate,
     .release = opencl_release,
     .pin = opencl_pin,

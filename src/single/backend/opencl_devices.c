@@ -6,8 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-// From cl_khr_device_uuid and cl_khr_pci_bus_info, which older headers lack.
-enum { DEVICE_UUID = 0x106A, DEVICE_PCI_BUS_INFO = 0x410F };
+// From extensions, which older headers lack.
+enum { DEVICE_UUID = 0x106A, DEVICE_PCI_BUS_INFO = 0x410F, DEVICE_WARP_SIZE_NV = 0x4003 };
+enum { QUEUE_PRIORITY = 0x1096, PRIORITY_HIGH = 1, PRIORITY_LOW = 4 };
 
 #define QUERY(id, name, value)                                                                     \
     (opencl.clGetDeviceInfo(id, name, sizeof(value), &(value), NULL) == CL_SUCCESS)
@@ -33,7 +34,7 @@ bool opencl_rounds_correctly(cl_device_id id)
            (config & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT);
 }
 
-static instep_status describe(cl_device_id id, instep_device_info *info)
+static instep_status identify(cl_device_id id, instep_device_info *info)
 {
     char name[1024] = "";
     cl_device_type type = 0;
@@ -67,6 +68,66 @@ static instep_status describe(cl_device_id id, instep_device_info *info)
     return INSTEP_OK;
 }
 
+// ---- Queues
+
+typedef cl_command_queue queue_maker(cl_context, cl_device_id, const cl_bitfield *, cl_int *);
+
+// Null if the device takes no priorities. OpenCL 1.2 needs a second extension to pass them.
+static queue_maker *find_priority_queue_maker(cl_device_id id)
+{
+    cl_platform_id platform = NULL;
+    if (!has_extension(id, "cl_khr_priority_hints") ||
+        !has_extension(id, "cl_khr_create_command_queue") ||
+        opencl.clGetDeviceInfo(id, CL_DEVICE_PLATFORM, sizeof(cl_platform_id), &platform, NULL) !=
+            CL_SUCCESS) {
+        return NULL;
+    }
+    return (queue_maker *)(uintptr_t)opencl.clGetExtensionFunctionAddressForPlatform(
+        platform, "clCreateCommandQueueWithPropertiesKHR");
+}
+
+instep_status opencl_create_queue(cl_context context, cl_device_id id, instep_priority priority,
+                                  void **queue)
+{
+    queue_maker *make = priority == INSTEP_PRIORITY_NORMAL ? NULL : find_priority_queue_maker(id);
+    const cl_bitfield properties[] = {
+        QUEUE_PRIORITY, priority == INSTEP_PRIORITY_HIGH ? PRIORITY_HIGH : PRIORITY_LOW, 0};
+    cl_int result = CL_SUCCESS;
+    *queue = make ? make(context, id, properties, &result)
+                  : opencl.clCreateCommandQueue(context, id, 0, &result);
+    return opencl_check("clCreateCommandQueue", result);
+}
+
+// ---- Capabilities
+
+void opencl_describe_device(cl_device_id id, instep_device_capabilities *found)
+{
+    cl_bool is_unified = CL_FALSE;
+    found->features |=
+        INSTEP_FEATURE_FP64 | INSTEP_FEATURE_CONCURRENT_STREAMS | INSTEP_FEATURE_DEVICE_CLOCK;
+    found->features |= find_priority_queue_maker(id) ? INSTEP_FEATURE_PRIORITIES : 0;
+    if (QUERY(id, CL_DEVICE_HOST_UNIFIED_MEMORY, is_unified) && is_unified) {
+        found->features |= INSTEP_FEATURE_UNIFIED_MEMORY;
+    }
+    cl_ulong bytes = 0;
+    size_t threads = 0;
+    cl_uint warp = 0;
+    found->largest_allocation =
+        QUERY(id, CL_DEVICE_MAX_MEM_ALLOC_SIZE, bytes) ? (int64_t)bytes : -1;
+    found->largest_binding = found->largest_allocation;
+    found->group_threads =
+        QUERY(id, CL_DEVICE_MAX_WORK_GROUP_SIZE, threads) ? (int64_t)threads : -1;
+    found->shared_memory_bytes = QUERY(id, CL_DEVICE_LOCAL_MEM_SIZE, bytes) ? (int64_t)bytes : -1;
+    // NVIDIA gives the sum of its first level as the cache.
+    if (has_extension(id, "cl_nv_device_attribute_query") && QUERY(id, DEVICE_WARP_SIZE_NV, warp)) {
+        found->warp_threads = warp;
+    } else if (QUERY(id, CL_DEVICE_GLOBAL_MEM_CACHE_SIZE, bytes) && bytes > 0) {
+        found->cache_bytes = (int64_t)bytes;
+    }
+}
+
+// ---- Listing
+
 // Adds the usable devices of `type`. If it leaves one out, it returns why.
 static instep_status add_devices(cl_device_type type, device_list *list, cl_device_id *ids)
 {
@@ -79,7 +140,7 @@ static instep_status add_devices(cl_device_type type, device_list *list, cl_devi
             continue;
         }
         for (int i = 0; i < smaller(count, MAX_DEVICES) && list->count < MAX_DEVICES; i++) {
-            const instep_status status = describe(found[i], &list->devices[list->count]);
+            const instep_status status = identify(found[i], &list->devices[list->count]);
             if (status == INSTEP_OK) {
                 ids[list->count++] = found[i];
             } else {
@@ -99,7 +160,7 @@ static instep_status add_device_of(cl_command_queue queue, device_list *list, cl
         return FAIL(INSTEP_ERROR_ARGUMENT, "the queue is out of order; instep needs one in order");
     }
     TRY(OPENCL(clGetCommandQueueInfo, queue, CL_QUEUE_DEVICE, sizeof(cl_device_id), ids, NULL));
-    TRY(describe(ids[0], &list->devices[0]));
+    TRY(identify(ids[0], &list->devices[0]));
     list->count = 1;
     list->in_use = 0;
     return INSTEP_OK;

@@ -145,6 +145,12 @@ instep_status device_record(instep_device *device, void **event)
     return device->backend->record ? DEVICE_CALL(device, record, event) : INSTEP_OK;
 }
 
+instep_status device_poll(instep_device *device, void *event, bool *reached)
+{
+    *reached = !event;
+    return event ? DEVICE_CALL(device, reach, event, reached) : INSTEP_OK;
+}
+
 instep_status device_wait(instep_device *device, void *event)
 {
     if (!event) {
@@ -157,7 +163,7 @@ instep_status device_wait(instep_device *device, void *event)
     wait_clock waiting = wait_clock_start();
     for (;;) {
         bool reached = false;
-        TRY(DEVICE_CALL(device, reach, event, &reached));
+        TRY(device_poll(device, event, &reached));
         if (reached) {
             return INSTEP_OK;
         }

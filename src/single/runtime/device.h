@@ -116,6 +116,7 @@ instep_status device_fill(instep_device *device, uint8_t value, instep_memory ta
 // ---- Ordering. An event starts as null, and counts as reached until it is recorded.
 
 instep_status device_record(instep_device *device, void **event);
+instep_status device_poll(instep_device *device, void *event, bool *reached);
 instep_status device_wait(instep_device *device, void *event);
 void device_forget(instep_device *device, void *event);
 instep_status device_synchronize(instep_device *device);

@@ -1,1 +1,1 @@
-target_sources(instep_objects PRIVATE event.c stream.c)
+target_sources(instep_objects PRIVATE event.c scheduler.c stream.c)

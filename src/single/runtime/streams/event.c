@@ -82,7 +82,7 @@ instep_status instep_event_query(instep_event *event, int32_t *reached)
     TRY(check_recorded(event, __func__));
     REFUSE_NULL(reached);
     bool is_reached = true;
-    TRY(event->native ? DEVICE_CALL(event->root, reach, event->native, &is_reached) : INSTEP_OK);
+    TRY(device_poll(event->root, event->native, &is_reached));
     if (is_reached) {
         stream_note_progress(event->root, event->stream_number, event->position);
     }

@@ -115,6 +115,13 @@ bool device_settle(instep_device *device)
 instep_status device_fork_with(instep_device *device, const instep_stream_options *options,
                                instep_device **fork)
 {
+    if ((unsigned)options->priority > INSTEP_PRIORITY_HIGH) {
+        return FAIL(INSTEP_ERROR_ARGUMENT, "%d is not an instep_priority", (int)options->priority);
+    }
+    if (options->cpu_threads < 0) {
+        return FAIL(INSTEP_ERROR_ARGUMENT, "cpu_threads is %d; it cannot be negative",
+                    options->cpu_threads);
+    }
     instep_device *root = device->root;
     instep_stream *made = NULL;
     TRY(NEW_ARRAY(made, 1));
@@ -193,13 +200,6 @@ instep_status instep_stream_create(instep_device *device, const instep_stream_op
     TRY(device_check(device));
     instep_stream_options asked;
     TRY(SIZED_READ(instep_stream_options, options, &asked));
-    if ((unsigned)asked.priority > INSTEP_PRIORITY_HIGH) {
-        return FAIL(INSTEP_ERROR_ARGUMENT, "%d is not an instep_priority", (int)asked.priority);
-    }
-    if (asked.cpu_threads < 0) {
-        return FAIL(INSTEP_ERROR_ARGUMENT, "cpu_threads is %d; it cannot be negative",
-                    asked.cpu_threads);
-    }
     TRY(device_fork_with(device, &asked, stream));
     (*stream)->is_callers = true;
     return INSTEP_OK;
@@ -210,7 +210,7 @@ instep_status instep_stream_destroy(instep_stream *stream)
     if (!stream) {
         return INSTEP_OK;
     }
-    if (!stream->is_callers) {
+    if (!stream->is_callers || stream == stream->root) {
         return FAIL(INSTEP_ERROR_ARGUMENT,
                     "the stream to destroy is %s, and not from instep_stream_create",
                     stream == stream->root ? "the device itself" : "one of instep's own");
@@ -234,7 +234,7 @@ static instep_status is_idle(instep_stream *stream, bool *idle)
     }
     // A new mark takes a while to be reached even on an idle stream, so the last one is kept.
     TRY(stream->marked_position == position ? INSTEP_OK : stream_mark_end(stream));
-    return DEVICE_CALL(stream, reach, stream->last_event, idle);
+    return device_poll(stream, stream->last_event, idle);
 }
 
 instep_status instep_stream_query(instep_stream *stream, instep_stream_state *state)
