@@ -70,9 +70,9 @@ typedef struct instep_device_options {
 // Counts since the device was opened. They cover instep's own memory and instep_device_allocate().
 typedef struct instep_device_statistics {
     uint64_t size;
-    int64_t bytes_held;
+    int64_t bytes_held; // In use. <instep/memory.h> also counts what the pool keeps for later.
     int64_t peak_bytes_held;
-    int64_t allocations;
+    int64_t allocations; // From the driver, pinned memory included.
     int64_t kernels_built;
     int64_t launches; // Kernels, copies and fills.
 } instep_device_statistics;
@@ -112,14 +112,6 @@ INSTEP_API instep_status instep_device_get_info(const instep_device *device,
 
 INSTEP_API instep_status instep_device_get_statistics(const instep_device *device,
                                                       instep_device_statistics *statistics);
-
-// Uninitialised memory, which lasts until it is freed or its world is destroyed.
-INSTEP_API instep_status instep_device_allocate(instep_device *device, int64_t bytes,
-                                                instep_memory *memory);
-
-// Frees what instep_device_allocate() gave, once queued work is done with it. Blocks.
-// Memory with a null handle is ignored.
-INSTEP_API instep_status instep_device_free(instep_device *device, instep_memory memory);
 
 // Copies `target.bytes` from the host. Blocks.
 INSTEP_API instep_status instep_device_write(instep_device *device, const void *source,

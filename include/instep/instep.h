@@ -26,6 +26,7 @@
 #include <instep/files.h>
 #include <instep/health.h>
 #include <instep/kernel.h>
+#include <instep/memory.h>
 #include <instep/ops.h>
 #include <instep/optimizer.h>
 #include <instep/plan.h>

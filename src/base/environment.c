@@ -7,6 +7,7 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 typedef struct unit {
     const char *name;
@@ -64,6 +65,22 @@ instep_status environment_flag(const char *name, bool *value)
     return INSTEP_OK;
 }
 
+// "best-fit" and "best fit" are "best_fit".
+static bool is_choice(const char *typed, const char *choice)
+{
+    bool matches = false;
+    for (const char *joiner = "_- "; *joiner && !matches; joiner++) {
+        char spelled[64];
+        COPY_TEXT(spelled, choice);
+        char *joint = strchr(spelled, '_');
+        if (joint) {
+            *joint = *joiner;
+        }
+        matches = is_word(typed, spelled);
+    }
+    return matches;
+}
+
 instep_status environment_choice(const char *name, const char *const *choices, int count,
                                  int *value)
 {
@@ -73,7 +90,7 @@ instep_status environment_choice(const char *name, const char *const *choices, i
     }
     char accepted[256] = "";
     for (int i = 0; i < count; i++) {
-        if (is_word(text, choices[i])) {
+        if (is_choice(text, choices[i])) {
             *value = i;
             return INSTEP_OK;
         }
@@ -116,6 +133,50 @@ instep_status environment_bytes(const char *name, int64_t *value)
         return refuse(name, "a positive size, such as 4096, 512M, 2GiB or 2 GB");
     }
     *value = llround(bytes);
+    return INSTEP_OK;
+}
+
+// "80%" or "0.8".
+static bool parse_share(const char *text, double *share)
+{
+    static const unit units[] = {{"", 1}, {"%", 0.01}};
+    return parse_quantity(text, units, COUNT_OF(units), share) && *share > 0 && *share <= 1;
+}
+
+static bool is_off(const char *text)
+{
+    return is_word(text, "off") || is_word(text, "none") || is_word(text, "no") ||
+           is_word(text, "false");
+}
+
+instep_status environment_share(const char *name, double *value)
+{
+    const char *text = environment_text(name);
+    double share = -1;
+    if (text && !is_off(text) && !parse_share(text, &share)) {
+        return refuse(name, "a share, such as 90% or 0.9, or off");
+    }
+    *value = text ? share : *value;
+    return INSTEP_OK;
+}
+
+instep_status environment_part(const char *name, int64_t whole, int64_t *value)
+{
+    const char *text = environment_text(name);
+    double share = 0;
+    if (!text || is_off(text)) {
+        return INSTEP_OK;
+    }
+    if (!parse_share(text, &share)) {
+        return environment_bytes(name, value) == INSTEP_OK
+                   ? INSTEP_OK
+                   : refuse(name, "a size, such as 512M, 2GiB or 2 GB; a share of the device, "
+                                  "such as 80% or 0.8; or none");
+    }
+    if (whole <= 0) {
+        return refuse(name, "only a size here, as the driver does not give the device's");
+    }
+    *value = larger(llround(share * (double)whole), 1);
     return INSTEP_OK;
 }
 

@@ -22,5 +22,11 @@ instep_status environment_integer(const char *name, int64_t least, int64_t most,
 // Positive, with an optional unit: "512", "64k", "512M", "2GiB" (powers of 1024), "2 GB" (of 1000).
 instep_status environment_bytes(const char *name, int64_t *value);
 
+// Above 0 and up to 1: "90%" or "0.9". "off" gives -1.
+instep_status environment_share(const char *name, double *value);
+
+// A size as above, or a share of `whole` bytes. "none" is as good as unset.
+instep_status environment_part(const char *name, int64_t whole, int64_t *value);
+
 // Positive, with an optional unit: "30", "0.5 s", "200ms", "10min", "2h".
 instep_status environment_seconds(const char *name, double *value);

@@ -73,6 +73,16 @@ shown_text shown(const char *text)
     return made;
 }
 
+size_text bytes_text(int64_t bytes)
+{
+    static const char *const units[] = {"bytes", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+    const int power = bytes < 1024 ? 0 : (63 - __builtin_clzll((uint64_t)bytes)) / 10;
+    size_text result;
+    FORMAT_TEXT(result.text, "%.4g %s", (double)bytes / (double)((int64_t)1 << (10 * power)),
+                units[power]);
+    return result;
+}
+
 static const char *skip_spaces(const char *text)
 {
     while (isspace((unsigned char)*text)) {

@@ -4,6 +4,7 @@
 #include "base/status.h"
 
 #include <stddef.h>
+#include <stdint.h>
 #include <stdio.h>
 
 #define STRING_AS_WRITTEN(tokens) #tokens
@@ -30,6 +31,12 @@ typedef struct shown_text {
     char text[512];
 } shown_text;
 shown_text shown(const char *text);
+
+// As in "512 bytes" and "1.5 GiB". Like shown(), it lasts until the end of the expression.
+typedef struct size_text {
+    char text[32];
+} size_text;
+size_text bytes_text(int64_t bytes);
 
 // Whether `typed` is `word`, in any letter case and with any spaces around it.
 bool is_word(const char *typed, const char *word);

@@ -69,6 +69,7 @@ static void *work(void *context)
     runner *self = context;
     while (wait_for_errand(self)) {
         world_lose(self->world, run_to_the_end(self, slot_of(self, self->finished + 1)));
+        self->fork->backlog--;
         pthread_mutex_lock(&self->lock);
         self->finished++;
         pthread_cond_broadcast(&self->changed);
@@ -182,6 +183,7 @@ static instep_status hand_to_thread(runner *self, errand job)
     slot *next = slot_of(self, self->sent + 1);
     next->job = job;
     TRY(device_record(self->world->device, &next->may_start));
+    self->fork->backlog++;
     pthread_mutex_lock(&self->lock);
     self->sent++;
     pthread_cond_broadcast(&self->changed);

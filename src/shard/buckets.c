@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "collective/transport.h"
 #include "shard/engine.h"
+#include "single/runtime/memory/pool.h"
 
 // A spill is freed after this many steps without use. Freeing waits for the device, so not at once.
 enum { SPILL_IDLE_STEPS = 8 };
@@ -36,8 +37,11 @@ static instep_status open_inbox(instep_optimizer *optimizer, bucket *owner)
         owner->plan.waits_for == NO_INDEX || owner->plan.waits_for >= optimizer->undrained;
     if (!home_is_free) {
         if (!owner->spill.handle) {
-            TRY(device_allocate_padded(optimizer->device, owner->home.bytes, &owner->spill));
+            TRY(device_borrow(optimizer->device, owner->home.bytes, &owner->spill));
+            TRY(device_zero_padded(optimizer->device, owner->spill));
         }
+        // A graph keeps it for longer than this does.
+        TRY(pool_mark_used(optimizer->device, owner->spill));
         owner->spilled_at = optimizer->step_number;
     }
     TRY(await_inbox(optimizer, owner, home_is_free));

@@ -5,6 +5,7 @@
 #include "shard/methods/methods.h"
 #include "shard/schedules.h"
 #include "shard/step.h"
+#include "single/runtime/memory/pool.h"
 #include "single/update/sum_rows.h"
 
 #include <stdlib.h>
@@ -190,6 +191,21 @@ static instep_status build_sum_kernels(instep_optimizer *optimizer)
     return INSTEP_OK;
 }
 
+// The caller may free its tensors on any stream, and knows nothing of the runner's gathers.
+static instep_status mark_callers_memory(const instep_optimizer *optimizer)
+{
+    instep_stream *beside = optimizer->channel->in_errands.group.device;
+    for (int32_t i = optimizer->committed_count; i < optimizer->parameter_count; i++) {
+        const parameter *added = optimizer->parameters[i];
+        if (added->kind.caller_weights) {
+            TRY(pool_mark_used(optimizer->device, added->weights));
+            TRY(pool_mark_used(beside, added->weights));
+        }
+        TRY(pool_mark_used(optimizer->device, added->gradient));
+    }
+    return INSTEP_OK;
+}
+
 // All that can fail on one rank alone.
 static instep_status prepare(instep_optimizer *optimizer, machinery *made)
 {
@@ -203,6 +219,7 @@ static instep_status prepare(instep_optimizer *optimizer, machinery *made)
     }
     plan_free(&layout);
     TRY(status);
+    TRY(mark_callers_memory(optimizer));
     TRY(build_sum_kernels(optimizer));
     // Room for a step's errands, so that no report waits for another rank merely to send one.
     TRY(runner_reserve(optimizer->channel->runner, 4 * (int64_t)optimizer->bucket_count));

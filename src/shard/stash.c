@@ -36,7 +36,8 @@ instep_status stash_make(const instep_optimizer *optimizer, const fused_step *up
                          int first_pass, int last_pass, weight_stash *made)
 {
     enum { ALIGNMENT = 16 };
-    *made = (weight_stash){.memory.device = optimizer->device};
+    // SAM's serves every step, and an average's one swap.
+    *made = (weight_stash){.memory = {optimizer->device, .is_passing = last_pass == PASS_AVERAGE}};
     copy_pair *pairs = NULL;
     TRY(NEW_ARRAY(pairs, optimizer->parameter_count));
     int32_t count = 0;

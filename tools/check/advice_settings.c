@@ -11,13 +11,16 @@
 
 // What the library reads. These should be the same on every rank.
 static const char *const job_wide[] = {
-    "INSTEP_BACKEND", "INSTEP_BIND",          "INSTEP_CPU_ISA",   "INSTEP_MESSAGE_SIZE",
-    "INSTEP_POISON",  "INSTEP_SHARED_MEMORY", "INSTEP_SHARE_GPU", "INSTEP_SINGLE_GPU",
-    "INSTEP_THREADS", "INSTEP_TIMEOUT",       "INSTEP_TRANSPORT", NULL,
+    "INSTEP_BACKEND",       "INSTEP_BIND",        "INSTEP_CPU_ISA",
+    "INSTEP_MESSAGE_SIZE",  "INSTEP_POISON",      "INSTEP_SHARED_MEMORY",
+    "INSTEP_SHARE_GPU",     "INSTEP_SINGLE_GPU",  "INSTEP_THREADS",
+    "INSTEP_TIMEOUT",       "INSTEP_TRANSPORT",   "INSTEP_POOL",
+    "INSTEP_MEMORY_POLICY", "INSTEP_MEMORY_WAIT", NULL,
 };
 
 // What the library reads for one rank, and what the examples and the scripts read.
 static const char *const others[] = {
+    "INSTEP_MEMORY_BUDGET",  "INSTEP_MEMORY_PRESSURE",
     "INSTEP_DEVICE",         "INSTEP_LOG",
     "INSTEP_BUILD_DIR",      "INSTEP_CMAKE_OPTIONS",
     "INSTEP_DATA",           "INSTEP_FINAL_SECONDS",

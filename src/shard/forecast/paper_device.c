@@ -23,7 +23,7 @@ static void paper_close(UNUSED instep_device *device)
 // device->native is the first address that is not taken.
 static instep_status paper_allocate(instep_device *device, int64_t bytes, void **handle)
 {
-    const int64_t start = device->allocations ? (int64_t)(uintptr_t)device->native : FIRST_HANDLE;
+    const int64_t start = device->native ? (int64_t)(uintptr_t)device->native : FIRST_HANDLE;
     if (bytes > 2 * FIRST_HANDLE - start) {
         return FAIL(INSTEP_ERROR_MEMORY, "no device has so much memory");
     }

@@ -75,6 +75,8 @@ typedef struct backend_table {
     // For plans: there is no memory behind its handles, and nothing runs. The host then leaves out
     // its own work on anything that grows with the model, pinned memory included.
     bool only_counts;
+    // Whether two streams may not write to one buffer at once, even to different parts of it.
+    bool has_one_writer_a_buffer;
     bool compiles_wgsl; // And not the C that CUDA and OpenCL share.
 
     // Why "auto" should pass it over without starting its drivers, or null. May be null.
@@ -203,6 +205,8 @@ struct instep_device {
     device_attachment *_Atomic attachments;
     void *last_event;
     void *pace_events[2];
+    struct lane *lane;            // Its place in the pool, under the pool's lock.
+    _Atomic int64_t backlog;      // Jobs that another thread has yet to queue on it.
     struct stopwatch *stopwatch;  // Null unless the stream is timed.
     struct instep_graph *capture; // Null unless work is going into a graph, and so not running.
 
@@ -214,11 +218,12 @@ struct instep_device {
     int64_t launches_of_closed_forks;
     LIST_HEAD(, device_dependent) dependents;
     void *pinned_blocks; // The caller's: a search tree, by address.
-    instep_device_statistics statistics;
+    instep_device_statistics statistics; // Under the pool's lock.
     atomic_bool has_failed;
     failure failure;
     bool poisons_memory;
-    void *allocations; // A search tree, by handle.
+    struct memory_pool *pool;
+    _Atomic int64_t bytes_reserved; // All that `allocate` has given and `release` not taken back.
     struct kernel_cache *cache;
     struct known_request *_Atomic requests;
     device_watch *watch;

@@ -121,7 +121,7 @@ static void cpu_close(instep_device *device)
 static instep_status cpu_allocate(instep_device *device, int64_t bytes, void **handle)
 {
     // A system that overcommits would grant any size, and kill the process once it is used.
-    const bool fits = bytes <= device->info.memory_bytes - device->statistics.bytes_held;
+    const bool fits = bytes <= device->info.memory_bytes - device->root->bytes_reserved;
     if (!fits || posix_memalign(handle, PAGE_BYTES, (size_t)bytes) != 0) {
         return FAIL(INSTEP_ERROR_MEMORY, "the host has too little memory");
     }

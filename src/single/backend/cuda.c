@@ -154,12 +154,6 @@ static instep_status cuda_allocate(instep_device *device, int64_t bytes, void **
     (void)device;
     CUdeviceptr pointer = 0;
     const instep_status status = CUDA(cuMemAlloc, &pointer, (size_t)bytes);
-    size_t free_bytes = 0;
-    size_t total_bytes = 0;
-    if (status == INSTEP_ERROR_MEMORY &&
-        cuda.cuMemGetInfo(&free_bytes, &total_bytes) == CUDA_SUCCESS) {
-        return FAIL(status, "%zu of its %zu bytes are free", free_bytes, total_bytes);
-    }
     *handle = (void *)(uintptr_t)pointer;
     return status;
 }

@@ -363,6 +363,7 @@ static instep_status opencl_launch(instep_device *device, const kernel_code *cod
 
 const backend_table opencl_backend = {
     .id = INSTEP_BACKEND_OPENCL,
+    .has_one_writer_a_buffer = true,
     .list = opencl_list,
     .open = opencl_open,
     .close = opencl_close,

@@ -6,10 +6,21 @@
 #include "base/environment.h"
 #include "base/sized.h"
 #include "single/runtime/cache/kernel_cache.h"
+#include "single/runtime/memory/pool.h"
 #include "single/runtime/streams/stream.h"
 
 #include <pthread.h>
 #include <stdlib.h>
+
+static instep_status open_backend_and_pool(instep_device *device, void *stream)
+{
+    TRY(device->backend->open(device, stream));
+    const instep_status status = pool_open(device);
+    if (status != INSTEP_OK) {
+        device->backend->close(device);
+    }
+    return status;
+}
 
 instep_status device_open(const backend_table *backend, const instep_device_info *info,
                           void *stream, instep_device **device)
@@ -23,7 +34,7 @@ instep_status device_open(const backend_table *backend, const instep_device_info
     opened->root = opened;
     opened->poisons_memory = poison;
     instep_status status = kernel_cache_open(opened);
-    status = status == INSTEP_OK ? backend->open(opened, stream) : status;
+    status = status == INSTEP_OK ? open_backend_and_pool(opened, stream) : status;
     if (status != INSTEP_OK) {
         kernel_cache_close(opened);
         free(opened);
@@ -36,8 +47,12 @@ instep_status device_open(const backend_table *backend, const instep_device_info
 
 void device_close(instep_device *device)
 {
+    if (!device) {
+        return;
+    }
+    pool_stop(device);
     // Freeing anything on a device that is stuck would get stuck too.
-    if (!device || !device_settle(device)) {
+    if (!device_settle(device)) {
         return;
     }
     while (!LIST_EMPTY(&device->dependents)) {
@@ -47,7 +62,7 @@ void device_close(instep_device *device)
         device_close_fork(device->next_fork);
     }
     stream_clear(device);
-    device_release_all(device);
+    pool_close(device);
     kernel_discard_all(device);
     device_forget(device, device->last_event);
     device->backend->close(device);
@@ -184,8 +199,10 @@ void device_forget(instep_device *device, void *event)
 
 instep_status device_synchronize(instep_device *device)
 {
+    const int64_t frees = pool_before_wait(device);
     TRY(stream_mark_end(device));
     TRY(device_wait(device, device->last_event));
+    pool_after_wait(device, frees);
     device->done_position = device->marked_position;
     return INSTEP_OK;
 }
@@ -232,7 +249,7 @@ instep_status instep_device_get_statistics(const instep_device *device,
                                            instep_device_statistics *statistics)
 {
     REFUSE_NULL(device);
-    instep_device_statistics result = device->root->statistics;
+    instep_device_statistics result = pool_count(device);
     result.kernels_built = kernel_cache_built(device->root);
     result.launches = stream_count_launches(device->root);
     return SIZED_WRITE(instep_device_statistics, &result, statistics);

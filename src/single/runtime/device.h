@@ -6,6 +6,8 @@
 #include "single/backend/backend.h"
 #include "single/memory.h"
 
+#include <instep/memory.h>
+
 instep_status device_open(const backend_table *backend, const instep_device_info *info,
                           void *stream, instep_device **device);
 void device_close(instep_device *device);
@@ -90,16 +92,24 @@ instep_memory device_flatten(const instep_device *device, instep_memory memory);
 bool device_same_memory(const instep_device *device, instep_memory a, instep_memory b);
 bool device_overlap(const instep_device *device, instep_memory a, instep_memory b);
 
+// For an array that lasts: the driver's own allocation, to the byte, under the guard.
 instep_status device_allocate(instep_device *device, int64_t bytes, instep_memory *memory);
+
+// For passing needs: from the pool. What the pool had to get for it goes back to the driver at a
+// later device_release, so that a job which never uses the pool has nothing cached.
+instep_status device_borrow(instep_stream *stream, int64_t bytes, instep_memory *memory);
+
+// Frees borrowed memory that only this stream has used, in its order and without waiting.
+void device_give_back(instep_stream *stream, instep_memory memory);
+
+// For new memory whose padding is sent, but never used. It is zeroed, unless it is poisoned to
+// check just that.
+instep_status device_zero_padded(instep_device *device, instep_memory memory);
+
 instep_status device_pin(instep_device *device, int64_t bytes, pinned_memory *pinned);
 
-// For memory whose padding is sent, but never used. It is zeroed, unless it is poisoned to check
-// just that.
-instep_status device_allocate_padded(instep_device *device, int64_t bytes, instep_memory *memory);
-
-// These settle the device first, and give up on one that is stuck.
+// These settle the device first, and give up on one that is stuck. The memory may be borrowed.
 void device_release(instep_device *device, instep_memory memory);
-void device_release_all(instep_device *device);
 void device_unpin(instep_device *device, pinned_memory pinned);
 
 // Queued: the host side must be pinned, and left alone until a later event is reached.

@@ -1,16 +1,11 @@
-// Allocating device memory, checking the caller's, and moving bytes.
+// Checking the caller's memory, pinning the host's, and moving bytes.
 #include "single/runtime/device.h"
 
 #include "base/arithmetic.h"
-#include "base/array.h"
 #include "single/runtime/fill.h"
+#include "single/runtime/memory/pool.h"
 
 #include <inttypes.h>
-#include <search.h>
-#include <stdlib.h>
-
-// In every floating-point type, these bytes are a NaN.
-enum { POISON = 0xff };
 
 // ---- Checks
 
@@ -36,6 +31,7 @@ instep_status device_check_memory(const instep_device *device, const char *what,
     for (const device_guard *guard = device->guards; guard; guard = guard->next) {
         TRY(guard->check(guard->context, what, memory));
     }
+    TRY(pool_vet(device, what, memory));
     const char *fault = device->backend->vet ? device->backend->vet(device, memory) : NULL;
     return fault ? FAIL(INSTEP_ERROR_ARGUMENT, "%s %s", what, fault) : INSTEP_OK;
 }
@@ -106,92 +102,7 @@ bool device_overlap(const instep_device *device, instep_memory a, instep_memory 
            larger(a.offset, b.offset) < smaller(a.offset + a.bytes, b.offset + b.bytes);
 }
 
-// ---- Allocation
-
-typedef struct allocation {
-    instep_memory memory;
-    bool is_callers;
-} allocation;
-
-static int compare_handles(const void *left, const void *right)
-{
-    const uintptr_t a = (uintptr_t)((const allocation *)left)->memory.handle;
-    const uintptr_t b = (uintptr_t)((const allocation *)right)->memory.handle;
-    return (a > b) - (a < b);
-}
-
-static allocation *find_allocation(instep_device *device, instep_memory memory)
-{
-    const allocation key = {.memory = memory};
-    allocation **node = tfind(&key, &device->allocations, compare_handles);
-    return node ? *node : NULL;
-}
-
-static void release(instep_device *device, allocation *held)
-{
-    tdelete(held, &device->allocations, compare_handles);
-    device_enter(device);
-    device->backend->release(device, held->memory.handle);
-    device_leave(device);
-    device->statistics.bytes_held -= held->memory.bytes;
-    free(held);
-}
-
-static instep_status allocate(instep_device *device, int64_t bytes, bool is_callers,
-                              instep_memory *memory)
-{
-    *memory = (instep_memory){0};
-    if (bytes == 0) {
-        return INSTEP_OK;
-    }
-    instep_device_statistics *statistics = &device->statistics;
-    allocation *held = NULL;
-    TRY(NEW_ARRAY(held, 1));
-    *held = (allocation){{.bytes = bytes}, is_callers};
-    const instep_status status = DEVICE_CALL(device, allocate, bytes, &held->memory.handle);
-    if (status != INSTEP_OK) {
-        free(held);
-        return FAIL(status,
-                    "could not allocate %" PRId64 " bytes on %s, where instep holds %" PRId64
-                    ": %s",
-                    bytes, device->info.name, statistics->bytes_held, instep_error_message());
-    }
-    statistics->bytes_held += bytes;
-    if (!tsearch(held, &device->allocations, compare_handles)) {
-        release(device, held);
-        return FAIL_NO_MEMORY();
-    }
-    statistics->allocations++;
-    statistics->peak_bytes_held = larger(statistics->peak_bytes_held, statistics->bytes_held);
-    *memory = held->memory;
-    return device->poisons_memory ? device_fill(device, POISON, *memory) : INSTEP_OK;
-}
-
-instep_status device_allocate(instep_device *device, int64_t bytes, instep_memory *memory)
-{
-    return allocate(device, bytes, false, memory);
-}
-
-instep_status device_allocate_padded(instep_device *device, int64_t bytes, instep_memory *memory)
-{
-    TRY(device_allocate(device, bytes, memory));
-    return device->poisons_memory ? INSTEP_OK : device_fill(device, 0, *memory);
-}
-
-void device_release(instep_device *device, instep_memory memory)
-{
-    allocation *held = find_allocation(device, memory);
-    if (held && device_settle(device)) {
-        release(device, held);
-    }
-}
-
-void device_release_all(instep_device *device)
-{
-    while (device->allocations && device_settle(device)) {
-        release(device, *(allocation **)device->allocations);
-    }
-}
+// ---- Pinned memory
 
 instep_status device_pin(instep_device *device, int64_t bytes, pinned_memory *pinned)
 {
@@ -201,7 +112,7 @@ instep_status device_pin(instep_device *device, int64_t bytes, pinned_memory *pi
         return FAIL(status, "could not pin %" PRId64 " bytes on the host: %s", bytes,
                     instep_error_message());
     }
-    device->statistics.allocations++;
+    pool_count_pin(device);
     return INSTEP_OK;
 }
 
@@ -255,6 +166,11 @@ instep_status device_fill(instep_device *device, uint8_t value, instep_memory ta
     return DEVICE_CALL(device, fill, value, target);
 }
 
+instep_status device_zero_padded(instep_device *device, instep_memory memory)
+{
+    return device->root->poisons_memory ? INSTEP_OK : device_fill(device, 0, memory);
+}
+
 // With memory that is not pinned the driver waits for the stream itself, and has no deadline.
 static instep_status wait_under_deadline(instep_device *device)
 {
@@ -276,31 +192,6 @@ instep_status device_read(instep_device *device, instep_memory source, void *tar
 }
 
 // ---- Public calls
-
-instep_status instep_device_allocate(instep_device *device, int64_t bytes, instep_memory *memory)
-{
-    TRY(device_check(device));
-    REFUSE_NULL(memory);
-    if (bytes < 0) {
-        return FAIL(INSTEP_ERROR_ARGUMENT, "cannot allocate %" PRId64 " bytes", bytes);
-    }
-    return allocate(device, bytes, true, memory);
-}
-
-instep_status instep_device_free(instep_device *device, instep_memory memory)
-{
-    REFUSE_NULL(device);
-    if (!memory.handle) {
-        return INSTEP_OK;
-    }
-    const allocation *held = find_allocation(device, memory);
-    if (!held || !held->is_callers || !device_same_memory(device, memory, held->memory)) {
-        return FAIL(INSTEP_ERROR_ARGUMENT, "the memory to free is not a whole allocation from "
-                                           "instep_device_allocate, or was freed before");
-    }
-    device_release(device, memory);
-    return INSTEP_OK;
-}
 
 static instep_status check_transfer(const instep_device *device, const char *what,
                                     instep_memory memory, const void *host)

@@ -11,9 +11,10 @@ instep_status holdings_allocate(holdings *held, purpose use, int64_t bytes, inst
 {
     TRY(RESERVE(held->items, held->capacity, held->count + 1));
     const bool padded = use == FOR_GRADIENTS || use == FOR_BUCKETS;
-    TRY((padded ? device_allocate_padded : device_allocate)(held->device, bytes, memory));
+    TRY((held->is_passing ? device_borrow : device_allocate)(held->device, bytes, memory));
     held->items[held->count++] = (holding){.memory = *memory, .purpose = use};
-    return padded ? INSTEP_OK : device_fill(held->device, 0, *memory);
+    return padded ? device_zero_padded(held->device, *memory)
+                  : device_fill(held->device, 0, *memory);
 }
 
 instep_status holdings_allocate_table(holdings *held, int64_t bytes, const void *data,

@@ -21,12 +21,13 @@ typedef struct holding {
 
 typedef struct holdings {
     instep_device *device;
+    bool is_passing; // Whether they are borrowed from the pool.
     holding *items;
     int64_t count;
     int64_t capacity;
 } holdings;
 
-// The memory is zeroed; for gradients and buckets, as device_allocate_padded does it.
+// The memory is zeroed; for gradients and buckets, as device_zero_padded does it.
 instep_status holdings_allocate(holdings *held, purpose use, int64_t bytes, instep_memory *memory);
 
 // A table, holding a copy of `data`.

@@ -32,11 +32,12 @@ instep_status instep_cuda_set_stream(instep_device *device, struct CUstream_st *
 #endif
     TRY(device_check_running(device, __func__));
     TRY(stream_mark_end(device));
-    // Another thread may be settling the device.
+    // Another thread may record an event on it, which must come behind the old stream's work.
     pthread_mutex_lock(&device->root->lists_lock);
     device->stream = stream;
+    const instep_status status = device_follow(device, device->last_event);
     pthread_mutex_unlock(&device->root->lists_lock);
-    return device_follow(device, device->last_event);
+    return status;
 }
 
 instep_status instep_cuda_get_stream(const instep_device *device, struct CUstream_st **stream)

@@ -4,6 +4,7 @@
 #include "base/arithmetic.h"
 #include "base/array.h"
 #include "base/sized.h"
+#include "single/runtime/memory/pool.h"
 #include "single/runtime/stopwatch.h"
 
 #include <stdlib.h>
@@ -180,6 +181,7 @@ void device_close_fork(instep_device *fork)
     if (is_done) {
         stream_clear(fork);
     }
+    pool_forget_stream(fork);
     delist(fork->root, fork);
     if (is_done && fork->own_stream) {
         device_forget(fork, fork->last_event);
