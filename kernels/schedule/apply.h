@@ -7,6 +7,9 @@
 
 enum { APPLY_THREADS = 64 };
 
+// On WebGPU, the registers that stretch_value is given. The stretch's nine doubles come first.
+enum { REGISTER_CURVE = 9, REGISTER_ROLE, REGISTER_STEP, REGISTER_SET, STRETCH_REGISTERS };
+
 // A slot is a place in that table, counted in doubles.
 typedef struct apply_parameters {
     i64 slots;

@@ -4,17 +4,11 @@
 
 #include "portable_math.h"
 
-// Of a number that is not negative. From 2^52 on, every double is whole.
-FUNCTION double whole_part(double x)
-{
-    return x < 0x1p52 ? (double)(i64)x : x;
-}
-
 // (1 + cos(pi x)) / 2, for a finite x that is not negative. It is taken as the square of a sine, so
 // that it is exactly 0 and 1 at whole numbers, and keeps its digits near 0.
 FUNCTION double raised_cosine(double x)
 {
-    const double from_trough = x - 2 * whole_part(x / 2) - 1;
+    const double from_trough = x - 2 * trunc(x / 2) - 1;
     if (from_trough == -1) {
         return 1;
     }

@@ -1,5 +1,8 @@
 // A schedule as the device sees it: curves, each of which acts during a stretch of steps. The value
 // at a step is the product of those that act then.
+//
+// WebGPU runs stretch_value too, so that keeps to the C that src/single/calculator/program.h
+// describes.
 #ifndef SCHEDULE_STRETCH_H
 #define SCHEDULE_STRETCH_H
 
@@ -61,7 +64,7 @@ FUNCTION double share_of_restart(GLOBAL const stretch *part, double clock)
 {
     double period = part->length;
     if (part->shape == 1) {
-        clock -= period * whole_part(clock / period);
+        clock -= period * trunc(clock / period);
     }
     while (part->shape > 1 && clock >= period) {
         clock -= period;
@@ -72,7 +75,7 @@ FUNCTION double share_of_restart(GLOBAL const stretch *part, double clock)
 
 FUNCTION double height_of_triangle(GLOBAL const stretch *part, double clock)
 {
-    const double cycles = whole_part(clock / part->length);
+    const double cycles = trunc(clock / part->length);
     const double share = (clock - cycles * part->length) / part->length;
     const double height =
         share <= part->shape ? share / part->shape : (1 - share) / (1 - part->shape);
@@ -101,7 +104,7 @@ FUNCTION double stretch_value(GLOBAL const stretch *part, double step, double se
     case CURVE_FADING:
         return between(from, part->to, height_of_triangle(part, clock));
     case CURVE_GEOMETRIC:
-        return portable_power(part->gamma, whole_part(lengths));
+        return portable_power(part->gamma, trunc(lengths));
     default:
         return part->to;
     }

@@ -4,6 +4,8 @@
 
 #include <instep/rule.h>
 
+#include <stdlib.h>
+
 // Setting such an option would reach the optimizer's own instead.
 static instep_status check_option_names(const update_rule *rule)
 {
@@ -17,6 +19,19 @@ static instep_status check_option_names(const update_rule *rule)
     return INSTEP_OK;
 }
 
+static instep_status compile_per_tensor(instep_device *device, const update_variant *variant)
+{
+    if (device->backend->compiles_wgsl) {
+        program compiled;
+        const instep_status status = advance_program(variant->rule, &compiled);
+        free(compiled.instructions);
+        return status;
+    }
+    const kernel *built = NULL;
+    const kernel_request advance = advance_request(variant);
+    return kernel_get(device, &advance, &built);
+}
+
 // For fp32 throughout, so that the compiler speaks now. The commit builds what else is needed.
 static instep_status compile(instep_device *device, const update_rule *rule)
 {
@@ -28,9 +43,8 @@ static instep_status compile(instep_device *device, const update_rule *rule)
     update_variant variant = {.rule = rule,
                               .formats = {[ARRAY_GRADIENT] = FP32, [ARRAY_WEIGHTS] = FP32}};
     memset(&variant.formats[ARRAY_STATE], FP32, (size_t)rule->state_count);
+    TRY(compile_per_tensor(device, &variant));
     const kernel *built = NULL;
-    const kernel_request advance = advance_request(&variant);
-    TRY(kernel_get(device, &advance, &built));
     // Each pass's text holds the code of all.
     return update_kernel_get(device, &variant, rule->pass_count - 1, &built);
 }

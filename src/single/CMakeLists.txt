@@ -22,6 +22,7 @@ if(INSTEP_HAS_WEBGPU)
         backend/webgpu/webgpu.c)
 endif()
 
+add_subdirectory(calculator)
 add_subdirectory(ops)
 add_subdirectory(rules)
 add_subdirectory(runtime/buffers)

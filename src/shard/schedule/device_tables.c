@@ -2,6 +2,7 @@
 
 #include "base/arithmetic.h"
 #include "base/array.h"
+#include "single/calculator/program.h"
 #include "single/runtime/host_kernel.h"
 
 #include "schedule/apply.h"
@@ -37,6 +38,35 @@ kernel_request schedule_kernel_request(int index)
     };
 }
 
+static instep_status load_program(instep_device *device, instep_memory *loaded)
+{
+    _Static_assert(offsetof(stretch, curve) == REGISTER_CURVE * sizeof(double),
+                   "doubles come first");
+    static const given_name givens[] = {
+        GIVEN_FIELD(stretch, origin), GIVEN_FIELD(stretch, stop),   GIVEN_FIELD(stretch, from),
+        GIVEN_FIELD(stretch, to),     GIVEN_FIELD(stretch, length), GIVEN_FIELD(stretch, shape),
+        GIVEN_FIELD(stretch, gamma),  {"curve", REGISTER_CURVE},    {"role", REGISTER_ROLE},
+        {"step", REGISTER_STEP},      {"set", REGISTER_SET},
+    };
+    const program_source source = {
+        .files = {"portable_math.h", "schedule/cosine.h", "schedule/stretch.h"},
+        .function = "stretch_value",
+        .givens = givens,
+        .given_count = COUNT_OF(givens),
+        .given_registers = STRETCH_REGISTERS,
+    };
+    program compiled;
+    instep_status status = program_compile(&source, &compiled);
+    if (status == INSTEP_OK) {
+        status = device_allocate(device, compiled.bytes, loaded);
+    }
+    if (status == INSTEP_OK) {
+        status = device_write(device, compiled.instructions, *loaded);
+    }
+    free(compiled.instructions);
+    return status;
+}
+
 static int64_t firsts_offset(const schedule_tables *tables)
 {
     return tables->part_count * (int64_t)sizeof(stretch);
@@ -66,6 +96,9 @@ static instep_status fill(instep_device *device, schedule *const *slots, schedul
 {
     const kernel_request request = schedule_kernel_request(0);
     TRY(kernel_get(device, &request, &tables->apply));
+    if (device->backend->compiles_wgsl) {
+        TRY(load_program(device, &tables->program));
+    }
     tables->staging = array_new(scheduled_offset(tables), 1);
     if (!tables->staging) {
         return FAIL_NO_MEMORY();
@@ -94,6 +127,7 @@ instep_status schedule_tables_make(instep_device *device, schedule *const *slots
 void schedule_tables_free(instep_device *device, schedule_tables *tables)
 {
     device_release(device, tables->memory);
+    device_release(device, tables->program);
     free(tables->staging);
     *tables = (schedule_tables){0};
 }
@@ -110,8 +144,11 @@ instep_status schedule_tables_apply(instep_device *device, const schedule_tables
         step->decided,
         step->settings,
         *scheduled,
+        tables->program,
     };
     const apply_parameters parameters = {step->settings.bytes / (int64_t)sizeof(double)};
+    kernel_arguments *arguments = KERNEL_ARGUMENTS(memories, parameters);
+    arguments->memory_count -= !tables->program.handle;
     return kernel_launch(device, tables->apply, divide_up(parameters.slots, APPLY_THREADS),
-                         KERNEL_ARGUMENTS(memories, parameters));
+                         arguments);
 }

@@ -8,8 +8,9 @@
 // It starts as zeros, and stays so while there is no schedule.
 typedef struct schedule_tables {
     const kernel *apply;
-    instep_memory memory; // The stretches, where each slot's start, and the scheduled settings.
-    void *staging;        // The first two, on the host.
+    instep_memory memory;  // The stretches, where each slot's start, and the scheduled settings.
+    void *staging;         // The first two, on the host.
+    instep_memory program; // What the kernel runs, if it is WGSL.
     int64_t part_count;
     int64_t slot_count;
 } schedule_tables;

@@ -209,7 +209,8 @@ uint64_t schedules_fingerprint(const instep_optimizer *optimizer)
 
 int64_t schedules_table_bytes(const instep_optimizer *optimizer)
 {
-    return optimizer->schedules ? optimizer->schedules->tables.memory.bytes : 0;
+    const schedules *all = optimizer->schedules;
+    return all ? all->tables.memory.bytes + all->tables.program.bytes : 0;
 }
 
 void schedules_free(instep_optimizer *optimizer)

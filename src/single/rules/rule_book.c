@@ -91,11 +91,7 @@ static instep_status enter_built_in(rule_book *book, const built_in_rule *known)
 {
     char path[128];
     FORMAT_TEXT(path, "rules/%s.rule", known->file);
-    const embedded_file *file = embedded_files;
-    while (strcmp(file->path, path) != 0) {
-        file++;
-    }
-    TRY(enter(book, known->name, known->file, file->text));
+    TRY(enter(book, known->name, known->file, embedded_text(path)));
     rule_entry *entry = book->first;
     entry->rule.host_fp32 = known->host_fp32;
     entry->rule.host_fp64 = known->host_fp64;

@@ -14,6 +14,7 @@ typedef struct scanner {
     const char *rest;
     int line;
     char *spelling; // Where the next one goes.
+    bool is_c;
 } scanner;
 
 static bool starts_with(const char *text, const char *start)
@@ -37,7 +38,7 @@ static instep_status skip_spaces_and_comments(scanner *scan)
 {
     for (size_t length = 1; length > 0; skip(scan, length)) {
         const char *rest = scan->rest;
-        if (starts_with(rest, "//")) {
+        if (starts_with(rest, "//") || (scan->is_c && starts_with(rest, "#line"))) {
             length = strcspn(rest, "\r\n");
         } else if (starts_with(rest, "/*")) {
             const char *end = strstr(rest + 2, "*/");
@@ -68,7 +69,7 @@ static char *spell(scanner *scan, size_t length)
 static size_t number_length(const char *text)
 {
     size_t length = strspn(text, DIGITS LETTERS ".");
-    if (is_among(text[length - 1], "eE") && is_among(text[length], "+-")) {
+    if (is_among(text[length - 1], text[1] == 'x' ? "p" : "eE") && is_among(text[length], "+-")) {
         length += 1 + strspn(text + length + 1, DIGITS LETTERS ".");
     }
     return length;
@@ -94,6 +95,9 @@ static instep_status read_number(scanner *scan, token *next)
     const bool is_in_range = errno == 0;
     uselocale(callers);
     freelocale(plain);
+    if (scan->is_c) {
+        return INSTEP_OK;
+    }
     if (*end != '\0' || strpbrk(text, "xX")) {
         return FAIL_AT(scan->line, "`%s` is not a decimal number", text);
     }
@@ -115,9 +119,12 @@ static instep_status read_quote(scanner *scan, token *next)
 static instep_status read_mark(scanner *scan, token *next)
 {
     const char *rest = scan->rest;
+    const bool is_c_pair =
+        starts_with(rest, "->") || starts_with(rest, "++") || starts_with(rest, "--");
     const bool is_pair = starts_with(rest, "&&") || starts_with(rest, "||") ||
-                         (is_among(rest[0], "+-*/<>=!") && rest[1] == '=');
-    if (is_pair || is_among(rest[0], "+-*/<>=!(){},:;")) {
+                         (is_among(rest[0], "+-*/<>=!") && rest[1] == '=') ||
+                         (scan->is_c && is_c_pair);
+    if (is_pair || scan->is_c || is_among(rest[0], "+-*/<>=!(){},:;")) {
         *next = (token){TOKEN_MARK, scan->line, spell(scan, is_pair ? 2 : 1), 0};
         return INSTEP_OK;
     }
@@ -133,7 +140,7 @@ static instep_status read_token(scanner *scan, token *next)
     const char *rest = scan->rest;
     if (is_among(rest[0], LETTERS)) {
         *next = (token){TOKEN_WORD, scan->line, spell(scan, strspn(rest, LETTERS DIGITS)), 0};
-        return strlen(next->text) <= MAX_WORD_BYTES
+        return scan->is_c || strlen(next->text) <= MAX_WORD_BYTES
                    ? INSTEP_OK
                    : FAIL_AT(scan->line, "a name can have at most %d characters", MAX_WORD_BYTES);
     }
@@ -143,16 +150,13 @@ static instep_status read_token(scanner *scan, token *next)
     return rest[0] == '"' ? read_quote(scan, next) : read_mark(scan, next);
 }
 
-instep_status tokenize(const char *text, token **tokens, char **spellings)
+static instep_status read_tokens(const char *text, bool is_c, token **tokens, char **spellings)
 {
-    const int64_t length = (int64_t)strnlen(text, MAX_RULE_BYTES + 1);
-    if (length > MAX_RULE_BYTES) {
-        return FAIL(INSTEP_ERROR_ARGUMENT, "the text is longer than %d bytes", MAX_RULE_BYTES);
-    }
+    const int64_t length = (int64_t)strlen(text);
     // At worst, each byte is a token.
     TRY(NEW_ARRAY(*tokens, length + 1));
     TRY(NEW_ARRAY(*spellings, 2 * length));
-    scanner scan = {text, 1, *spellings};
+    scanner scan = {text, 1, *spellings, is_c};
     for (token *next = *tokens;; next++) {
         const int last_line = scan.line;
         TRY(skip_spaces_and_comments(&scan));
@@ -162,4 +166,17 @@ instep_status tokenize(const char *text, token **tokens, char **spellings)
         }
         TRY(read_token(&scan, next));
     }
+}
+
+instep_status tokenize(const char *text, token **tokens, char **spellings)
+{
+    if (strnlen(text, MAX_RULE_BYTES + 1) > MAX_RULE_BYTES) {
+        return FAIL(INSTEP_ERROR_ARGUMENT, "the text is longer than %d bytes", MAX_RULE_BYTES);
+    }
+    return read_tokens(text, false, tokens, spellings);
+}
+
+instep_status tokenize_c(const char *text, token **tokens, char **spellings)
+{
+    return read_tokens(text, true, tokens, spellings);
 }

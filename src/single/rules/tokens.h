@@ -21,5 +21,11 @@ typedef struct token {
 // `tokens` ends with a TOKEN_END, and their texts lie in `spellings`. Free both, even if it fails.
 instep_status tokenize(const char *text, token **tokens, char **spellings);
 
+// The same for the library's own C, of which it refuses nothing. It leaves out each `#line`.
+instep_status tokenize_c(const char *text, token **tokens, char **spellings);
+
+// Whether `ahead` is this word or mark.
+bool token_is(const token *ahead, const char *text);
+
 #define FAIL_AT(line, format, ...)                                                                 \
     FAIL(INSTEP_ERROR_ARGUMENT, "line %d: " format, line, __VA_ARGS__)

@@ -46,9 +46,6 @@ typedef struct translation {
 
 // ---- cursor.c
 
-// Whether `ahead` is this word or mark.
-bool token_is(const token *ahead, const char *text);
-
 // Moves past `phrase`, if it comes next. Spaces divide its tokens.
 bool accept_phrase(translation *self, const char *phrase);
 instep_status expect_mark(translation *self, const char *mark);

@@ -33,17 +33,14 @@ static void write_defines(FILE *out, const kernel_request *request)
 // NOLINTNEXTLINE(misc-no-recursion): only as deep as the library's own headers nest.
 static instep_status write_file(FILE *out, const char *path, const char *insert)
 {
-    const embedded_file *file = embedded_files;
-    while (file->path && strcmp(file->path, path) != 0) {
-        file++;
-    }
-    if (!file->path) {
+    const char *text = embedded_text(path);
+    if (!text) {
         return FAIL(INSTEP_ERROR_FILE, "the library holds no kernel file %s", path);
     }
     static const char include_insert[] = "#include INSERT\n";
     fprintf(out, "#line 1 \"%s\"\n", path);
     int number = 1;
-    for (const char *line = file->text; *line; number++) {
+    for (const char *line = text; *line; number++) {
         const size_t length = strcspn(line, "\n");
         char included[128];
         const bool inserts = insert && strncmp(line, include_insert, strlen(include_insert)) == 0;

@@ -17,15 +17,6 @@ typedef struct assembly {
     int count;
 } assembly;
 
-static const char *find_text(const char *path)
-{
-    const embedded_file *file = embedded_files;
-    while (file->path && strcmp(file->path, path) != 0) {
-        file++;
-    }
-    return file->text;
-}
-
 static instep_status add_text(assembly *parts, const char *text)
 {
     for (int i = 0; i < parts->count; i++) {
@@ -42,7 +33,7 @@ static instep_status add_text(assembly *parts, const char *text)
 
 static instep_status add_file(assembly *parts, const char *path)
 {
-    const char *text = find_text(path);
+    const char *text = embedded_text(path);
     return text ? add_text(parts, text)
                 : FAIL(INSTEP_ERROR_FILE, "the library holds no kernel file %s", path);
 }
@@ -89,7 +80,7 @@ static instep_status find_twin(const kernel_request *request, const char **sourc
 {
     char path[128] = "";
     APPEND_TEXT(path, "%.*s.wgsl", (int)strcspn(request->file, "."), request->file);
-    *source = find_text(path);
+    *source = embedded_text(path);
     if (!*source) {
         return FAIL(INSTEP_ERROR_UNSUPPORTED,
                     "the kernel %s (%s) is not written in WGSL, so it cannot run on WebGPU or "

@@ -229,11 +229,6 @@ instep_status fused_step_advance(const fused_step *step, int pass)
     const step_tables *tables = &step->tables;
     // Between steps, the last step's copy of the settings may be gone.
     const bool is_in_step = pass_is_the_rules(pass) || pass == PASS_PERTURB;
-    const instep_memory memories[] = {
-        tables->segments, is_in_step ? step->settings : tables->settings,
-        tables->decided,  tables->tally,
-        tables->norms,    tables->progresses,
-        tables->constants};
     for (int32_t i = 0; i < step->work.batch_count; i++) {
         const batch *members = &step->work.batches[i];
         if (!advances(members, pass)) {
@@ -242,9 +237,15 @@ instep_status fused_step_advance(const fused_step *step, int pass)
         launch_range range = range_of(step, i, pass);
         range.end = (u32)step->work.tensor_count;
         range.plan.norms = pass > 0 && pass_is_the_rules(pass) ? members->plans[pass - 1].norms : 0;
+        const instep_memory memories[] = {
+            tables->segments,  is_in_step ? step->settings : tables->settings,
+            tables->decided,   tables->tally,
+            tables->norms,     tables->progresses,
+            tables->constants, members->program};
+        kernel_arguments *arguments = KERNEL_ARGUMENTS(memories, range);
+        arguments->memory_count -= !members->program.handle;
         TRY(kernel_launch(step->memory.device, members->advance,
-                          divide_up(range.end, ADVANCE_THREADS),
-                          KERNEL_ARGUMENTS(memories, range)));
+                          divide_up(range.end, ADVANCE_THREADS), arguments));
     }
     return INSTEP_OK;
 }

@@ -3,9 +3,11 @@
 // what kernels include as "layouts.wgsl":
 //   const BLOCK_ELEMENTS = 1024u;     an enum's value
 //   const segment_first_block = 2u;   where a field starts, in 32-bit words
+//   const instruction_left_BYTE = 2u; the same in bytes, for a field that is no whole word
 //   const segment_WORDS = 40u;        a struct's size
 #include "base/arithmetic.h"
 
+#include "calculator/instructions.h"
 #include "schedule/apply.h"
 #include "update/norm.h"
 #include "update/scope.h"
@@ -23,6 +25,7 @@ typedef struct constant {
 // clang-format off
 #define VALUE(name) {#name, name}
 #define FIELD(type, name) {#type "_" #name, offsetof(type, name) / sizeof(u32)}
+#define BYTE(type, name) {#type "_" #name "_BYTE", offsetof(type, name)}
 #define WORDS(type) {#type "_WORDS", sizeof(type) / sizeof(u32)}
 
 static const constant constants[] = {
@@ -47,6 +50,15 @@ static const constant constants[] = {
     VALUE(ALARM_NONE), VALUE(ALARM_SKIPS), VALUE(ALARM_MISMATCH),
     VALUE(SUM_THREADS), VALUE(SUM_ELEMENTS),
     VALUE(ROLE_FACTOR),
+    VALUE(REGISTER_CURVE), VALUE(REGISTER_ROLE), VALUE(REGISTER_STEP), VALUE(REGISTER_SET),
+    VALUE(REGISTERS), VALUE(IMMEDIATE),
+    VALUE(DO_STOP), VALUE(DO_JUMP_UNLESS), VALUE(DO_NEGATE), VALUE(DO_OR), VALUE(DO_AND),
+    VALUE(DO_EQUAL), VALUE(DO_UNEQUAL), VALUE(DO_LESS), VALUE(DO_AT_MOST), VALUE(DO_ADD),
+    VALUE(DO_SUBTRACT), VALUE(DO_MULTIPLY), VALUE(DO_DIVIDE), VALUE(DO_SQUARE_ROOT),
+    VALUE(DO_TRUNCATE), VALUE(DO_TWO_TO_THE), VALUE(DO_EXPONENT_OF), VALUE(DO_TIMES_WHOLE_POWER),
+
+    BYTE(instruction, operation), BYTE(instruction, result), BYTE(instruction, left),
+    BYTE(instruction, right), FIELD(instruction, jump), FIELD(instruction, number),
 
     WORDS(segment), FIELD(segment, count), FIELD(segment, first_block), FIELD(segment, batch),
     FIELD(segment, arrays), FIELD(segment, begin), FIELD(segment, elements), FIELD(segment, rows),
@@ -89,7 +101,7 @@ static const constant constants[] = {
     FIELD(tensor_scope, step), FIELD(tensor_scope, fresh), FIELD(tensor_scope, elements),
     FIELD(tensor_scope, dims), FIELD(tensor_scope, rows), FIELD(tensor_scope, columns),
     FIELD(tensor_scope, epsilon), FIELD(tensor_scope, norms), FIELD(tensor_scope, carried),
-    FIELD(tensor_scope, values),
+    FIELD(tensor_scope, values), WORDS(tensor_scope),
 
     WORDS(stretch), FIELD(stretch, begin), FIELD(stretch, end), FIELD(stretch, curve),
     FIELD(stretch, role),

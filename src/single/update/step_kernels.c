@@ -49,6 +49,39 @@ kernel_request advance_request(const update_variant *variant)
     };
 }
 
+kernel_request calculating_advance_request(void)
+{
+    return (kernel_request){.file = "update/advance.cl",
+                            .entry = "advance",
+                            .threads = ADVANCE_THREADS,
+                            .host = advance_twin};
+}
+
+instep_status advance_program(const update_rule *rule, program *compiled)
+{
+    enum { SCOPE_REGISTERS = sizeof(tensor_scope) / sizeof(double) };
+    static const given_name givens[] = {
+        GIVEN_FIELD(tensor_scope, step),     GIVEN_FIELD(tensor_scope, fresh),
+        GIVEN_FIELD(tensor_scope, elements), GIVEN_FIELD(tensor_scope, dims),
+        GIVEN_FIELD(tensor_scope, rows),     GIVEN_FIELD(tensor_scope, columns),
+        GIVEN_FIELD(tensor_scope, epsilon),  GIVEN_FIELD(tensor_scope, norms),
+        GIVEN_FIELD(tensor_scope, carried),  GIVEN_FIELD(tensor_scope, values),
+        {"pass", SCOPE_REGISTERS},
+    };
+    const program_source source = {
+        .files = {"portable_math.h", "update/rule.h"},
+        .text = rule->code,
+        .function = "rule_per_tensor",
+        .givens = givens,
+        .given_count = COUNT_OF(givens),
+        .given_registers = SCOPE_REGISTERS + 1,
+    };
+    const instep_status status = program_compile(&source, compiled);
+    return status == INSTEP_OK ? status
+                               : FAIL(status, "what is done per tensor is too much for WebGPU: %s",
+                                      instep_error_message());
+}
+
 // How many elements a thread takes. It changes no result. Memory stays busy only while enough bytes
 // are on their way, so a pass with few or narrow arrays takes more; and so does faster memory.
 static int strip_width(const pass_plan *plan, int unit_gb_per_s)

@@ -1,12 +1,17 @@
 // The four kernels of a step, in the order that they run.
 #pragma once
 
+#include "single/calculator/program.h"
 #include "single/runtime/kernel.h"
 #include "single/update/variant.h"
 
 kernel_request measure_request(const update_variant *variant);
 kernel_request decide_request(void);
 kernel_request advance_request(const update_variant *variant);
+
+// In WGSL one advance serves every rule, and takes the rule's program as its last memory.
+kernel_request calculating_advance_request(void);
+instep_status advance_program(const update_rule *rule, program *compiled);
 
 // For a pass whose plan is not empty.
 kernel_request update_request(const update_variant *variant, int pass, int unit_gb_per_s);

@@ -12,8 +12,25 @@ static instep_status build(instep_device *device, kernel_request request, const 
     return kernel_get(device, &request, built);
 }
 
-static instep_status build_batch(instep_device *device, const update_variant *variant, batch *built)
+static instep_status build_advance(holdings *held, batch *built)
 {
+    if (!held->device->backend->compiles_wgsl) {
+        return build(held->device, advance_request(&built->variant), &built->advance);
+    }
+    program compiled;
+    instep_status status = advance_program(built->variant.rule, &compiled);
+    if (status == INSTEP_OK) {
+        status =
+            holdings_allocate_table(held, compiled.bytes, compiled.instructions, &built->program);
+    }
+    free(compiled.instructions);
+    TRY(status);
+    return build(held->device, calculating_advance_request(), &built->advance);
+}
+
+static instep_status build_batch(holdings *held, const update_variant *variant, batch *built)
+{
+    instep_device *device = held->device;
     *built = (batch){.variant = *variant};
     if (variant->formats[ARRAY_GRADIENT] != ABSENT) {
         TRY(build(device, measure_request(variant), &built->measure));
@@ -24,7 +41,7 @@ static instep_status build_batch(instep_device *device, const update_variant *va
             TRY(update_kernel_get(device, variant, pass, &built->updates[pass]));
         }
     }
-    return build(device, advance_request(variant), &built->advance);
+    return build_advance(held, built);
 }
 
 static bool takes_norms(const batch *members)
@@ -36,7 +53,7 @@ static bool takes_norms(const batch *members)
     return found;
 }
 
-static instep_status sort_into_batches(instep_device *device, work_list *list)
+static instep_status sort_into_batches(holdings *held, work_list *list)
 {
     int64_t capacity = 0;
     for (int32_t t = 0; t < list->tensor_count; t++) {
@@ -53,7 +70,7 @@ static instep_status sort_into_batches(instep_device *device, work_list *list)
         }
         if (found == list->batch_count) {
             TRY(RESERVE(list->batches, capacity, found + 1));
-            TRY(build_batch(device, variant, &list->batches[list->batch_count++]));
+            TRY(build_batch(held, variant, &list->batches[list->batch_count++]));
         }
         list->segments[t].batch = (u32)found;
         list->segments[t].norm_slot = takes_norms(&list->batches[found]) ? list->norm_slots++ : 0;
@@ -103,7 +120,7 @@ instep_status work_list_make(holdings *held, update_tensor *tensors, int32_t cou
     for (int32_t t = 0; t < count; t++) {
         list->segments[t] = tensors[t].facts;
     }
-    TRY(sort_into_batches(held->device, list));
+    TRY(sort_into_batches(held, list));
     TRY(number_blocks(held, list));
     work_list_refresh(held->device, list);
     return INSTEP_OK;

@@ -11,6 +11,7 @@ typedef struct batch {
     pass_plan plans[PASS_COUNT];
     const kernel *measure; // Null if it has no gradient array.
     const kernel *advance;
+    instep_memory program;             // What `advance` runs, if it is WGSL.
     const kernel *updates[PASS_COUNT]; // Null for an empty plan.
 } batch;
 
