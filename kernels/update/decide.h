@@ -103,7 +103,7 @@ FUNCTION void decide_step(SHARED_POINTER const u64 *bins, const u64 *census, GLO
     } else {
         count_step(settings, is_finite, scaler, result);
         if (!result->applies) {
-            result->last_skip = launch.step;
+            result->last_skip = result->steps + result->skipped_steps + result->mismatched_steps;
             result->first_not_finite = first_not_finite;
         }
     }

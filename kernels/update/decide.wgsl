@@ -39,12 +39,13 @@ fn put(field: u32, value: vec2u) {
     put_word(field + 1, value.y);
 }
 
-// Adds one to a count of the verdict's, and returns it.
-fn count(field: u32) -> int64 {
+fn counted(field: u32) -> int64 {
     let at = first_byte(3) / 4 + field;
-    let counted = int64_add(int64(decided[at], decided[at + 1]), int64_of(1));
-    put(field, counted);
-    return counted;
+    return int64(decided[at], decided[at + 1]);
+}
+
+fn count(field: u32) {
+    put(field, int64_add(counted(field), int64_of(1)));
 }
 
 fn collect_bin(bin: u32) -> int64 {
@@ -127,11 +128,13 @@ fn count_step(scale: fp64, is_finite: bool) {
         return;
     }
     count(verdict_skipped_steps);
-    let in_a_row = fp64_of_int64(count(verdict_skips_in_a_row));
+    count(verdict_skips_in_a_row);
+    let in_a_row = fp64_of_int64(counted(verdict_skips_in_a_row));
     if fp64_at_most(setting(step_settings_max_skips), in_a_row) {
         put_word(verdict_alarm, ALARM_SKIPS);
     }
-    put(verdict_last_skip, wide_parameter(decide_launch_step));
+    let not_applied = int64_add(counted(verdict_skipped_steps), counted(verdict_mismatched_steps));
+    put(verdict_last_skip, int64_add(counted(verdict_steps), not_applied));
     put(verdict_first_not_finite, int64_of_signed(i32(~atomicLoad(&first_marked))));
 }
 

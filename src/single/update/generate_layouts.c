@@ -87,7 +87,7 @@ static const constant constants[] = {
     FIELD(verdict, gradient_factor), FIELD(verdict, applies), FIELD(verdict, alarm),
     FIELD(verdict, last_skip), FIELD(verdict, first_not_finite),
 
-    FIELD(decide_launch, step), FIELD(decide_launch, tensors), FIELD(decide_launch, is_probe),
+    FIELD(decide_launch, tensors), FIELD(decide_launch, is_probe),
 
     FIELD(pass_plan, formats), FIELD(pass_plan, pass), FIELD(pass_plan, norms),
 
