@@ -11,26 +11,40 @@
 // are the same: Muon would meet a matrix of low rank.
 enum { PERIOD = 65521, POOL_ELEMENTS = 2 * PERIOD };
 
+// Cut off, and lifted above the subnormals.
+static uint16_t fp16_near(double value)
+{
+    int exponent = 0;
+    const double fraction = frexp(fabs(value) + 0x1p-14, &exponent);
+    return (uint16_t)((value < 0) << 15 | (exponent + 14) << 10 | (int)(2048 * fraction - 1024));
+}
+
+// On the host, as not every backend has instep_cast.
+static void store_value(instep_dtype dtype, double value, void *array, int index)
+{
+    const union {
+        float value;
+        uint32_t bits;
+    } narrow = {(float)value};
+    if (dtype == INSTEP_FP64) {
+        ((double *)array)[index] = value;
+    } else if (dtype == INSTEP_BF16 || dtype == INSTEP_FP16) {
+        ((uint16_t *)array)[index] =
+            dtype == INSTEP_BF16 ? (uint16_t)(narrow.bits >> 16) : fp16_near(value);
+    } else {
+        ((float *)array)[index] = narrow.value;
+    }
+}
+
 // Values within 0.02 of zero, made once for each type. They are on the host, to serve any device.
 static const char *random_pool(instep_dtype dtype)
 {
     static char *pools[INSTEP_FP16 + 1];
     if (!pools[dtype]) {
-        double *values = allocate(POOL_ELEMENTS, sizeof *values);
+        pools[dtype] = allocate(POOL_ELEMENTS, sizeof(double));
         for (int i = 0; i < POOL_ELEMENTS; i++) {
-            values[i] = (drand48() - 0.5) * 0.04;
+            store_value(dtype, (drand48() - 0.5) * 0.04, pools[dtype], i);
         }
-        instep_tensor wide = {.dtype = INSTEP_FP64, .dims = 1, .shape = {POOL_ELEMENTS}};
-        instep_tensor cast = {.dtype = dtype, .dims = 1, .shape = {POOL_ELEMENTS}};
-        check(instep_device_allocate(device, POOL_ELEMENTS * sizeof *values, &wide.memory));
-        check(
-            instep_device_allocate(device, POOL_ELEMENTS * instep_dtype_size(dtype), &cast.memory));
-        check(instep_device_write(device, values, wide.memory));
-        check(instep_cast(device, &wide, &cast));
-        check(instep_device_read(device, cast.memory, values));
-        check(instep_device_free(device, wide.memory));
-        check(instep_device_free(device, cast.memory));
-        pools[dtype] = (char *)values;
     }
     return pools[dtype];
 }

@@ -19,7 +19,8 @@ set(test_environment
     OMPI_MCA_odls_base_sigkill_timeout=0 # Else a job that was skipped or aborted lingers.
     NCCL_SOCKET_IFNAME=lo NCCL_IB_DISABLE=1)
 
-add_library(test_harness STATIC support/arena.c support/checks.c support/harness.c)
+add_library(test_harness STATIC support/arena.c support/checks.c support/harness.c
+    support/webgpu.c)
 target_include_directories(test_harness PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(test_harness PUBLIC PkgConfig::CMOCKA MPI::MPI_C m)
 
@@ -80,11 +81,11 @@ function(test_run name)
     endif()
 endfunction()
 
-# test_on_backends(name RANKS n... [BACKENDS ...] [EXIT_STATUS n] [ARGUMENT word])
+# test_on_backends(name RANKS n... [BACKENDS ...] [EXIT_STATUS n] [ARGUMENT word] [SLOW])
 # Runs test_<name> as <name>.<backend>.<ranks>, over MPI; and as <name>.nccl.<ranks>. With an
 # argument, those start with <name>_<word>.
 function(test_on_backends name)
-    cmake_parse_arguments(PARSE_ARGV 1 arg "" "EXIT_STATUS;ARGUMENT" "RANKS;BACKENDS")
+    cmake_parse_arguments(PARSE_ARGV 1 arg SLOW "EXIT_STATUS;ARGUMENT" "RANKS;BACKENDS")
     set(command $<TARGET_FILE:test_${name}> ${arg_ARGUMENT})
     string(JOIN _ name ${name} ${arg_ARGUMENT})
     if(NOT arg_BACKENDS)
@@ -93,9 +94,13 @@ function(test_on_backends name)
     if(NOT arg_EXIT_STATUS)
         set(arg_EXIT_STATUS 0)
     endif()
+    set(labels "")
+    if(arg_SLOW)
+        set(labels slow)
+    endif()
     foreach(backend IN LISTS arg_BACKENDS)
         foreach(ranks IN LISTS arg_RANKS)
-            set(run COMMAND ${command} RANKS ${ranks} LABELS ${backend}
+            set(run COMMAND ${command} RANKS ${ranks} LABELS ${backend} ${labels}
                 EXIT_STATUS ${arg_EXIT_STATUS} ENVIRONMENT INSTEP_BACKEND=${backend})
             if(ranks EQUAL 1)
                 test_run(${name}.${backend}.1 ${run})

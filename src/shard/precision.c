@@ -47,11 +47,6 @@ static instep_status choose(const instep_optimizer *optimizer, parameter *owner)
                     "%s weights cannot have an %s gradient; fp64 goes only with fp64",
                     instep_dtype_name(type), instep_dtype_name(owner->kind.gradient_type));
     }
-    if (type == INSTEP_FP64 && !owner->kind.frozen && optimizer->device->backend->compiles_wgsl) {
-        return FAIL(INSTEP_ERROR_UNSUPPORTED,
-                    "the %s backend cannot update fp64 weights; use cuda, opencl or cpu",
-                    instep_backend_name(optimizer->device->backend->id));
-    }
     if (!is_half(type) && owner->master > INSTEP_MASTER_EXACT) {
         return FAIL(INSTEP_ERROR_UNSUPPORTED,
                     "%s weights are their own master; %s master is for bf16 and fp16",
@@ -73,6 +68,11 @@ static instep_status choose(const instep_optimizer *optimizer, parameter *owner)
     if (type == INSTEP_FP64 && owner->state_format != INSTEP_STATE_FULL && !owner->kind.frozen) {
         return FAIL(INSTEP_ERROR_UNSUPPORTED, "fp64 weights need full state, not %s state",
                     state_format_name(owner->state_format));
+    }
+    if (type == INSTEP_FP64 && !owner->kind.frozen && optimizer->device->backend->compiles_wgsl) {
+        return FAIL(INSTEP_ERROR_UNSUPPORTED,
+                    "the %s backend cannot update fp64 weights; use cuda, opencl or cpu",
+                    instep_backend_name(optimizer->device->backend->id));
     }
     return INSTEP_OK;
 }

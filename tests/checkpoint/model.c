@@ -1,6 +1,7 @@
 #include "checkpoint/model.h"
 
 #include "checkpoint/text.h"
+#include "support/webgpu.h"
 
 #include <string.h>
 
@@ -101,6 +102,10 @@ model model_of_every_rule(number_formats held)
                      {"adamw_schedulefree", {{"warmup_steps", 2}}, "exponential(0.8)"},
                      {"ranger", {{"lr", 0.01}}},
                  }};
+    const bool has_methods = !rule_is_refused("adafactor") && !rule_is_refused("sparse_adam");
+    if (!has_methods) {
+        memmove(net.groups, net.groups + 2, sizeof net.groups - 2 * sizeof *net.groups);
+    }
     for (int g = 0; g < group_count(&net); g++) {
         model_tensor tensor = {net.groups[g].rule, g, 2, {30 + g, 71}, held};
         if (held.state == INSTEP_STATE_8_BIT && strcmp(tensor.name, "sparse_adam") == 0) {
@@ -120,7 +125,7 @@ model model_of_every_format(int turn)
     static const int64_t sizes[] = {1, 15, 16, 17, 1023, 1024, 1025, 1040, 2049, 4111, 33};
     model net = {.groups = {{"adamw", {{"lr", 0.01}, {"lookahead_steps", 3}}}}};
     number_formats all[22] = {{INSTEP_FP64}};
-    int count = 1;
+    int count = weights_are_refused(INSTEP_FP64) ? 0 : 1;
     for (instep_state_format state = INSTEP_STATE_FULL; state <= INSTEP_STATE_8_BIT; state++) {
         all[count++] = (number_formats){INSTEP_FP32, .state = state};
         for (instep_master master = INSTEP_MASTER_EXACT; master <= INSTEP_MASTER_NONE; master++) {

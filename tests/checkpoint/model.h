@@ -50,7 +50,8 @@ model plain_model(void);
 // clipping, schedules with a plateau and a callback; frozen, tied, empty, scalar and idle tensors.
 model eventful_model(void);
 
-// Every built-in rule but Muon and L-BFGS, each with all the state that it can have.
+// Every built-in rule that the backend has but Muon and L-BFGS, each with all the state that it can
+// have.
 model model_of_every_rule(number_formats held);
 
 // Every type, master and state format. The turn shifts the sizes among them.

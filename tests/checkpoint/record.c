@@ -1,5 +1,6 @@
 // The expected values in v1/ are records, so what one holds is as fixed as those files are.
 #include "checkpoint/job.h"
+#include "support/webgpu.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -124,7 +125,8 @@ const char *record_of(const job *run)
 
 const char *unbroken_record(model net, int steps)
 {
-    job *run = job_start(own_world(INSTEP_BACKEND_CPU), net, (layout){0});
+    const instep_backend backend = has_the_cpus_bits() ? INSTEP_BACKEND_CPU : INSTEP_BACKEND_AUTO;
+    job *run = job_start(own_world(backend), net, (layout){0});
     job_train(run, steps);
     const char *record = record_of(run);
     job_end(run);

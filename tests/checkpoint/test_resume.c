@@ -1,6 +1,7 @@
 // A run that is saved, ended and loaded at another layout has the bits of one that never was.
 #include "checkpoint/job.h"
 #include "ops/blas_probe.h"
+#include "support/webgpu.h"
 
 typedef struct leg {
     int ranks; // Or as many as the job has.
@@ -77,10 +78,14 @@ static void run_leg(job *run, int turn, int steps, const char *folder, const cha
 
 static void run_relay(relay plan)
 {
+    if (rule_is_refused(plan.net.groups[0].rule)) {
+        return;
+    }
     const char *folder = fresh_path();
-    job *unbroken =
-        job_start(own_world(plan.needs_backend ? INSTEP_BACKEND_AUTO : INSTEP_BACKEND_CPU),
-                  plan.net, (layout){.options = {.reproducible = plan.needs_backend}});
+    const bool is_like_the_cpu = !plan.needs_backend && has_the_cpus_bits();
+    plan.visits_the_cpu &= is_like_the_cpu;
+    job *unbroken = job_start(own_world(is_like_the_cpu ? INSTEP_BACKEND_CPU : INSTEP_BACKEND_AUTO),
+                              plan.net, (layout){.options = {.reproducible = plan.needs_backend}});
     const char *records[2] = {NULL, record_of(unbroken)};
     for (int turn = 0; turn < plan.leg_count; turn++) {
         job_train(unbroken, plan.steps);
@@ -109,6 +114,27 @@ static void an_eventful_run_goes_between_backends(void **state)
 {
     (void)state;
     run_relay((relay){eventful_model(), 1, 2, 5, 3, .visits_the_cpu = true});
+}
+
+// This holds even where the two would go on to different last bits.
+static void a_checkpoint_keeps_its_bits_between_backends(void **state)
+{
+    (void)state;
+    const char *folder = fresh_path();
+    const char *saved = NULL;
+    for (int turn = 0; turn < 3; turn++) {
+        instep_world *world =
+            world_of_first(test_ranks, turn % 2 ? INSTEP_BACKEND_CPU : INSTEP_BACKEND_AUTO);
+        job *run = job_start(world, eventful_model(), (layout){.is_stranger = turn > 0});
+        if (saved) {
+            job_load(run, folder, NULL);
+            assert_same_lines(record_of(run), saved);
+        }
+        job_train(run, 3);
+        job_save(run, folder);
+        saved = record_of(run);
+        job_end(run);
+    }
 }
 
 static void sam_goes_on(void **state)
@@ -186,9 +212,12 @@ static void a_save_before_any_step_starts_the_same_run(void **state)
 int main(int argc, char **argv)
 {
     scratch_start(argc, argv);
-    skip_without_blas();
+    if (!runs_on_webgpu()) {
+        skip_without_blas();
+    }
     const struct CMUnitTest off_the_cpu[] = {
         cmocka_unit_test(an_eventful_run_goes_between_backends),
+        cmocka_unit_test(a_checkpoint_keeps_its_bits_between_backends),
         cmocka_unit_test(a_users_rule_goes_on),
     };
     const struct CMUnitTest with_some_kernels[] = {
@@ -208,7 +237,7 @@ int main(int argc, char **argv)
     if (!is_cpu) {
         failures += cmocka_run_group_tests(off_the_cpu, NULL, NULL);
     }
-    if (is_cpu || argc > 1 || test_device_info().is_gpu) {
+    if (is_cpu || argc > 1 || test_device_info().is_gpu || runs_on_webgpu()) {
         failures += cmocka_run_group_tests(with_some_kernels, NULL, NULL);
     }
     if (is_cpu || argc > 1) {

@@ -4,6 +4,7 @@ target_link_libraries(test_health PRIVATE test_fixture)
 test_on_backends(health RANKS 1 6 BACKENDS cpu)
 test_on_backends(health RANKS 2 BACKENDS opencl)
 test_on_backends(health RANKS 1 4 BACKENDS cuda)
+test_on_backends(health RANKS 2 BACKENDS webgpu SLOW)
 
 test_program(soak test_soak.c)
 target_link_libraries(test_soak PRIVATE test_fixture)

@@ -1,6 +1,7 @@
 // Which tensor a skipped step is put down to.
 #include "health/suites.h"
 #include "sparse/rows.h"
+#include "support/webgpu.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -132,6 +133,9 @@ static void only_skipped_steps_leave_a_trace(void **state)
 
 static void a_sparse_gradient_is_named_too(void **state)
 {
+    if (rule_is_refused("sparse_adam")) {
+        return;
+    }
     instep_optimizer *optimizer = sparse_optimizer(options_of(state));
     for (int t = 0; t < 3; t++) {
         add(optimizer, table_of(names[t], 900, 5, 2));

@@ -3,6 +3,7 @@
 
 #include "base/fingerprint.h"
 #include "shard/engine.h"
+#include "support/webgpu.h"
 
 static const instep_stage stages[] = {INSTEP_STAGE_1, INSTEP_STAGE_2, INSTEP_STAGE_3,
                                       INSTEP_STAGE_0};
@@ -72,6 +73,9 @@ static void test_every_format(void **state)
 static void test_methods(void **state)
 {
     (void)state;
+    if (rule_is_refused("muon")) {
+        return;
+    }
     assert_same_story((story){"muon", "adamw", INSTEP_FP32, options_in_turn(1), BARE});
     assert_same_story((story){"adafactor", NULL, INSTEP_BF16, options_in_turn(0), BARE});
     assert_same_story((story){"adamw", "sparse_adam", INSTEP_FP32, options_in_turn(0), BARE});
@@ -264,7 +268,9 @@ int main(int argc, char **argv)
     const instep_device_info device = test_device_info();
     const bool is_cpu = device.backend == INSTEP_BACKEND_CPU;
     int failures = cmocka_run_group_tests(everywhere, NULL, NULL);
-    failures += is_cpu || device.is_gpu ? cmocka_run_group_tests(with_more_kernels, NULL, NULL) : 0;
+    failures += is_cpu || device.is_gpu || runs_on_webgpu()
+                    ? cmocka_run_group_tests(with_more_kernels, NULL, NULL)
+                    : 0;
     failures += is_cpu && test_ranks == 1 ? cmocka_run_group_tests(on_the_cpu, NULL, NULL) : 0;
     failures += !is_cpu && test_ranks == 1 ? cmocka_run_group_tests(with_streams, NULL, NULL) : 0;
     return harness_finish(failures);

@@ -57,6 +57,17 @@ foreach(program optimizer sharding one_thread precision scenarios every_rule eve
     target_link_libraries(test_${program} PRIVATE test_fixture test_references)
 endforeach()
 
+test_program(windows INTERNAL test_windows.c)
+target_link_libraries(test_windows PRIVATE test_trials test_fixture test_references)
+test_on_backends(windows RANKS 1 2 BACKENDS webgpu)
+foreach(program optimizer scenarios)
+    test_on_backends(${program} RANKS 1 2 BACKENDS webgpu SLOW)
+endforeach()
+foreach(program sharding precision every_rule)
+    test_on_backends(${program} RANKS 1 3 BACKENDS webgpu SLOW)
+endforeach()
+test_on_backends(every_format RANKS 1 BACKENDS webgpu SLOW)
+
 test_program(mixed test_mixed.c ../sparse/rows.c ../ops/blas_probe.c)
 target_link_libraries(test_mixed PRIVATE test_fixture)
 test_on_backends(mixed RANKS 1 3 BACKENDS cpu)

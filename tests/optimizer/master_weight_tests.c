@@ -2,6 +2,7 @@
 // value changed by merely being held.
 #include "optimizer/fixture.h"
 #include "optimizer/suites.h"
+#include "support/webgpu.h"
 
 #include <float.h>
 #include <math.h>
@@ -206,6 +207,9 @@ static void every_16_bit_gradient_arrives_as_it_is(void **state)
 
 static void fp64_weights_have_all_of_their_range(void **state)
 {
+    if (weights_are_refused(INSTEP_FP64)) {
+        return;
+    }
     const double values[] = {DBL_MAX, -DBL_MAX, DBL_TRUE_MIN, 1 + DBL_EPSILON, INFINITY, -INFINITY};
     enum { VALUES = COUNT_OF(values) };
     const instep_memory gradient = memory_with(values, sizeof values);

@@ -1,6 +1,7 @@
 // Micro-batches by index, and reproducible mode's sums against a plain loop on the host.
 #include "optimizer/fixture.h"
 #include "optimizer/suites.h"
+#include "support/webgpu.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -8,7 +9,7 @@
 enum { COUNT = 9000, SOME_TURNS = 3 };
 
 // The last tensor has no gradient in every third micro-batch.
-static const instep_dtype types[] = {INSTEP_FP32, INSTEP_BF16, INSTEP_FP64, INSTEP_FP32};
+static instep_dtype types[] = {INSTEP_FP32, INSTEP_BF16, INSTEP_FP64, INSTEP_FP32};
 
 static bool is_absent(int tensor, int64_t index)
 {
@@ -232,6 +233,7 @@ static void calls_out_of_turn_are_refused(void **state)
 
 int run_micro_batch_tests(void)
 {
+    types[2] = widest_weights();
     const struct CMUnitTest micro_batches[] = {
         AT_EVERY_STAGE(the_sum_is_that_of_a_plain_loop),
         AT_STAGE(the_mean_divides_by_the_count, 1),

@@ -2,6 +2,7 @@
 
 #include "optimizer/dice.h"
 #include "support/checks.h"
+#include "support/webgpu.h"
 
 #include <math.h>
 #include <string.h>
@@ -122,6 +123,9 @@ static void draw_tensors(uint64_t *random, scenario *script, repertoire range)
         const scenario_group *group = &script->groups[tensor.group];
         tensor.held =
             with_master_if_needed(group, group->pinned.dtype ? group->pinned : tensor.held);
+        if (tensor.held.dtype == INSTEP_FP64) {
+            tensor.held.dtype = tensor.held.gradient_dtype = widest_weights();
+        }
         if (is_rmsprop(group) && group->tuning != DEFAULT_OPTIONS) {
             tensor.held.state_format = INSTEP_STATE_FULL;
         }

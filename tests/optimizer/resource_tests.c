@@ -1,6 +1,7 @@
 // The promises about memory, kernel builds and launches.
 #include "optimizer/fixture.h"
 #include "optimizer/suites.h"
+#include "support/webgpu.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -230,8 +231,9 @@ int run_resource_tests(void)
         BELOW_STAGE_3(launches_do_not_depend_on_the_number_of_tensors),
     };
     int failures = cmocka_run_group_tests(memory, NULL, NULL);
-    // An OpenCL kernel reaches only the buffers that are its arguments.
-    if (test_world_info().backend != INSTEP_BACKEND_OPENCL && !ranks_share_a_gpu()) {
+    // A kernel of OpenCL or WebGPU reaches only the buffers that are its arguments.
+    const bool has_buffers = test_world_info().backend == INSTEP_BACKEND_OPENCL || runs_on_webgpu();
+    if (!has_buffers && !ranks_share_a_gpu()) {
         failures += cmocka_run_group_tests(launches, NULL, NULL);
     }
     return failures;

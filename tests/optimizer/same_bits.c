@@ -3,10 +3,11 @@
 #include "optimizer/repertoire.h"
 #include "optimizer/trial.h"
 #include "support/checks.h"
+#include "support/webgpu.h"
 
 #include <stdlib.h>
 
-// A scenario, with the bits that one CPU thread gives it.
+// A scenario, with the bits that one CPU thread gives it; or one device that has bits of its own.
 typedef struct yardstick {
     scenario script;
     prediction expected;
@@ -29,7 +30,9 @@ static yardsticks measure_yardsticks(const scenario *scripts, int count)
 {
     const yardsticks all = {count, host_array(count, sizeof(yardstick))};
     instep_world *world = NULL;
-    assert_ok(create_world_of_one(INSTEP_BACKEND_CPU, 1, &world));
+    const instep_backend backend =
+        has_the_cpus_bits() ? INSTEP_BACKEND_CPU : test_world_info().backend;
+    assert_ok(create_world_of_one(backend, 1, &world));
     for (int i = 0; i < count; i++) {
         yardstick *stick = &all.each[i];
         stick->script = scripts[i];

@@ -1,6 +1,7 @@
 // What is done to a gradient's size before a rule sees it: the loss scale, and both kinds of clip.
 #include "optimizer/fixture.h"
 #include "optimizer/suites.h"
+#include "support/webgpu.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -75,7 +76,7 @@ static void clipping_takes_the_norm_of_the_unscaled_mean(void **state)
 {
     static const instep_dtype types[] = {INSTEP_FP32, INSTEP_BF16, INSTEP_FP16};
     for (int scales = 0; scales < 2; scales++) {
-        check_clipping(state, INSTEP_FP64, INSTEP_FP64, scales);
+        check_clipping(state, widest_weights(), widest_weights(), scales);
         for (int pair = 0; pair < 9; pair++) {
             check_clipping(state, types[pair / 3], types[pair % 3], scales);
         }

@@ -4,6 +4,7 @@
 #include "optimizer/same_bits.h"
 #include "optimizer/trial.h"
 #include "support/checks.h"
+#include "support/webgpu.h"
 
 #define PART(test, number)                                                                         \
     {                                                                                              \
@@ -27,6 +28,9 @@ static scenario wrapped(scenario script, int first, int stride)
 static void fp64(void **state)
 {
     (void)state;
+    if (weights_are_refused(INSTEP_FP64)) {
+        return;
+    }
     for (tuning options = 0; options < TUNING_COUNT; options++) {
         const scenario script = scenario_of_every_rule(test_ranks, options, INSTEP_FP64);
         if (options == 0) {
@@ -46,7 +50,7 @@ static void narrow(void **state)
 
 static void wrapped_fp64(void **state)
 {
-    const scenario plain = scenario_of_every_rule(test_ranks, 0, INSTEP_FP64);
+    const scenario plain = scenario_of_every_rule(test_ranks, 0, widest_weights());
     trial_against_reference(test_world, wrapped(plain, number_of(state), 2));
 }
 
@@ -67,7 +71,8 @@ static void sampler(void **state)
         script.groups[g].rule = g < NARROW_TURNS - 1 ? "adamw" : "lamb";
     }
     script.groups[1].rule = "adamw_schedulefree";
-    script.tensors[NARROW_TURNS].held = (precision){INSTEP_FP64, .gradient_dtype = INSTEP_FP64};
+    script.tensors[NARROW_TURNS].held =
+        (precision){widest_weights(), .gradient_dtype = widest_weights()};
     script = wrapped(script, 0, 2);
     check_same_bits(&script, 1);
 }

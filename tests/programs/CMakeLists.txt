@@ -17,6 +17,7 @@ endfunction()
 
 test_script(first.cpu first first cpu ARGUMENTS 1 3)
 test_script(first.opencl first first opencl ARGUMENTS 1 2)
+test_script(first.webgpu first first webgpu ARGUMENTS 1)
 test_script(first.cuda first first cuda ARGUMENTS 1)
 
 test_script(mlp_accuracy.cpu.2 mlp_accuracy train_mlp cpu ARGUMENTS 2 mpi)

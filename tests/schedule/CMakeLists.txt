@@ -3,3 +3,4 @@ test_program(schedule main.c probe.c
 target_link_libraries(test_schedule PRIVATE test_fixture)
 test_on_backends(schedule RANKS 1 3 BACKENDS cpu cuda)
 test_on_backends(schedule RANKS 1 BACKENDS opencl)
+test_on_backends(schedule RANKS 1 3 BACKENDS webgpu SLOW)

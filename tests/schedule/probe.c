@@ -1,7 +1,10 @@
 #include "schedule/probe.h"
 
+#include "support/webgpu.h"
+
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 void probe_add(instep_optimizer *optimizer, double lr, const char *text)
 {
@@ -13,7 +16,7 @@ void probe_add(instep_optimizer *optimizer, double lr, const char *text)
     }
     char name[32];
     snprintf(name, sizeof name, "weight %d", group);
-    instep_parameter weight = zeros(name, 1, INSTEP_FP64);
+    instep_parameter weight = zeros(name, 1, widest_weights());
     weight.group = group;
     add(optimizer, weight);
 }
@@ -40,16 +43,23 @@ void probe_report(instep_optimizer *optimizer, int32_t groups, double gradient)
         instep_tensor view;
         assert_ok(instep_device_fill(test_device, 0, weights_of(optimizer, group).memory));
         assert_ok(instep_optimizer_view_gradient(optimizer, group, &view));
-        assert_ok(instep_device_write(test_device, &gradient, view.memory));
+        write_doubles(test_device, &gradient, view.dtype, view.memory);
         assert_ok(instep_optimizer_gradient_ready(optimizer, group, NULL));
     }
 }
 
 double probe_weight(instep_optimizer *optimizer, int32_t group)
 {
-    double weight = NAN;
-    assert_ok(instep_device_read(test_device, weights_of(optimizer, group).memory, &weight));
+    const instep_tensor view = weights_of(optimizer, group);
+    double *values = read_doubles(test_device, view.dtype, view.memory);
+    const double weight = values[0];
+    free(values);
     return weight;
+}
+
+double as_probed(double rate)
+{
+    return widest_weights() == INSTEP_FP64 ? rate : (float)rate;
 }
 
 double probe_step(instep_optimizer *optimizer)
@@ -79,6 +89,7 @@ void check_rates(instep_optimizer *optimizer, const double *rates, int count, co
     for (int i = 0; i < count; i++) {
         char what[32];
         snprintf(what, sizeof what, "rate %d of the list", i);
-        check_near(probe_step(optimizer), rates[i], 1e-14 * fabs(rates[i]), what, file, line);
+        check_near(probe_step(optimizer), as_probed(rates[i]), 1e-14 * fabs(rates[i]), what, file,
+                   line);
     }
 }

@@ -20,6 +20,9 @@ void probe_report(instep_optimizer *optimizer, int32_t groups, double gradient);
 
 double probe_weight(instep_optimizer *optimizer, int32_t group);
 
+// What the weight shows of a rate: less than all, where it cannot be in fp64.
+double as_probed(double rate);
+
 // Steps an optimizer of one group, and returns the rate.
 double probe_step(instep_optimizer *optimizer);
 

@@ -1,5 +1,6 @@
 #include "schedule/probe.h"
 #include "schedule/suites.h"
+#include "support/webgpu.h"
 
 #include <instep/closure.h>
 
@@ -140,6 +141,9 @@ static void a_closure_cannot_set_a_schedule(void **state)
 
 static void only_real_numbers_have_schedules(void **state)
 {
+    if (rule_is_refused("muon")) {
+        return;
+    }
     instep_optimizer *optimizer = optimizer_with(options_of(state), "muon", NULL);
     const char *const cases[][2] = {
         {"ns_a", "only be set"},

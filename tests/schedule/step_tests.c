@@ -1,6 +1,7 @@
 // Schedules among the optimizer's other doings.
 #include "schedule/probe.h"
 #include "schedule/suites.h"
+#include "support/webgpu.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -116,7 +117,7 @@ static void a_schedule_does_what_setting_each_value_does(void **state)
     const named_text sgd[] = {{"momentum", "cyclic_momentum(step_size_up=3)"}};
     compare_with_setting(state, "sgd", sgd, COUNT_OF(sgd));
     // Their kernels take OpenCL long to build, and find the values alike on every backend.
-    if (test_device_info().backend != INSTEP_BACKEND_OPENCL) {
+    if (test_device_info().backend != INSTEP_BACKEND_OPENCL && !rule_is_refused("muon")) {
         const named_text muon[] = {
             {"lr", "cosine(8)"}, {"momentum", "linear(0.5, 1, 5)"}, {"eps", "linear(1, 1e9, 8)"}};
         compare_with_setting(state, "muon", muon, COUNT_OF(muon));

@@ -31,8 +31,8 @@ static void the_device_gives_pytorchs_values_and_the_hosts_bits(void **state)
         probe_report(optimizer, COUNT_OF(cases), -1);
         assert_ok(instep_optimizer_step(optimizer));
         for (int c = 0; c < COUNT_OF(cases); c++) {
-            check_near(probe_weight(optimizer, c), scheduled(optimizer, c, "lr", step), 0,
-                       cases[c].text, __FILE__, __LINE__);
+            check_near(probe_weight(optimizer, c), as_probed(scheduled(optimizer, c, "lr", step)),
+                       0, cases[c].text, __FILE__, __LINE__);
             // Where PyTorch is all but 0, it has lost digits that instep keeps.
             const double expected = cases[c].samples[step];
             check_near(scheduled(optimizer, c, "lr", step * cases[c].stride), expected,
@@ -141,8 +141,8 @@ static void for_holds_a_last_value_and_can_lengthen_a_piece(void **state)
     for (int h = 0; h < COUNT_OF(held); h++) {
         instep_optimizer *optimizer = probe_with(8, held[h].text);
         for (int step = 0; step < COUNT_OF(held[h].rates); step++) {
-            check_near(probe_step(optimizer), held[h].rates[step], 1e-14, held[h].text, __FILE__,
-                       __LINE__);
+            check_near(probe_step(optimizer), as_probed(held[h].rates[step]), 1e-14, held[h].text,
+                       __FILE__, __LINE__);
         }
         instep_optimizer_destroy(optimizer);
     }

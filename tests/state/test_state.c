@@ -1,5 +1,6 @@
 // test_state [PATTERN]: arrays and counters by name.
 #include "optimizer/layers.h"
+#include "support/webgpu.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -121,6 +122,9 @@ static void a_run_goes_on_from_its_arrays_and_counters(void **state)
     instep_optimizer_options options = options_of(state);
     options.offload = 0.5;
     for (int i = 0; i < COUNT_OF(recipes); i++) {
+        if (rule_is_refused(recipes[i].rule)) {
+            continue;
+        }
         instep_optimizer *first = with_matrix(options_of(state), recipes[i]);
         instep_optimizer *second = with_matrix(options, recipes[i]);
         train(first, 2);
@@ -265,6 +269,9 @@ static void assert_counter_refused(instep_optimizer *optimizer, instep_counter w
 static void what_is_wrong_is_refused_by_name_and_changes_nothing(void **state)
 {
     const recipe recipes[] = RECIPES;
+    if (rule_is_refused(recipes[3].rule)) {
+        return;
+    }
     instep_optimizer *optimizer = with_matrix(options_of(state), recipes[3]);
     train(optimizer, 1);
     assert_counter_refused(optimizer, (instep_counter){"step", 0, 1}, "it has steps, ");

@@ -39,10 +39,9 @@ static const choice state_formats[] = {
 };
 
 static const choice backends[] = {
-    {"cuda", NULL, INSTEP_BACKEND_CUDA},
-    {"opencl", NULL, INSTEP_BACKEND_OPENCL},
-    {"cpu", NULL, INSTEP_BACKEND_CPU},
-    {0},
+    {"cuda", NULL, INSTEP_BACKEND_CUDA},     {"opencl", NULL, INSTEP_BACKEND_OPENCL},
+    {"webgpu", NULL, INSTEP_BACKEND_WEBGPU}, {"metal", NULL, INSTEP_BACKEND_METAL},
+    {"cpu", NULL, INSTEP_BACKEND_CPU},       {0},
 };
 
 typedef struct request {
@@ -390,7 +389,7 @@ const command plan_command = {
     .options[OFFLOAD] = {"--offload", "SHARE", "Of the state, on the host: 0.5, 100%."},
     .options[FROZEN] = {"--frozen", "PATTERN,...", "Tensors that are not trained: '*embed*'."},
     .options[GRADIENT_ROWS] = {"--gradient-rows", "N", "For sparse_adam: rows in a micro-batch."},
-    .options[BACKEND] = {"--backend", "NAME", "cuda (default), opencl or cpu."},
+    .options[BACKEND] = {"--backend", "NAME", "cuda (default), opencl, webgpu, metal or cpu."},
     .options[MEMORY] = {"--memory", "SIZE", "Of a device, to say whether the job fits: 80GiB."},
     .options[BANDWIDTH] = {"--bandwidth", "RATE", "Of a rank's link within a node: 300GB/s."},
     .options[LATENCY] = {"--latency", "TIME", "Of a message on it: 2us."},

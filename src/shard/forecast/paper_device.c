@@ -88,6 +88,7 @@ static instep_status paper_launch(UNUSED instep_device *device, UNUSED const ker
     [backend] = {                                                                                  \
         .id = (backend),                                                                           \
         .flat_addresses = true,                                                                    \
+        .compiles_wgsl = (backend) == INSTEP_BACKEND_WEBGPU || (backend) == INSTEP_BACKEND_METAL,  \
         .only_counts = true,                                                                       \
         .open = paper_open,                                                                        \
         .close = paper_close,                                                                      \
@@ -103,8 +104,8 @@ static instep_status paper_launch(UNUSED instep_device *device, UNUSED const ker
     }
 
 static const backend_table tables[] = {
-    PASSING_FOR(INSTEP_BACKEND_CUDA),
-    PASSING_FOR(INSTEP_BACKEND_OPENCL),
+    PASSING_FOR(INSTEP_BACKEND_CUDA),   PASSING_FOR(INSTEP_BACKEND_OPENCL),
+    PASSING_FOR(INSTEP_BACKEND_WEBGPU), PASSING_FOR(INSTEP_BACKEND_METAL),
     PASSING_FOR(INSTEP_BACKEND_CPU),
 };
 
