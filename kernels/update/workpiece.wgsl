@@ -68,10 +68,9 @@ fn without_padding(values: vec4f) -> vec4f {
 
 // ---- The bases of the 8-bit formats. Four threads share one, and four of those share a word.
 
-const RUNS = BLOCK_ELEMENTS / BYTES_RUN;
-
-// For each state, the largest size in each run.
-var<workgroup> run_sizes: array<array<atomic<u32>, RUNS>, MAX_STATES>;
+// For each state, the largest size that each thread has.
+var<workgroup> thread_sizes: array<array<u32, THREADS>, MAX_STATES>;
+const_assert BYTES_RUN == 4 * QUAD;
 
 fn own_run() -> u32 {
     return piece.thread * QUAD / BYTES_RUN;
@@ -85,18 +84,24 @@ fn own_base(which: u32) -> u32 {
     return (piece.bases[which] >> (own_run() % 4 * 8)) & 0xff;
 }
 
+fn largest_in_run(state: u32, run: u32) -> u32 {
+    let sizes = &thread_sizes[state];
+    return max(max((*sizes)[4 * run], (*sizes)[4 * run + 1]),
+               max((*sizes)[4 * run + 2], (*sizes)[4 * run + 3]));
+}
+
 // The whole group must call it.
 fn agree_on_bases(which: u32) {
     let format = format_of(which);
     let state = which - ARRAY_STATE;
     piece.values[which] = without_padding(piece.values[which]);
     let sizes = bytes_sizes(format, piece.values[which]);
-    atomicMax(&run_sizes[state][own_run()], max(max(sizes.x, sizes.y), max(sizes.z, sizes.w)));
+    thread_sizes[state][piece.thread] = max(max(sizes.x, sizes.y), max(sizes.z, sizes.w));
     storageBarrier(); // Every thread has read the old bases.
     workgroupBarrier();
     let runs = own_run() / 4 * 4 + LANES;
-    let largest = vec4u(atomicLoad(&run_sizes[state][runs.x]), atomicLoad(&run_sizes[state][runs.y]),
-                        atomicLoad(&run_sizes[state][runs.z]), atomicLoad(&run_sizes[state][runs.w]));
+    let largest = vec4u(largest_in_run(state, runs.x), largest_in_run(state, runs.y),
+                        largest_in_run(state, runs.z), largest_in_run(state, runs.w));
     let exists = runs * BYTES_RUN < vec4u(piece.place.count);
     piece.bases[which] = pack_quad(1, select(vec4u(), bytes_bases(format, largest), exists)).x;
 }
