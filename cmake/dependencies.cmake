@@ -45,12 +45,27 @@ endfunction()
 # The headers of all the parts that were found, and INSTEP_HAS_<PART> as 0 or 1 for each.
 add_library(instep_vendors INTERFACE)
 
-# instep_vendor_part(PART header [NEEDS other_part] [arguments of find_path...])
-# Sets INSTEP_HAS_<PART>. -DINSTEP_WITH_<PART>=OFF leaves the part out.
+function(instep_header_declares header names result)
+    string(REGEX REPLACE "([^ ]+)" "_Static_assert(sizeof &\\1, \"\");" uses "${names}")
+    set(folder ${PROJECT_BINARY_DIR}/CMakeFiles/instep_header)
+    file(WRITE ${folder}/check.c "#include \"${header}\"\n${uses}\n")
+    set(CMAKE_TRY_COMPILE_TARGET_TYPE STATIC_LIBRARY)
+    try_compile(INSTEP_HEADER_FITS ${folder} ${folder}/check.c)
+    set(${result} ${INSTEP_HEADER_FITS} PARENT_SCOPE)
+endfunction()
+
+# instep_vendor_part(PART header [NEEDS other_part] [VERSION number DECLARES "names"]
+#     [arguments of find_path...])
+# Sets INSTEP_HAS_<PART>. -DINSTEP_WITH_<PART>=OFF leaves the part out. So does a header that
+# lacks one of the names, which tell that version from others.
 function(instep_vendor_part part header)
-    cmake_parse_arguments(PARSE_ARGV 2 arg "" NEEDS "")
+    cmake_parse_arguments(PARSE_ARGV 2 arg "" "NEEDS;VERSION;DECLARES" "")
     option(INSTEP_WITH_${part} "Use ${part} if its header is found" ON)
     find_path(INSTEP_${part}_INCLUDE_DIR ${header} ${arg_UNPARSED_ARGUMENTS})
+    set(fits TRUE)
+    if(arg_DECLARES AND INSTEP_${part}_INCLUDE_DIR)
+        instep_header_declares(${INSTEP_${part}_INCLUDE_DIR}/${header} "${arg_DECLARES}" fits)
+    endif()
     set(found 0)
     if(NOT INSTEP_WITH_${part})
         instep_summarize(${part} "left out, as INSTEP_WITH_${part} is off")
@@ -58,6 +73,9 @@ function(instep_vendor_part part header)
         instep_summarize(${part} "left out with ${arg_NEEDS}")
     elseif(NOT INSTEP_${part}_INCLUDE_DIR)
         instep_summarize(${part} "left out, as ${header} was not found")
+    elseif(NOT fits)
+        instep_summarize(${part} "left out, as ${INSTEP_${part}_INCLUDE_DIR}/${header} \
+is not version ${arg_VERSION}, or lacks a header that it includes")
     else()
         instep_summarize(${part} "built, with ${INSTEP_${part}_INCLUDE_DIR}/${header}")
         target_include_directories(instep_vendors SYSTEM INTERFACE ${INSTEP_${part}_INCLUDE_DIR})
@@ -79,8 +97,9 @@ instep_vendor_part(NCCL nccl.h NEEDS CUDA HINTS ENV NCCL_ROOT ENV NCCL_HOME ${in
 instep_vendor_part(CUBLAS cublas_v2.h NEEDS CUDA ${in_cuda_toolkit})
 instep_vendor_part(OPENCL CL/cl.h ${in_cuda_toolkit})
 instep_vendor_part(CLBLAST clblast_c.h NEEDS OPENCL)
-instep_vendor_part(WEBGPU wgpu.h HINTS ENV WGPU_ROOT ${PROJECT_SOURCE_DIR}/build/wgpu
-    PATH_SUFFIXES include include/webgpu webgpu)
+instep_vendor_part(WEBGPU wgpu.h
+    VERSION 27 DECLARES "wgpuQueueGetTimestampPeriod wgpuComputePassEncoderSetPushConstants"
+    HINTS ENV WGPU_ROOT ${PROJECT_BINARY_DIR}/wgpu PATH_SUFFIXES include include/webgpu webgpu)
 instep_vendor_part(OPENBLAS openblas_config.h PATH_SUFFIXES openblas)
 target_compile_definitions(instep_vendors INTERFACE CL_TARGET_OPENCL_VERSION=120)
 

@@ -29,6 +29,7 @@ set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
 # What is linked is read from the binaries. The rest is run, or opened, only if it is used.
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "mpi-default-bin")
-set(CPACK_DEBIAN_PACKAGE_SUGGESTS "mpi-default-dev, libopenblas0, ocl-icd-libopencl1, libclblast1")
+set(CPACK_DEBIAN_PACKAGE_SUGGESTS
+    "mpi-default-dev, libopenblas0, ocl-icd-libopencl1, libclblast1, libvulkan1")
 
 include(CPack)

@@ -6,6 +6,7 @@
 #   INSTEP_BUILD_DIR      replaces build/
 #   INSTEP_CMAKE_OPTIONS  more arguments for cmake, separated by spaces
 #   INSTEP_DATA           a folder that holds Fashion-MNIST
+#   WGPU_ROOT             where wgpu-native is, or is to be installed; by default in the build folder
 # shellcheck shell=bash
 
 root=$(CDPATH='' cd -- "$(dirname -- "${BASH_SOURCE[0]}")/.." && pwd)
@@ -91,6 +92,8 @@ need_for_testing() {
     need iproute2 has_program ip
     need time test -x /usr/bin/time
     need pocl-opencl-icd grep -rqi pocl /etc/OpenCL/vendors
+    need libvulkan1 has_library vulkan
+    need mesa-vulkan-drivers grep -rq lvp /usr/share/vulkan/icd.d
     if is_on INSTEP_INSTALL_SLURM 0; then
         install_slurm
     fi
@@ -177,9 +180,33 @@ install_python_for_testing() {
     install_python_packages "$build/python-tests" "$root/tests/python/requirements.txt"
 }
 
+# Debian has no package of it. Without its dependencies, as the system's C library will do.
+install_wgpu() {
+    local folder=${WGPU_ROOT:-$build/wgpu} prefixes prefix installer
+    IFS=: read -ra prefixes <<<"$folder:${CMAKE_PREFIX_PATH:-}:/usr/local"
+    for prefix in "${prefixes[@]}"; do
+        if [[ -e $prefix/include/wgpu.h || -e $prefix/include/webgpu/wgpu.h ]]; then
+            return 0
+        fi
+    done
+    is_on INSTEP_INSTALL 1 || return 0
+    installer=$(has_program micromamba || has_program mamba || has_program conda) || {
+        say "wgpu-native comes from conda-forge, and there is no micromamba, mamba or conda here"
+        return 1
+    }
+    if [[ -n $(ls --almost-all -- "$folder" 2>/dev/null) ]]; then
+        say "$folder holds no wgpu-native, and is not empty" # The installer would empty it.
+        return 1
+    fi
+    say "Installing in $folder with ${installer##*/}: wgpu-native webgpu-headers"
+    "$installer" create --quiet --yes --prefix "$folder" --override-channels --channel conda-forge \
+        --no-deps wgpu-native=27.0.4.0 webgpu-headers=0.0.0.2024.11.12.bac5208 >&2
+}
+
 install_for_testing() {
     need_for_testing
     install_missing
+    install_wgpu || say "Going on without WebGPU"
     install_python_for_testing || say "The tests that need Python's packages may be skipped"
 }
 

@@ -1,7 +1,7 @@
 // instep: the optimizer of a distributed training job.
 //
-// This header brings in everything that needs no vendor's types. <instep/mpi.h>, <instep/cuda.h>
-// and <instep/opencl.h> have the rest.
+// This header brings in everything that needs no vendor's types. <instep/mpi.h>, <instep/cuda.h>,
+// <instep/opencl.h> and <instep/webgpu.h> have the rest.
 //
 // Unless a call says otherwise:
 // - It returns a status, and instep_error_message() then names the cause. A refused call leaves its

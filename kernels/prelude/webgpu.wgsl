@@ -36,7 +36,7 @@ struct invocation {
     @builtin(local_invocation_index) thread: u32,
 }
 
-// The host's twin is in src/single/backend/webgpu_launch.c.
+// The host's twin is in src/single/backend/webgpu/launch.c.
 struct instep_dispatch {
     first_bytes: array<vec4u, 4>,
     byte_counts: array<vec4u, 4>,

@@ -37,9 +37,9 @@ instep_status close_text(FILE *stream, instep_status status, char **text)
     return status;
 }
 
-// The bytes of the character at `text`, or 0 if it is a control character or is not UTF-8.
-static int printable_bytes(const unsigned char *text)
+int printable_bytes(const char *character)
 {
+    const unsigned char *text = (const unsigned char *)character;
     if (text[0] < 0x80) {
         return text[0] >= 0x20 && text[0] != 0x7f;
     }
@@ -61,7 +61,7 @@ shown_text shown(const char *text)
 {
     shown_text made = {""};
     while (*text && strlen(made.text) + sizeof "\\xNN..." <= sizeof made.text) {
-        const int bytes = printable_bytes((const unsigned char *)text);
+        const int bytes = printable_bytes(text);
         if (bytes > 0) {
             APPEND_TEXT(made.text, "%.*s", bytes, text);
         } else {

@@ -25,6 +25,9 @@ PRINTF_LIKE(3) void append_text(char *target, size_t capacity, const char *forma
 // failed, `*text` is freed and null.
 instep_status close_text(FILE *stream, instep_status status, char **text);
 
+// The bytes of one character, or 0 if it is a control character or is not UTF-8.
+int printable_bytes(const char *character);
+
 // Text from a file, made fit for a terminal: shown(name).text lasts until the end of the
 // expression. Control characters and bytes that are not UTF-8 become \xNN, and a long text is cut.
 typedef struct shown_text {

@@ -9,6 +9,7 @@ foreach(program collective single_gpu start)
 endforeach()
 
 test_on_backends(collective RANKS ${INSTEP_TEST_RANKS})
+test_on_backends(collective RANKS 2 BACKENDS webgpu)
 test_run(single_gpu COMMAND $<TARGET_FILE:test_single_gpu> LABELS cpu)
 
 test_program(swap INTERNAL test_swap.c)
@@ -49,3 +50,4 @@ endforeach()
 test_start_of(a_launch_that_mpi_missed_is_refused cpu 1)
 test_start_of(single_gpu_mode_ignores_the_launcher cpu 2)
 test_start_of(signal_handlers_survive opencl 1)
+test_start_of(signal_handlers_survive webgpu 1)

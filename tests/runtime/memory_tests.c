@@ -28,6 +28,45 @@ static void a_fill_covers_its_range_and_no_more(void **state)
     assert_ok(instep_device_free(test_device, memory));
 }
 
+// From the host, to another buffer, within that one to the very next byte, and back to the host.
+static void copies_start_and_end_on_any_byte(void **state)
+{
+    (void)state;
+    enum { ROOM = 2 * BYTES };
+    static uint8_t sent[BYTES];
+    static uint8_t expected[ROOM];
+    static uint8_t got[ROOM];
+    uint64_t seed = 1;
+    memset(expected, BACKGROUND, ROOM);
+    const instep_memory first = memory_with(expected, ROOM);
+    const instep_memory second = memory_with(expected, ROOM);
+    const int64_t sizes[] = {1, 2, 3, 4, 5, 16, 8192, 8193, 8967};
+    for (int turn = 0; turn < 8 * COUNT_OF(sizes); turn++) {
+        const int64_t bytes = sizes[turn / 8];
+        const int64_t offset = turn % 2 ? (int64_t)(random_bits(&seed) % 20) : 16;
+        for (int64_t i = 0; i < bytes; i++) {
+            sent[i] = (uint8_t)random_bits(&seed);
+        }
+        const instep_memory written = instep_memory_slice(first, turn % 8, bytes);
+        const instep_memory copied = instep_memory_slice(second, offset, bytes);
+        const instep_memory moved = instep_memory_slice(second, offset + bytes, bytes);
+        assert_ok(instep_device_write(test_device, sent, written));
+        assert_ok(instep_device_copy(test_device, written, copied));
+        assert_ok(instep_device_copy(test_device, copied, moved));
+        memcpy(expected + offset, sent, bytes);
+        memcpy(expected + offset + bytes, sent, bytes);
+        assert_ok(instep_device_read(test_device, second, got));
+        assert_memory_equal(got, expected, ROOM);
+
+        got[bytes] = BACKGROUND;
+        assert_ok(instep_device_read(test_device, moved, got));
+        assert_memory_equal(got, sent, bytes);
+        assert_int_equal(got[bytes], BACKGROUND);
+    }
+    assert_ok(instep_device_free(test_device, first));
+    assert_ok(instep_device_free(test_device, second));
+}
+
 static void bad_ranges_are_refused(void **state)
 {
     (void)state;
@@ -49,6 +88,7 @@ int run_memory_tests(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_fill_covers_its_range_and_no_more),
+        cmocka_unit_test(copies_start_and_end_on_any_byte),
         cmocka_unit_test(bad_ranges_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -180,7 +180,7 @@ struct instep_device {
     const backend_table *backend;
     instep_device_info info;
     void *native; // The backend's own.
-    void *stream; // A CUstream or a cl_command_queue.
+    void *stream; // A CUstream, a cl_command_queue, or the WGPUDevice with its one queue.
     void *timer;  // The backend's own too, for this stream's stamps.
     instep_priority priority;
     // Whether kernels may use the instructions of sm_90a, and all of its shared memory.

@@ -1,8 +1,10 @@
-// The calls of <instep/cuda.h> and <instep/opencl.h>, which exist in every build.
+// The calls of <instep/cuda.h>, <instep/opencl.h> and <instep/webgpu.h>, which exist in every
+// build.
 #include "single/runtime/streams/stream.h"
 
 #include <instep/cuda.h>
 #include <instep/opencl.h>
+#include <instep/webgpu.h>
 
 #if INSTEP_HAS_CUDA
 #include "single/backend/cuda_driver.h"
@@ -11,9 +13,10 @@
 static instep_status check_backend(const instep_device *device, instep_backend needed)
 {
     TRY(device_check(device));
-    if (device->info.backend != needed) {
+    const instep_backend given = device->info.backend;
+    if ((given == INSTEP_BACKEND_METAL ? INSTEP_BACKEND_WEBGPU : given) != needed) {
         return FAIL(INSTEP_ERROR_UNSUPPORTED, "this call is for the %s backend, not for %s",
-                    instep_backend_name(needed), instep_backend_name(device->info.backend));
+                    instep_backend_name(needed), instep_backend_name(given));
     }
     return INSTEP_OK;
 }
@@ -54,4 +57,20 @@ instep_status instep_opencl_get_queue(const instep_device *device, struct _cl_co
     REFUSE_NULL(queue);
     *queue = device->stream;
     return INSTEP_OK;
+}
+
+instep_status instep_webgpu_get_device(const instep_device *device,
+                                       struct WGPUDeviceImpl **webgpu_device)
+{
+    TRY(check_backend(device, INSTEP_BACKEND_WEBGPU));
+    REFUSE_NULL(webgpu_device);
+    *webgpu_device = device->stream;
+    return INSTEP_OK;
+}
+
+instep_status instep_webgpu_submit(instep_device *device)
+{
+    TRY(check_backend(device, INSTEP_BACKEND_WEBGPU));
+    TRY(device_check_running(device, __func__));
+    return stream_mark_end(device);
 }

@@ -11,46 +11,46 @@
 static struct {
     int count;
     WGPUAdapter adapters[MAX_DEVICES];
-    instep_device_info devices[MAX_DEVICES];
+    vulkan_facts facts[MAX_DEVICES]; // With the rest of each `info` filled in.
 } offered;
 
 // Takes the first of Vulkan's devices of this model that no adapter has taken.
-static instep_device_info take_facts(const WGPUAdapterInfo *adapter, vulkan_facts *facts, int count)
+static vulkan_facts take_facts(const WGPUAdapterInfo *adapter, vulkan_facts *all, int count)
 {
-    for (int i = 0; i < count; i++) {
-        if (facts[i].vendor == adapter->vendorID && facts[i].model == adapter->deviceID) {
-            facts[i].vendor = facts[i].model = UINT32_MAX;
-            return facts[i].info;
+    for (vulkan_facts *next = all; next < all + count; next++) {
+        if (next->device && next->vendor == adapter->vendorID && next->model == adapter->deviceID) {
+            const vulkan_facts taken = *next;
+            next->device = NULL;
+            return taken;
         }
     }
-    return (instep_device_info){0};
+    return (vulkan_facts){0};
 }
 
-static instep_device_info describe(WGPUAdapter adapter, vulkan_facts *facts, int count)
+static vulkan_facts describe(WGPUAdapter adapter, vulkan_facts *all, int count)
 {
     WGPUAdapterInfo given = {0};
     wgpu.wgpuAdapterGetInfo(adapter, &given);
-    instep_device_info info = take_facts(&given, facts, count);
-    info.is_gpu = given.adapterType != WGPUAdapterType_CPU;
-    FORMAT_TEXT(info.name, "%.*s", WGPU_TEXT(given.device));
+    vulkan_facts facts = take_facts(&given, all, count);
+    facts.info.is_gpu = given.adapterType != WGPUAdapterType_CPU;
+    FORMAT_TEXT(facts.info.name, "%.*s", WGPU_TEXT(given.device));
     wgpu.wgpuAdapterInfoFreeMembers(given);
-    return info;
+    return facts;
 }
 
 static void keep_best_kind(const WGPUAdapter *adapters, int count)
 {
-    static vulkan_facts facts[MAX_DEVICES];
-    static instep_device_info devices[MAX_DEVICES];
-    const int described = vulkan_describe_devices(facts);
+    vulkan_facts all[MAX_DEVICES];
+    const int described = vulkan_describe_devices(all);
     int32_t has_gpu = false;
     for (int i = 0; i < count; i++) {
-        devices[i] = describe(adapters[i], facts, described);
-        has_gpu = has_gpu || devices[i].is_gpu;
+        offered.facts[i] = describe(adapters[i], all, described);
+        has_gpu = has_gpu || offered.facts[i].info.is_gpu;
     }
     for (int i = 0; i < count; i++) {
-        if (devices[i].is_gpu == has_gpu) {
+        if (offered.facts[i].info.is_gpu == has_gpu) {
             offered.adapters[offered.count] = adapters[i];
-            offered.devices[offered.count++] = devices[i];
+            offered.facts[offered.count++] = offered.facts[i];
         } else {
             wgpu.wgpuAdapterRelease(adapters[i]);
         }
@@ -65,8 +65,6 @@ static void find_adapters(void)
         .backends = WGPUInstanceBackend_Vulkan | WGPUInstanceBackend_Metal,
         .flags = WGPUInstanceFlag_DiscardHalLabels,
     };
-    signal_handlers handlers;
-    signals_save(&handlers);
     static WGPUInstance instance;
     instance = wgpu.wgpuCreateInstance(&(WGPUInstanceDescriptor){.nextInChain = &extras.chain});
     const size_t count = instance ? wgpu.wgpuInstanceEnumerateAdapters(instance, NULL, NULL) : 0;
@@ -76,21 +74,35 @@ static void find_adapters(void)
         keep_best_kind(adapters, (int)smaller((int64_t)count, MAX_DEVICES));
     }
     free((void *)adapters);
+}
+
+// Mesa adds a layer to Vulkan that puts the screen's GPU first. It calls the display server for
+// that, prints an error if there is none, and could order two instances' devices differently.
+static void start_drivers(void)
+{
+    static const char without_layer[] = "NODEVICE_SELECT";
+    const bool is_ours = !getenv(without_layer) && setenv(without_layer, "1", false) == 0;
+    signal_handlers handlers;
+    signals_save(&handlers);
+    find_adapters();
     signals_restore(&handlers);
+    if (is_ours) {
+        unsetenv(without_layer);
+    }
 }
 
 instep_status webgpu_list_adapters(device_list *list)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     TRY(library_load(&wgpu_library));
-    pthread_once(&once, find_adapters);
+    pthread_once(&once, start_drivers);
     if (offered.count == 0) {
         return FAIL(INSTEP_ERROR_UNAVAILABLE,
                     "wgpu finds no Vulkan or Metal device. Install the GPU's Vulkan driver, or "
                     "mesa-vulkan-drivers to run in software");
     }
     for (list->count = 0; list->count < offered.count; list->count++) {
-        list->devices[list->count] = offered.devices[list->count];
+        list->devices[list->count] = offered.facts[list->count].info;
     }
     return INSTEP_OK;
 }
@@ -98,6 +110,21 @@ instep_status webgpu_list_adapters(device_list *list)
 WGPUAdapter webgpu_adapter(int index)
 {
     return offered.adapters[index];
+}
+
+void webgpu_name_toolchain(instep_device *device)
+{
+    WGPUAdapterInfo given = {0};
+    wgpu.wgpuAdapterGetInfo(webgpu_adapter(device->info.index), &given);
+    FORMAT_TEXT(device->toolchain, "wgpu-native %s; driver %.*s %.*s", wgpu_library.version,
+                WGPU_TEXT(given.vendor), WGPU_TEXT(given.description));
+    wgpu.wgpuAdapterInfoFreeMembers(given);
+}
+
+int64_t webgpu_adapter_free_bytes(int index)
+{
+    void *device = offered.facts[index].device;
+    return device ? vulkan_free_bytes(device) : -1;
 }
 
 static bool has_gpu_file(void)

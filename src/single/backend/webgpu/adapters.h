@@ -10,5 +10,11 @@ instep_status webgpu_list_adapters(device_list *list);
 // One of those. It lasts as long as the process.
 WGPUAdapter webgpu_adapter(int index);
 
+// Fills in device->toolchain.
+void webgpu_name_toolchain(instep_device *device);
+
+// -1 if its driver does not say.
+int64_t webgpu_adapter_free_bytes(int index);
+
 // The backend table's `objection`.
 const char *webgpu_objection(void);

@@ -34,6 +34,8 @@ struct webgpu_kernel {
     WGPUComputePipeline pipeline;
 };
 
+static const WGPUBufferBindingLayout storage = {.type = WGPUBufferBindingType_Storage};
+
 static WGPUBindGroupLayoutEntry layout_entry(uint32_t binding, WGPUBufferBindingLayout buffer)
 {
     return (WGPUBindGroupLayoutEntry){
@@ -61,6 +63,8 @@ instep_status launcher_open(webgpu_launcher *self, webgpu_queue *queue)
 {
     self->queue = queue;
     TRY(queue_new_buffer(queue, MEMORY_USAGE, LONGEST_NOTE, &self->nowhere));
+    const WGPUBindGroupLayoutEntry only = layout_entry(0, storage);
+    TRY(make_layout(queue->device, &only, 1, &self->one_buffer));
     WGPUBindGroupLayoutEntry kinds[NOTE_KINDS];
     WGPUBindGroupEntry entries[NOTE_KINDS];
     for (uint32_t i = 0; i < NOTE_KINDS; i++) {
@@ -78,7 +82,16 @@ void launcher_close(webgpu_launcher *self)
 {
     WGPU_RELEASE(BindGroup, self->notes);
     WGPU_RELEASE(BindGroupLayout, self->note_layout);
+    WGPU_RELEASE(BindGroupLayout, self->one_buffer);
     WGPU_RELEASE(Buffer, self->nowhere);
+}
+
+void launcher_touch(const webgpu_launcher *self, WGPUBuffer buffer)
+{
+    const WGPUBindGroupEntry entry = {.buffer = buffer, .size = BUFFER_PADDING};
+    const WGPUBindGroupDescriptor descriptor = {
+        .layout = self->one_buffer, .entryCount = 1, .entries = &entry};
+    wgpu.wgpuBindGroupRelease(wgpu.wgpuDeviceCreateBindGroup(self->queue->device, &descriptor));
 }
 
 // ---- Building
@@ -93,27 +106,39 @@ static instep_status lay_out_memories(const webgpu_launcher *self, webgpu_kernel
     }
     WGPUBindGroupLayoutEntry entries[MAX_BINDINGS];
     for (int i = 0; i < bindings->count; i++) {
-        entries[i] = layout_entry(bindings->numbers[i],
-                                  (WGPUBufferBindingLayout){.type = WGPUBufferBindingType_Storage});
+        entries[i] = layout_entry(bindings->numbers[i], storage);
     }
     return make_layout(self->queue->device, entries, bindings->count, &fresh->layout);
 }
 
+// wgpu takes on trust that text is UTF-8. A comment in another encoding does no harm this way.
+static void make_utf8(char *text)
+{
+    while (*text) {
+        const int bytes = (unsigned char)*text < 0x80 ? 1 : printable_bytes(text);
+        if (bytes == 0) {
+            *text = '?';
+        }
+        text += bytes;
+    }
+}
+
 // Whatever is made from something invalid is invalid too, and the first error is the one kept.
-static instep_status compile(const webgpu_launcher *self, const char *text, const char *entry,
-                             webgpu_kernel *fresh)
+static instep_status compile(const webgpu_launcher *self, char *text, webgpu_kernel *fresh)
 {
     WGPUDevice device = self->queue->device;
     TRY(lay_out_memories(self, fresh));
+    make_utf8(text);
+    make_utf8(fresh->entry);
     const WGPUShaderSourceWGSL source = {{.sType = WGPUSType_ShaderSourceWGSL}, wgpu_string(text)};
     WGPUShaderModule module = wgpu.wgpuDeviceCreateShaderModule(
-        device, &(WGPUShaderModuleDescriptor){&source.chain, wgpu_string(entry)});
+        device, &(WGPUShaderModuleDescriptor){&source.chain, wgpu_string(fresh->entry)});
     const WGPUBindGroupLayout groups[] = {fresh->layout, self->note_layout};
     WGPUPipelineLayout layout = wgpu.wgpuDeviceCreatePipelineLayout(
         device, &(WGPUPipelineLayoutDescriptor){.bindGroupLayoutCount = COUNT_OF(groups),
                                                 .bindGroupLayouts = groups});
     const WGPUComputePipelineDescriptor descriptor = {
-        .layout = layout, .compute = {.module = module, .entryPoint = wgpu_string(entry)}};
+        .layout = layout, .compute = {.module = module, .entryPoint = wgpu_string(fresh->entry)}};
     fresh->pipeline = wgpu.wgpuDeviceCreateComputePipeline(device, &descriptor);
     WGPU_RELEASE(PipelineLayout, layout);
     WGPU_RELEASE(ShaderModule, module);
@@ -127,7 +152,7 @@ instep_status launcher_build(const webgpu_launcher *self, const kernel_code *cod
     COPY_TEXT((*built)->entry, code->entry);
     char *text = NULL;
     instep_status status = bindings_read(code->text, &(*built)->bindings, &text);
-    status = status == INSTEP_OK ? compile(self, text, code->entry, *built) : status;
+    status = status == INSTEP_OK ? compile(self, text, *built) : status;
     free(text);
     return status == INSTEP_OK
                ? INSTEP_OK

@@ -8,6 +8,7 @@ typedef struct webgpu_launcher {
     webgpu_queue *queue;
     WGPUBindGroupLayout note_layout;
     WGPUBindGroup notes;
+    WGPUBindGroupLayout one_buffer;
     WGPUBuffer nowhere; // Stands in for absent memories.
 } webgpu_launcher;
 
@@ -17,7 +18,10 @@ typedef struct webgpu_kernel webgpu_kernel;
 instep_status launcher_open(webgpu_launcher *self, webgpu_queue *queue);
 void launcher_close(webgpu_launcher *self);
 
-// Touches nothing that changes, so other threads may go on queueing.
+// Makes wgpu report an error if the buffer has been destroyed. For a copy it would say nothing.
+void launcher_touch(const webgpu_launcher *self, WGPUBuffer buffer);
+
+// Uses nothing that changes, so other threads may go on queueing.
 instep_status launcher_build(const webgpu_launcher *self, const kernel_code *code,
                              webgpu_kernel **built);
 void launcher_discard(webgpu_kernel *built);

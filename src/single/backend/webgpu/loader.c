@@ -1,15 +1,19 @@
 #include "single/backend/webgpu/loader.h"
 
 #include "base/log.h"
+#include "single/backend/compile_log.h"
+
+#include <stdlib.h>
+#include <string.h>
 
 wgpu_functions wgpu;
 
-static _Thread_local bool is_listening;
+static _Thread_local wgpu_activity listening_to;
 static _Thread_local instep_status first_error;
 
 static void hear(instep_status status, const char *what, WGPUStringView message)
 {
-    if (!is_listening) {
+    if (listening_to == WGPU_IDLE) {
         log_line(LOG_WARN, "%s, in a call that was not instep's: %.*s", what, WGPU_TEXT(message));
     } else if (first_error == INSTEP_OK) {
         first_error = FAIL(status, "%s: %.*s", what, WGPU_TEXT(message));
@@ -20,8 +24,16 @@ static void on_error(const WGPUDevice *device, WGPUErrorType type, WGPUStringVie
                      void *first, void *second)
 {
     (void)device, (void)first, (void)second;
-    if (type == WGPUErrorType_OutOfMemory) {
+    // Version 27 passes this off as an error of validation.
+    static const char no_memory[] = "Not enough memory left";
+    if (type == WGPUErrorType_OutOfMemory ||
+        (listening_to == WGPU_WORKING &&
+         memmem(message.data, message.length, no_memory, strlen(no_memory)))) {
         hear(INSTEP_ERROR_MEMORY, "WebGPU is out of memory", message);
+    } else if (listening_to == WGPU_COMPILING && first_error == INSTEP_OK) {
+        char *log = strndup(message.data, message.length);
+        first_error = log ? compile_log_fail("WebGPU does not take it", log) : FAIL_NO_MEMORY();
+        free(log);
     } else {
         hear(INSTEP_ERROR_DEVICE, "WebGPU reports", message);
     }
@@ -41,9 +53,9 @@ void wgpu_set_callbacks(WGPUDeviceDescriptor *descriptor)
     descriptor->deviceLostCallbackInfo.mode = WGPUCallbackMode_AllowSpontaneous;
 }
 
-void wgpu_listen(bool listens)
+void wgpu_listen(wgpu_activity activity)
 {
-    is_listening = listens;
+    listening_to = activity;
     first_error = INSTEP_OK;
 }
 

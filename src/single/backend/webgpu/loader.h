@@ -40,9 +40,10 @@ extern wgpu_functions wgpu;
 // Every device is made with these.
 void wgpu_set_callbacks(WGPUDeviceDescriptor *descriptor);
 
-// Keeps the first error that this thread causes from now on. Others are the caller's, and are
-// logged.
-void wgpu_listen(bool listens);
+// Keeps the first error that this thread causes from now on. While it is idle, errors come from the
+// caller's own use of the device, and are logged.
+typedef enum wgpu_activity { WGPU_IDLE, WGPU_WORKING, WGPU_COMPILING } wgpu_activity;
+void wgpu_listen(wgpu_activity activity);
 
 // That error, which is then forgotten: INSTEP_ERROR_MEMORY, or INSTEP_ERROR_DEVICE for any other.
 instep_status wgpu_take_error(void);

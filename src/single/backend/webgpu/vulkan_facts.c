@@ -13,20 +13,22 @@ enum {
     APPLICATION_INFO = 0,
     INSTANCE_CREATE_INFO = 1,
     PROPERTIES_2 = 1000059001,
+    MEMORY_PROPERTIES_2 = 1000059006,
     ID_PROPERTIES = 1000071004,
     SM_BUILTINS_PROPERTIES_NV = 1000154001,
     PCI_BUS_INFO_PROPERTIES_EXT = 1000212000,
+    MEMORY_BUDGET_PROPERTIES_EXT = 1000237000,
 };
 
 enum { VULKAN_1_1 = 1 << 22 | 1 << 12, HEAP_IS_DEVICE_LOCAL = 1, TYPE_CPU = 4 };
 
-typedef struct link {
+typedef struct chain_link {
     int32_t type;
     void *next;
-} link;
+} chain_link;
 
 typedef struct application_info {
-    link chain;
+    chain_link chain;
     const char *name;
     uint32_t version;
     const char *engine_name;
@@ -35,7 +37,7 @@ typedef struct application_info {
 } application_info;
 
 typedef struct instance_create_info {
-    link chain;
+    chain_link chain;
     uint32_t flags;
     const application_info *application;
     uint32_t layer_count;
@@ -45,7 +47,7 @@ typedef struct instance_create_info {
 } instance_create_info;
 
 typedef struct device_properties {
-    link chain;
+    chain_link chain;
     uint32_t api_version;
     uint32_t driver_version;
     uint32_t vendor;
@@ -55,13 +57,13 @@ typedef struct device_properties {
 } device_properties;
 
 typedef struct id_properties {
-    link chain;
+    chain_link chain;
     unsigned char uuid[16];
     unsigned char unused[32];
 } id_properties;
 
 typedef struct pci_properties {
-    link chain;
+    chain_link chain;
     uint32_t domain;
     uint32_t bus;
     uint32_t device;
@@ -69,12 +71,13 @@ typedef struct pci_properties {
 } pci_properties;
 
 typedef struct multiprocessor_properties {
-    link chain;
+    chain_link chain;
     uint32_t count;
     uint32_t warps_each;
 } multiprocessor_properties;
 
 typedef struct memory_properties {
+    chain_link chain;
     uint32_t type_count;
     uint32_t types[32][2];
     uint32_t heap_count;
@@ -83,6 +86,12 @@ typedef struct memory_properties {
         uint32_t flags;
     } heaps[16];
 } memory_properties;
+
+typedef struct budget_properties {
+    chain_link chain;
+    uint64_t budgets[16];
+    uint64_t usages[16];
+} budget_properties;
 
 typedef struct extension_properties {
     char name[256];
@@ -96,7 +105,7 @@ static struct {
     int32_t (*vkEnumerateDeviceExtensionProperties)(void *device, const char *layer,
                                                     uint32_t *count, extension_properties *found);
     void (*vkGetPhysicalDeviceProperties2)(void *device, device_properties *properties);
-    void (*vkGetPhysicalDeviceMemoryProperties)(void *device, memory_properties *properties);
+    void (*vkGetPhysicalDeviceMemoryProperties2)(void *device, memory_properties *properties);
 } vulkan;
 
 // It is never destroyed: that could unload a driver, which not all of them survive.
@@ -115,7 +124,7 @@ static instep_status start(shared_library *library)
 // clang-format off
 #define VULKAN_FUNCTIONS(X)                                                                        \
     X(vkCreateInstance) X(vkEnumeratePhysicalDevices) X(vkEnumerateDeviceExtensionProperties)      \
-    X(vkGetPhysicalDeviceProperties2) X(vkGetPhysicalDeviceMemoryProperties)
+    X(vkGetPhysicalDeviceProperties2) X(vkGetPhysicalDeviceMemoryProperties2)
 // clang-format on
 #define SYMBOL(name) LIBRARY_SYMBOL(vulkan, name)
 static const library_symbol symbols[] = {VULKAN_FUNCTIONS(SYMBOL){0}};
@@ -143,7 +152,7 @@ static bool has_extension(void *device, const char *name)
 }
 
 // Fills in the struct that starts with `chain`, if the device has the extension that defines it.
-static bool ask(void *device, const char *extension, link *chain)
+static bool ask(void *device, const char *extension, chain_link *chain)
 {
     if (!has_extension(device, extension)) {
         return false;
@@ -153,17 +162,31 @@ static bool ask(void *device, const char *extension, link *chain)
     return true;
 }
 
-static int64_t largest_heap(void *device)
+// Fills in `memory`, and returns the number of the device's own largest heap.
+static uint32_t find_main_heap(void *device, memory_properties *memory)
 {
-    memory_properties memory = {0};
-    vulkan.vkGetPhysicalDeviceMemoryProperties(device, &memory);
-    int64_t bytes = 0;
-    for (uint32_t i = 0; i < memory.heap_count; i++) {
-        if (memory.heaps[i].flags & HEAP_IS_DEVICE_LOCAL) {
-            bytes = larger(bytes, (int64_t)memory.heaps[i].bytes);
+    memory->chain.type = MEMORY_PROPERTIES_2;
+    vulkan.vkGetPhysicalDeviceMemoryProperties2(device, memory);
+    uint32_t found = 0;
+    uint64_t most = 0;
+    for (uint32_t i = 0; i < memory->heap_count; i++) {
+        if (memory->heaps[i].flags & HEAP_IS_DEVICE_LOCAL && memory->heaps[i].bytes > most) {
+            found = i;
+            most = memory->heaps[i].bytes;
         }
     }
-    return bytes;
+    return found;
+}
+
+int64_t vulkan_free_bytes(void *device)
+{
+    if (!has_extension(device, "VK_EXT_memory_budget")) {
+        return -1;
+    }
+    budget_properties budget = {.chain = {MEMORY_BUDGET_PROPERTIES_EXT, NULL}};
+    memory_properties memory = {.chain.next = &budget};
+    const uint32_t heap = find_main_heap(device, &memory);
+    return larger((int64_t)budget.budgets[heap] - (int64_t)budget.usages[heap], 0);
 }
 
 static void describe(void *device, vulkan_facts *facts)
@@ -171,9 +194,12 @@ static void describe(void *device, vulkan_facts *facts)
     id_properties id = {.chain = {ID_PROPERTIES, NULL}};
     device_properties properties = {.chain = {PROPERTIES_2, &id}};
     vulkan.vkGetPhysicalDeviceProperties2(device, &properties);
-    *facts = (vulkan_facts){.vendor = properties.vendor, .model = properties.model};
+    *facts =
+        (vulkan_facts){.device = device, .vendor = properties.vendor, .model = properties.model};
     instep_device_info *info = &facts->info;
-    info->memory_bytes = largest_heap(device);
+    memory_properties memory = {0};
+    const uint32_t heap = find_main_heap(device, &memory);
+    info->memory_bytes = (int64_t)memory.heaps[heap].bytes;
     static const unsigned char none[sizeof id.uuid];
     if (properties.type != TYPE_CPU && memcmp(id.uuid, none, sizeof none) != 0) {
         backend_format_uuid(id.uuid, info);

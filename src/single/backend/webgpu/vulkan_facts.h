@@ -4,6 +4,7 @@
 #include "single/backend/backend.h"
 
 typedef struct vulkan_facts {
+    void *device;    // A VkPhysicalDevice.
     uint32_t vendor; // As on the PCI bus.
     uint32_t model;
     instep_device_info info; // Only the UUID, the PCI address, the memory and the compute units.
@@ -11,3 +12,6 @@ typedef struct vulkan_facts {
 
 // In Vulkan's order, which is also wgpu's. Returns how many; 0 if there is no Vulkan.
 int vulkan_describe_devices(vulkan_facts facts[MAX_DEVICES]);
+
+// What this process may still take of `info.memory_bytes`; -1 if the driver does not say.
+int64_t vulkan_free_bytes(void *device);

@@ -1,23 +1,18 @@
 // WebGPU through wgpu-native, on Vulkan or Metal. A handle is a WGPUBuffer.
+#include "single/backend/webgpu/webgpu.h"
+
 #include "base/arithmetic.h"
 #include "base/array.h"
 #include "base/clock.h"
 #include "base/signals.h"
 #include "single/backend/webgpu/adapters.h"
-#include "single/backend/webgpu/launch.h"
 #include "single/memory.h"
 #include "single/runtime/kernel.h"
 
 #include "runtime/copy_list.h"
 
+#include <search.h>
 #include <stdlib.h>
-
-typedef struct webgpu_device {
-    pthread_mutex_t lock; // Streams on several threads share the queue.
-    webgpu_queue queue;
-    webgpu_launcher launcher;
-    webgpu_kernel *mover; // For the copies that WebGPU refuses.
-} webgpu_device;
 
 typedef struct webgpu_event {
     int64_t batches; // It is reached when so many are retired.
@@ -28,13 +23,13 @@ static webgpu_device *lock(const instep_device *device)
 {
     webgpu_device *self = device->native;
     pthread_mutex_lock(&self->lock);
-    wgpu_listen(true);
+    wgpu_listen(WGPU_WORKING);
     return self;
 }
 
 static instep_status unlock(webgpu_device *self, instep_status status)
 {
-    wgpu_listen(false);
+    wgpu_listen(WGPU_IDLE);
     pthread_mutex_unlock(&self->lock);
     return status;
 }
@@ -79,7 +74,8 @@ static instep_status start(instep_device *device, webgpu_device *self)
     const int64_t reach = smaller((int64_t)limits->maxStorageBufferBindingSize, INT32_MAX);
     device->binding_alignment = alignment;
     device->largest_binding = (reach / alignment - 1) * alignment;
-    device->stream = self->queue.queue;
+    device->stream = self->queue.device;
+    webgpu_name_toolchain(device);
     TRY(launcher_open(&self->launcher, &self->queue));
     return build_mover(self);
 }
@@ -103,20 +99,56 @@ static instep_status webgpu_open(instep_device *device, void *stream)
 
 // ---- Memory
 
+static int compare_addresses(const void *a, const void *b)
+{
+    return ((uintptr_t)a > (uintptr_t)b) - ((uintptr_t)a < (uintptr_t)b);
+}
+
+static instep_status allocate(webgpu_device *self, int64_t bytes, void **handle)
+{
+    WGPUBuffer buffer = NULL;
+    TRY(queue_new_buffer(&self->queue, MEMORY_USAGE, bytes, &buffer));
+    if (!tsearch(buffer, &self->own_buffers, compare_addresses)) {
+        wgpu.wgpuBufferRelease(buffer);
+        return FAIL_NO_MEMORY();
+    }
+    *handle = buffer;
+    return INSTEP_OK;
+}
+
 static instep_status webgpu_allocate(instep_device *device, int64_t bytes, void **handle)
 {
     webgpu_device *self = lock(device);
-    WGPUBuffer buffer = NULL;
-    const instep_status status = queue_new_buffer(&self->queue, MEMORY_USAGE, bytes, &buffer);
-    *handle = buffer;
-    return unlock(self, status);
+    return unlock(self, allocate(self, bytes, handle));
 }
 
 // Queued work holds references of its own.
 static void webgpu_release(instep_device *device, void *handle)
 {
-    (void)device;
+    webgpu_device *self = lock(device);
+    tdelete(handle, &self->own_buffers, compare_addresses);
     wgpu.wgpuBufferRelease(handle);
+    unlock(self, INSTEP_OK);
+}
+
+// Unlocks after a command. One on a buffer of the caller's cannot wait for its batch: the caller
+// may destroy the buffer meanwhile, and wgpu aborts when it is given a destroyed one.
+static instep_status finish_command(webgpu_device *self, instep_status status,
+                                    const instep_memory *memories, int count)
+{
+    for (int i = 0; i < count && status == INSTEP_OK; i++) {
+        if (memories[i].handle &&
+            !tfind(memories[i].handle, &self->own_buffers, compare_addresses)) {
+            launcher_touch(&self->launcher, memories[i].handle);
+            status = queue_submit(&self->queue);
+        }
+    }
+    return unlock(self, status);
+}
+
+static int64_t webgpu_free_bytes(instep_device *device)
+{
+    return webgpu_adapter_free_bytes(device->info.index);
 }
 
 // WebGPU never lets the host and the device have a buffer at once, so this is ordinary memory.
@@ -165,7 +197,8 @@ static instep_status copy(webgpu_device *self, const instep_device *root, instep
 static instep_status webgpu_copy(instep_device *device, instep_memory source, instep_memory target)
 {
     webgpu_device *self = lock(device);
-    return unlock(self, copy(self, device->root, source, target));
+    const instep_status status = copy(self, device->root, source, target);
+    return finish_command(self, status, (instep_memory[]){source, target}, 2);
 }
 
 static instep_status webgpu_upload(instep_device *device, const void *source, instep_memory target)
@@ -179,7 +212,7 @@ static instep_status webgpu_upload(instep_device *device, const void *source, in
         if (status == INSTEP_OK) {
             status = copy(self, device->root, posted, memory_part(target, done, bytes));
         }
-        TRY(unlock(self, status));
+        TRY(finish_command(self, status, &target, 1));
     }
     return INSTEP_OK;
 }
@@ -190,7 +223,8 @@ static instep_status webgpu_download(instep_device *device, instep_memory source
         const instep_memory part =
             memory_part(source, done, smaller(source.bytes - done, LARGEST_TRANSFER));
         webgpu_device *self = lock(device);
-        TRY(unlock(self, queue_download(&self->queue, part, (char *)target + done)));
+        const instep_status status = queue_download(&self->queue, part, (char *)target + done);
+        TRY(finish_command(self, status, &source, 1));
     }
     return INSTEP_OK;
 }
@@ -290,7 +324,7 @@ static instep_status webgpu_follow(instep_device *device, void *event)
 
 static instep_status webgpu_open_stream(instep_device *device, void **stream)
 {
-    *stream = device->stream;
+    *stream = device->root->stream;
     return INSTEP_OK;
 }
 
@@ -307,9 +341,9 @@ static instep_status webgpu_build(instep_device *device, const kernel_code *code
     webgpu_kernel *fresh = NULL;
     signal_handlers handlers;
     signals_save(&handlers);
-    wgpu_listen(true);
+    wgpu_listen(WGPU_COMPILING);
     const instep_status status = launcher_build(&self->launcher, code, &fresh);
-    wgpu_listen(false);
+    wgpu_listen(WGPU_IDLE);
     signals_restore(&handlers);
     *built = fresh;
     return status;
@@ -326,15 +360,17 @@ static instep_status webgpu_launch(instep_device *device, const kernel_code *cod
 {
     (void)code;
     webgpu_device *self = lock(device);
-    return unlock(self, launcher_launch(&self->launcher, device->root, built, groups, arguments));
+    const instep_status status =
+        launcher_launch(&self->launcher, device->root, built, groups, arguments);
+    return finish_command(self, status, arguments->memories, arguments->memory_count);
 }
 
 // clang-format off
 #define SHARED_SLOTS                                                                               \
     .compiles_wgsl = true,                                                                         \
     .objection = webgpu_objection, .list = webgpu_list, .open = webgpu_open, .close = webgpu_close,\
-    .allocate = webgpu_allocate, .release = webgpu_release, .pin = webgpu_pin,                     \
-    .unpin = webgpu_unpin, .vet = webgpu_vet,                                                      \
+    .allocate = webgpu_allocate, .release = webgpu_release, .free_bytes = webgpu_free_bytes,       \
+    .pin = webgpu_pin, .unpin = webgpu_unpin, .vet = webgpu_vet,                                   \
     .upload = webgpu_upload, .download = webgpu_download, .copy = webgpu_copy,                     \
     .record = webgpu_record, .reach = webgpu_reach, .forget = webgpu_forget,                       \
     .stamp = webgpu_stamp, .seconds_between = webgpu_seconds_between, .follow = webgpu_follow,     \
