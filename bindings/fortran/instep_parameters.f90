@@ -69,9 +69,9 @@ contains
         info = info_of(self%world)
         fault = fault_of(weights, "`weights`", weights)
         if (fault == "") fault = fault_of(gradient, "`gradient`", weights)
-        ! CUDA can tell managed memory from the host's, but OpenCL would take an array for a buffer.
-        if (fault == "" .and. info%backend == INSTEP_BACKEND_OPENCL) then
-            fault = "an array is not OpenCL memory" // host_advice
+        ! CUDA can tell managed memory from the host's, but others would take an array for a buffer.
+        if (fault == "" .and. all(info%backend /= [INSTEP_BACKEND_CPU, INSTEP_BACKEND_CUDA])) then
+            fault = "an array is not OpenCL memory, or WebGPU's" // host_advice
         end if
         if (fault /= "") then
             call fail(self%world, INSTEP_ERROR_ARGUMENT, '"' // trim(name) // '": ' // fault, &

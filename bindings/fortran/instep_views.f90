@@ -33,13 +33,13 @@ contains
         view_of = instep_view(world, tensor)
     end function
 
-    ! A host pointer on the CPU backend, and a device pointer on CUDA. OpenCL has none: it is null.
+    ! A host pointer on the CPU backend, and a device pointer on CUDA. Elsewhere it is null.
     type(c_ptr) function address(self)
         class(instep_view), intent(in) :: self
         type(instep_world_info) :: info
         info = info_of(self%world)
         address = c_null_ptr
-        if (info%backend == INSTEP_BACKEND_OPENCL) return
+        if (all(info%backend /= [INSTEP_BACKEND_CPU, INSTEP_BACKEND_CUDA])) return
         associate (memory => self%tensor%memory)
             address = transfer(transfer(memory%handle, 0_c_intptr_t) + memory%offset, address)
         end associate

@@ -33,6 +33,11 @@ instep_status blas_load(const instep_device *device, const char *user)
     if (device->backend->only_counts) {
         return INSTEP_OK;
     }
+    if (device->backend->compiles_wgsl) {
+        return FAIL(INSTEP_ERROR_UNSUPPORTED,
+                    "%s multiplies matrices, which the %s backend cannot: use cuda, opencl or cpu",
+                    user, instep_backend_name(id));
+    }
     if (!vendors[id].library) {
         return FAIL(INSTEP_ERROR_UNAVAILABLE,
                     "%s on the %s backend needs %s, which was left out when instep was built; "

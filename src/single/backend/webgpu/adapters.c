@@ -2,6 +2,7 @@
 
 #include "base/arithmetic.h"
 #include "base/signals.h"
+#include "single/backend/webgpu/queue.h"
 #include "single/backend/webgpu/vulkan_facts.h"
 
 #include <glob.h>
@@ -112,8 +113,53 @@ WGPUAdapter webgpu_adapter(int index)
     return offered.adapters[index];
 }
 
-void webgpu_name_toolchain(instep_device *device)
+static WGPULimits limits_of(int index)
 {
+    WGPULimits limits = {0};
+    wgpu.wgpuAdapterGetLimits(webgpu_adapter(index), &limits);
+    return limits;
+}
+
+static int64_t binding_alignment(const WGPULimits *limits)
+{
+    return larger(limits->minStorageBufferOffsetAlignment, BUFFER_PADDING);
+}
+
+// Kernels count bytes in 32 bits, and a binding may start before its memory.
+static int64_t largest_binding(const WGPULimits *limits)
+{
+    const int64_t reach = smaller((int64_t)limits->maxStorageBufferBindingSize, INT32_MAX);
+    return (reach / binding_alignment(limits) - 1) * binding_alignment(limits);
+}
+
+instep_status webgpu_describe(const instep_device_info *info, const instep_device *opened,
+                              instep_device_capabilities *capabilities)
+{
+    (void)opened;
+    WGPUAdapter adapter = webgpu_adapter(info->index);
+    const WGPULimits limits = limits_of(info->index);
+    capabilities->largest_allocation = largest_buffer(&limits);
+    capabilities->largest_binding = largest_binding(&limits);
+    capabilities->group_threads =
+        smaller(limits.maxComputeInvocationsPerWorkgroup, limits.maxComputeWorkgroupSizeX);
+    capabilities->shared_memory_bytes = limits.maxComputeWorkgroupStorageSize;
+    WGPUAdapterInfo given = {0};
+    wgpu.wgpuAdapterGetInfo(adapter, &given);
+    if (given.adapterType == WGPUAdapterType_IntegratedGPU || !info->is_gpu) {
+        capabilities->features |= INSTEP_FEATURE_UNIFIED_MEMORY;
+    }
+    wgpu.wgpuAdapterInfoFreeMembers(given);
+    if (wgpu.wgpuAdapterHasFeature(adapter, WGPUFeatureName_TimestampQuery)) {
+        capabilities->features |= INSTEP_FEATURE_DEVICE_CLOCK;
+    }
+    return INSTEP_OK;
+}
+
+void webgpu_fill_in(instep_device *device)
+{
+    const WGPULimits limits = limits_of(device->info.index);
+    device->binding_alignment = binding_alignment(&limits);
+    device->largest_binding = largest_binding(&limits);
     WGPUAdapterInfo given = {0};
     wgpu.wgpuAdapterGetInfo(webgpu_adapter(device->info.index), &given);
     FORMAT_TEXT(device->toolchain, "wgpu-native %s; driver %.*s %.*s", wgpu_library.version,

@@ -10,8 +10,12 @@ instep_status webgpu_list_adapters(device_list *list);
 // One of those. It lasts as long as the process.
 WGPUAdapter webgpu_adapter(int index);
 
-// Fills in device->toolchain.
-void webgpu_name_toolchain(instep_device *device);
+// The backend table's `describe`.
+instep_status webgpu_describe(const instep_device_info *info, const instep_device *opened,
+                              instep_device_capabilities *capabilities);
+
+// Fills in device->binding_alignment, device->largest_binding and device->toolchain.
+void webgpu_fill_in(instep_device *device);
 
 // -1 if its driver does not say.
 int64_t webgpu_adapter_free_bytes(int index);

@@ -5,6 +5,7 @@
 #include "base/arithmetic.h"
 #include "base/clock.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 // A tray starts with the batch's stamps.
@@ -24,10 +25,9 @@ static instep_status check(webgpu_queue *self)
 instep_status queue_new_buffer(webgpu_queue *self, WGPUBufferUsage usage, int64_t bytes,
                                WGPUBuffer *buffer)
 {
-    const uint64_t largest = self->limits.maxBufferSize / BUFFER_PADDING * BUFFER_PADDING;
-    if ((uint64_t)bytes > largest) {
-        return FAIL(INSTEP_ERROR_MEMORY, "the device allows %llu bytes in one buffer",
-                    (unsigned long long)largest);
+    if (bytes > largest_buffer(&self->limits)) {
+        return FAIL(INSTEP_ERROR_MEMORY, "the device allows %" PRId64 " bytes in one buffer",
+                    largest_buffer(&self->limits));
     }
     const WGPUBufferDescriptor descriptor = {.usage = usage,
                                              .size = round_up(bytes, BUFFER_PADDING)};

@@ -64,6 +64,11 @@ typedef struct webgpu_queue {
 instep_status queue_open(webgpu_queue *self, WGPUAdapter adapter, bool is_gpu);
 void queue_close(webgpu_queue *self);
 
+static inline int64_t largest_buffer(const WGPULimits *limits)
+{
+    return (int64_t)(limits->maxBufferSize & INT64_MAX) / BUFFER_PADDING * BUFFER_PADDING;
+}
+
 #define MEMORY_USAGE (WGPUBufferUsage_Storage | WGPUBufferUsage_CopySrc | WGPUBufferUsage_CopyDst)
 instep_status queue_new_buffer(webgpu_queue *self, WGPUBufferUsage usage, int64_t bytes,
                                WGPUBuffer *buffer);

@@ -68,14 +68,8 @@ static instep_status build_mover(webgpu_device *self)
 static instep_status start(instep_device *device, webgpu_device *self)
 {
     TRY(queue_open(&self->queue, webgpu_adapter(device->info.index), device->info.is_gpu));
-    const WGPULimits *limits = &self->queue.limits;
-    const int64_t alignment = larger(limits->minStorageBufferOffsetAlignment, BUFFER_PADDING);
-    // Kernels count bytes in 32 bits, and a binding may start before its memory.
-    const int64_t reach = smaller((int64_t)limits->maxStorageBufferBindingSize, INT32_MAX);
-    device->binding_alignment = alignment;
-    device->largest_binding = (reach / alignment - 1) * alignment;
     device->stream = self->queue.device;
-    webgpu_name_toolchain(device);
+    webgpu_fill_in(device);
     TRY(launcher_open(&self->launcher, &self->queue));
     return build_mover(self);
 }
@@ -367,7 +361,7 @@ static instep_status webgpu_launch(instep_device *device, const kernel_code *cod
 
 // clang-format off
 #define SHARED_SLOTS                                                                               \
-    .compiles_wgsl = true,                                                                         \
+    .compiles_wgsl = true, .describe = webgpu_describe,                                            \
     .objection = webgpu_objection, .list = webgpu_list, .open = webgpu_open, .close = webgpu_close,\
     .allocate = webgpu_allocate, .release = webgpu_release, .free_bytes = webgpu_free_bytes,       \
     .pin = webgpu_pin, .unpin = webgpu_unpin, .vet = webgpu_vet,                                   \
