@@ -110,7 +110,7 @@ static void running_out_of_memory_is_an_error_that_passes(void **state)
 {
     (void)state;
     instep_memory taken = {0};
-    assert_fails(instep_device_allocate(test_device, INT64_MAX, &taken), INSTEP_ERROR_MEMORY,
+    assert_fails(DEVICE_CALL(test_device, allocate, INT64_MAX, &taken.handle), INSTEP_ERROR_MEMORY,
                  "in one buffer");
     if (test_device->info.is_gpu) {
         const int64_t too_much = 4 * test_device->info.memory_bytes;
@@ -155,7 +155,7 @@ static instep_status give(command given, instep_memory memory, instep_memory oth
     case STAMP:
         return DEVICE_CALL(test_device, stamp, event);
     default:
-        return instep_device_allocate(test_device, 16, &other);
+        return instep_device_allocate(test_device, 64 * MIB, &other); // More than the pool has.
     }
 }
 

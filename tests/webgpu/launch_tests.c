@@ -38,7 +38,10 @@ static void memories_may_share_a_buffer_or_be_absent(void **state)
 {
     (void)state;
     uint32_t words[300] = {[67] = 40, [299] = 2};
-    const instep_memory whole = memory_with(words, sizeof words);
+    instep_memory whole = {.bytes =
+                               sizeof words}; // Not from the pool, so that the buffer ends there.
+    assert_ok(DEVICE_CALL(test_device, allocate, whole.bytes, &whole.handle));
+    assert_ok(device_write(test_device, words, whole));
     const instep_memory memories[] = {memory_part(whole, 67L * 4, 4),
                                       {0},
                                       memory_part(whole, 299L * 4, 0),
@@ -59,6 +62,7 @@ static void memories_may_share_a_buffer_or_be_absent(void **state)
              1, &(kernel_arguments){.memories = memories, .memory_count = 4});
     memcpy(words + 68, (uint32_t[]){42, 100, 4}, 12);
     assert_holds(whole, words);
+    test_device->backend->release(test_device, whole.handle);
 }
 
 // With bindings made short, so that few bytes span many.
