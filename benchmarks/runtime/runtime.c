@@ -9,6 +9,7 @@ static const struct part {
     const char *name;
     void (*measure)(const request *asked);
 } parts[] = {
+    {"pool", measure_pool},
     {NULL, NULL},
 };
 

@@ -6,3 +6,5 @@
 // Prints a figure, or adds it to the JSON under its part and `name`. NAN is one that this device
 // cannot give.
 void report_figure(const char *name, double value, const char *unit_name);
+
+void measure_pool(const request *asked);

@@ -1,6 +1,11 @@
 test_program(runtime
     main.c
     memory_tests.c
+    pool_fixture.c pool_race.c pool_tests.c guard_tests.c
 )
 target_link_libraries(test_runtime PRIVATE test_fixture Threads::Threads)
 test_on_backends(runtime RANKS 1 BACKENDS cpu opencl cuda webgpu)
+
+# Only these backends have queues that run side by side.
+test_program(pool_control INTERNAL test_pool_control.c pool_race.c)
+test_on_backends(pool_control RANKS 1 BACKENDS opencl cuda)

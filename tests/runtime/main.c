@@ -7,5 +7,7 @@ int main(int argc, char **argv)
     harness_start_with_pattern(argc, argv);
     int failures = 0;
     failures += run_memory_tests();
+    failures += run_pool_tests();
+    failures += run_guard_tests();
     return harness_finish(failures);
 }

@@ -2,3 +2,5 @@
 #pragma once
 
 int run_memory_tests(void);
+int run_pool_tests(void);
+int run_guard_tests(void);
