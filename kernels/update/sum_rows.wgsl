@@ -5,7 +5,7 @@
 @group(0) @binding(0) var<storage, read> source: array<u32>;
 @group(0) @binding(1) var<storage, read_write> totals: array<f32>;
 
-const_assert SUM_ELEMENTS == 4 * THREADS;
+const_assert SUM_ELEMENTS == 4 * THREADS && SOURCE != FP64;
 
 fn load_sources(indexes: vec4u) -> vec4f {
     let addresses = first_byte(0) + indexes * format_size(SOURCE);

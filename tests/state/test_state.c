@@ -142,6 +142,9 @@ static void a_reset_parameter_trains_as_a_new_one(void **state)
 {
     const recipe recipes[] = RECIPES;
     for (int i = 0; i < COUNT_OF(recipes); i++) {
+        if (rule_is_refused(recipes[i].rule)) {
+            continue;
+        }
         instep_optimizer *used = with_matrix(options_of(state), recipes[i]);
         instep_optimizer *fresh = with_matrix(options_of(state), recipes[i]);
         train(used, 2);
