@@ -4,7 +4,7 @@
 //   const instep_kernel_source source = {
 //       .size = sizeof source,
 //       .name = "saxpy",
-//       .arguments = "i32 n, float a, const float x[n], float y[n]",
+//       .arguments = "u32 n, float a, const float x[n], float y[n]",
 //       .groups = "n / THREADS",
 //       .body = "const i64 i = GROUP_INDEX * THREADS + THREAD_INDEX;\n"
 //               "if (i < n) { y[i] += a * x[i]; }",
@@ -59,9 +59,9 @@ typedef struct instep_kernel_source {
     const char *name; // As a C function's.
 
     // As a C function's: "i64 n, float a, const bf16 x[n], float sums[GROUP_COUNT], u8 any[]".
-    // The types are float, double, i32, u32, i64 and u64; for arrays also bf16, fp16 and u8; or a
-    // define whose value is a type. A launch checks that each array has the elements that stand in
-    // its brackets.
+    // The types are float, double, bf16, fp16, i32, u32, i64, u64 and u8, or a define whose value
+    // is a type. A scalar of bf16 or fp16 is a float. A launch checks that each array has the
+    // elements that stand in its brackets.
     const char *arguments;
 
     // How many groups a launch has, as in "n / (THREADS * UNROLL)". This and the lengths of arrays
@@ -70,7 +70,7 @@ typedef struct instep_kernel_source {
     const char *groups;
 
     // The constants that specialise the kernel, with their defaults: "UNROLL=4 EPS=1e-6 T=fp32".
-    // A name without a value has no default. May be null.
+    // "T=fp32|bf16" allows only those, and a name alone has no default. May be null.
     const char *defines;
 
     const char *body;    // For CUDA and OpenCL,
@@ -81,6 +81,10 @@ typedef struct instep_kernel_source {
     void *host_context;
 
     int64_t threads; // In a group, unless the options say otherwise. The default is 256.
+
+    // What a launch reads and writes, for the profiler: a formula like `groups`. If it is null,
+    // each array counts once.
+    const char *bytes;
 } instep_kernel_source;
 
 typedef struct instep_kernel_options {
@@ -98,7 +102,7 @@ typedef struct instep_kernel_options {
 INSTEP_API instep_status instep_kernel_create(instep_device *device,
                                               const instep_kernel_source *source,
                                               const instep_kernel_options *options,
-                                              instep_kernel **kernel);
+                                              instep_kernel **created);
 
 // All that the compiler said when this thread's last instep_kernel_create() failed to compile, of
 // which instep_error_message() has only the start; or else "". It lasts until this thread's next
@@ -107,7 +111,7 @@ INSTEP_API const char *instep_kernel_log(void);
 
 // Launches that are queued or captured still run. Null is ignored. Closing a device destroys the
 // kernels that it has left.
-INSTEP_API void instep_kernel_destroy(instep_kernel *kernel);
+INSTEP_API void instep_kernel_destroy(instep_kernel *destroyed);
 
 typedef enum instep_argument_kind {
     INSTEP_ARGUMENT_MEMORY = 1,
@@ -131,8 +135,9 @@ INSTEP_API instep_argument instep_integer_argument(const char *name, int64_t val
 INSTEP_API instep_argument instep_real_argument(const char *name, double value);
 
 // Queues the kernel on any stream of its device. It takes each declared argument once, in any
-// order, and copies them. An array that is written may overlap no other.
-INSTEP_API instep_status instep_kernel_launch(instep_stream *stream, const instep_kernel *kernel,
+// order, and copies them. An array that is written may be the very same as another, but may not
+// overlap one in part.
+INSTEP_API instep_status instep_kernel_launch(instep_stream *stream, const instep_kernel *launched,
                                               const instep_argument *arguments, int32_t count);
 
 typedef struct instep_kernel_info {
@@ -151,11 +156,11 @@ typedef struct instep_argument_info {
     int32_t is_unsigned;
 } instep_argument_info;
 
-INSTEP_API instep_status instep_kernel_get_info(const instep_kernel *kernel,
+INSTEP_API instep_status instep_kernel_get_info(const instep_kernel *described,
                                                 instep_kernel_info *info);
 
 // In the order of the declaration.
-INSTEP_API instep_status instep_kernel_get_argument(const instep_kernel *kernel, int32_t index,
+INSTEP_API instep_status instep_kernel_get_argument(const instep_kernel *described, int32_t index,
                                                     instep_argument_info *info);
 
 // ---- Built-in kernels
@@ -169,7 +174,7 @@ INSTEP_API instep_status instep_kernel_builtin_source(const char *name,
 
 // Both steps at once. `defines` may be null, or is as in "SOURCE=fp32 TARGET=bf16".
 INSTEP_API instep_status instep_kernel_create_builtin(instep_device *device, const char *name,
-                                                      const char *defines, instep_kernel **kernel);
+                                                      const char *defines, instep_kernel **created);
 
 // ---- The cache. It serves the optimizer's kernels too.
 

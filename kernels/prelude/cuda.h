@@ -29,6 +29,7 @@ typedef long long i64;
 #define square_root sqrt
 #define exponential expf
 #define logarithm logf
+#define atomic_add_u32 atomicAdd
 #define atomic_add_u64 atomicAdd
 #define atomic_max_u32 atomicMax
 #define atomic_max_u64 atomicMax

@@ -35,6 +35,7 @@ typedef long i64;
 #define square_root sqrt
 #define exponential exp
 #define logarithm log
+#define atomic_add_u32 atomic_add
 #define atomic_add_u64 atom_add
 #define atomic_max_u32 atomic_max
 #define atomic_max_u64 atom_max

@@ -1,7 +1,10 @@
 test_program(runtime
+    kernel_refusal_tests.c
+    kernel_tests.c
     main.c
     memory_tests.c
     pool_fixture.c pool_race.c pool_tests.c guard_tests.c
+    sample_kernels.c
 )
 target_link_libraries(test_runtime PRIVATE test_fixture Threads::Threads)
 test_on_backends(runtime RANKS 1 BACKENDS cpu opencl cuda webgpu)

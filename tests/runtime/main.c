@@ -9,5 +9,7 @@ int main(int argc, char **argv)
     failures += run_memory_tests();
     failures += run_pool_tests();
     failures += run_guard_tests();
+    failures += run_kernel_tests();
+    failures += run_kernel_refusal_tests();
     return harness_finish(failures);
 }

@@ -1,6 +1,8 @@
 // Each runs a group of tests, and returns how many failed.
 #pragma once
 
+int run_kernel_refusal_tests(void);
+int run_kernel_tests(void);
 int run_memory_tests(void);
 int run_pool_tests(void);
 int run_guard_tests(void);

@@ -30,7 +30,7 @@ static instep_status acquire(instep_device *device, const kernel_request *reques
                                            : kernel_text(request, &text));
     }
     const kernel_code code = {request->entry, text, request->threads, request->host};
-    const instep_status status = kernel_cache_acquire(device, &code, result);
+    const instep_status status = kernel_cache_acquire(device, request->entry, &code, result);
     free(text);
     return status;
 }

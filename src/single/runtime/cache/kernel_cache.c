@@ -153,13 +153,13 @@ static instep_status load_or_compile(instep_device *device, const kernel_code *c
     return status;
 }
 
-static instep_status build(instep_device *device, const kernel_code *code, store_key key,
-                           const kernel **result)
+static instep_status build(instep_device *device, const char *name, const kernel_code *code,
+                           store_key key, const kernel **result)
 {
     kernel *fresh = NULL;
     TRY(NEW_ARRAY(fresh, 1));
     *fresh = (kernel){.code = *code, .key = key, .holders = 1};
-    COPY_TEXT(fresh->entry, code->entry);
+    COPY_TEXT(fresh->entry, name);
     fresh->code.entry = fresh->entry;
     fresh->code.text = NULL;
     device_enter(device);
@@ -209,7 +209,7 @@ static const kernel *hold_if_known(kernel_cache *cache, store_key key)
     return known;
 }
 
-instep_status kernel_cache_acquire(instep_device *device, const kernel_code *code,
+instep_status kernel_cache_acquire(instep_device *device, const char *name, const kernel_code *code,
                                    const kernel **result)
 {
     kernel_cache *cache = device->root->cache;
@@ -220,7 +220,7 @@ instep_status kernel_cache_acquire(instep_device *device, const kernel_code *cod
     }
     pthread_mutex_lock(&cache->building);
     *result = hold_if_known(cache, key);
-    const instep_status status = *result ? INSTEP_OK : build(device, code, key, result);
+    const instep_status status = *result ? INSTEP_OK : build(device, name, code, key, result);
     pthread_mutex_unlock(&cache->building);
     return status;
 }

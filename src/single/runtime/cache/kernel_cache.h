@@ -23,8 +23,9 @@ struct kernel {
 instep_status kernel_cache_open(instep_device *root);
 void kernel_cache_close(instep_device *root);
 
-// The caller holds the result, and it is not evicted, until it is released.
-instep_status kernel_cache_acquire(instep_device *device, const kernel_code *code,
+// The caller holds the result, and it is not evicted, until it is released. `name` becomes the
+// result's `entry`, for messages and the profiler.
+instep_status kernel_cache_acquire(instep_device *device, const char *name, const kernel_code *code,
                                    const kernel **result);
 void kernel_cache_release(instep_device *device, const kernel *released);
 

@@ -1,0 +1,149 @@
+// Making, describing and destroying users' kernels.
+#include "single/runtime/kernels/user_kernel.h"
+
+#include "base/array.h"
+#include "base/sized.h"
+#include "base/text.h"
+#include "single/backend/compile_log.h"
+#include "single/runtime/cache/kernel_cache.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+static instep_status write_text(const instep_kernel *made, const instep_kernel_source *source,
+                                char **text)
+{
+    const backend_table *backend = made->root->backend;
+    const char *missing = NULL;
+    if (!backend->build) {
+        missing = source->host ? NULL : "host";
+    } else if (backend->compiles_wgsl) {
+        missing = source->wgsl_body ? NULL : "wgsl_body";
+    } else {
+        missing = source->body ? NULL : "body";
+    }
+    if (missing) {
+        return FAIL(INSTEP_ERROR_UNSUPPORTED, "its source has no `%s`, which the %s backend needs",
+                    missing, instep_backend_name(backend->id));
+    }
+    if (!backend->build) {
+        return INSTEP_OK;
+    }
+    return backend->compiles_wgsl ? user_kernel_wgsl(&made->declared, source, text)
+                                  : user_kernel_c(&made->declared, source, text);
+}
+
+// Compilers would each refuse it in words of their own, and some only after a long time.
+static instep_status check_threads(const instep_kernel *made)
+{
+    instep_device_capabilities can = {.size = sizeof can};
+    TRY(instep_device_get_capabilities(made->root, &can));
+    if (can.group_threads > 0 && made->declared.threads > can.group_threads) {
+        return FAIL(INSTEP_ERROR_UNSUPPORTED,
+                    "it has %d threads in a group, and the device allows %" PRId64,
+                    made->declared.threads, can.group_threads);
+    }
+    return INSTEP_OK;
+}
+
+// The fault is the text's, and the device is well.
+static instep_status refuse_text(const instep_kernel *made, const instep_kernel_source *source)
+{
+    if (made->root->backend->compiles_wgsl) {
+        char *log = NULL;
+        TRY(wgsl_log_for_user(source, compile_log(), &log));
+        compile_log_fail("", log);
+        free(log);
+    }
+    return FAIL(INSTEP_ERROR_ARGUMENT, "it does not compile:\n%s", compile_log());
+}
+
+static instep_status build(instep_kernel *made, const instep_kernel_source *source)
+{
+    TRY(check_threads(made));
+    char *text = NULL;
+    TRY(write_text(made, source, &text));
+    const declaration *declared = &made->declared;
+    const kernel_code code = {declared->entry, text, declared->threads, user_kernel_on_host};
+    const instep_status status =
+        kernel_cache_acquire(made->root, declared->name.text, &code, &made->built);
+    free(text);
+    return status != INSTEP_OK && compile_log()[0] ? refuse_text(made, source) : status;
+}
+
+static void destroy_dependent(device_dependent *dependent)
+{
+    instep_kernel_destroy((instep_kernel *)dependent);
+}
+
+instep_status instep_kernel_create(instep_device *device, const instep_kernel_source *source,
+                                   const instep_kernel_options *options, instep_kernel **created)
+{
+    compile_log_clear();
+    TRY(device_check(device));
+    REFUSE_NULL(source);
+    REFUSE_NULL(created);
+    instep_kernel_source given;
+    instep_kernel_options chosen;
+    TRY(SIZED_READ(instep_kernel_source, source, &given));
+    TRY(SIZED_READ(instep_kernel_options, options, &chosen));
+    instep_kernel *made = NULL;
+    TRY(NEW_ARRAY(made, 1));
+    made->root = device->root;
+    made->host = given.host;
+    made->host_context = given.host_context;
+    instep_status status = declaration_read(&given, &chosen, &made->declared);
+    status = status == INSTEP_OK ? build(made, &given) : status;
+    if (status != INSTEP_OK) {
+        free(made);
+        return FAIL(status, "the kernel %s: %s", given.name ? shown(given.name).text : "(null)",
+                    instep_error_message());
+    }
+    made->dependent.destroy = destroy_dependent;
+    device_add_dependent(made->root, &made->dependent);
+    *created = made;
+    return INSTEP_OK;
+}
+
+const char *instep_kernel_log(void)
+{
+    return compile_log();
+}
+
+void instep_kernel_destroy(instep_kernel *destroyed)
+{
+    if (destroyed) {
+        device_remove_dependent(destroyed->root, &destroyed->dependent);
+        kernel_cache_release(destroyed->root, destroyed->built);
+        free(destroyed);
+    }
+}
+
+instep_status instep_kernel_get_info(const instep_kernel *described, instep_kernel_info *info)
+{
+    REFUSE_NULL(described);
+    const instep_kernel_info result = {.name = described->declared.name.text,
+                                       .threads = described->declared.threads,
+                                       .argument_count = described->declared.argument_count};
+    return SIZED_WRITE(instep_kernel_info, &result, info);
+}
+
+instep_status instep_kernel_get_argument(const instep_kernel *described, int32_t index,
+                                         instep_argument_info *info)
+{
+    REFUSE_NULL(described);
+    if (index < 0 || index >= described->declared.argument_count) {
+        return FAIL(INSTEP_ERROR_ARGUMENT, "the kernel %s has %d arguments, and none of index %d",
+                    described->declared.name.text, described->declared.argument_count, index);
+    }
+    const declared_argument *argument = &described->declared.arguments[index];
+    const element_type *type = argument->type;
+    const instep_argument_info result = {
+        .name = argument->name.text,
+        .kind = argument_kind(argument),
+        .dtype = type->dtype,
+        .is_written = argument->is_array && !argument->is_const,
+        .is_unsigned = !type->is_real && type->least == 0,
+    };
+    return SIZED_WRITE(instep_argument_info, &result, info);
+}
