@@ -15,6 +15,7 @@ contains
         call micro_batches_and_statistics_add_up()
         call averages_swap_in_and_out()
         call lbfgs_finds_the_valley()
+        call speeds_reach_the_commit()
     end subroutine
 
     subroutine commit_on_w(optimizer)
@@ -56,6 +57,14 @@ contains
         call check_refused(INSTEP_ERROR_ARGUMENT, "rate")
         call optimizer%add_rule("mine", "version 1" // new_line("a") // "nonsense", stat, errmsg)
         call check_refused(INSTEP_ERROR_ARGUMENT, "line 2")
+        call optimizer%destroy()
+    end subroutine
+
+    subroutine speeds_reach_the_commit()
+        type(instep_optimizer) :: optimizer
+        call optimizer%create(world, speed=2.5d0, balance=INSTEP_BALANCE_MEASURED)
+        call optimizer%commit(stat, errmsg)
+        call check_refused(INSTEP_ERROR_ARGUMENT, "speed is 2.5, but balance asks for measured")
         call optimizer%destroy()
     end subroutine
 

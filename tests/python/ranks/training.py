@@ -38,6 +38,22 @@ def ranks_equal_one_process(device, stage, rule):
         twins.step()
 
 
+@scenario(stage=[2])
+def a_faster_rank_holds_more(device, stage):
+    twins = Twins(device, stage, speed=1e6 if rank() == 1 else 1)
+    for _ in range(2):
+        twins.backward()
+        for model, _ in twins.pairs():
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 0.05)
+        twins.step()
+    assert (twins.optimizer.footprint().state > 0) == (rank() == 1)
+    twins.optimizer.consolidate_state_dict()
+    if rank() == 0:
+        close(twins.optimizer.state_dict()["state"], twins.reference.state_dict()["state"])
+    with refused("rank 2 .* speed is 0"):
+        Twins(device, stage, speed=2 - rank())
+
+
 @scenario(stage=[1, 2])
 def narrow_and_permuted_weights(device, stage):
     class Image(nn.Module):

@@ -28,6 +28,11 @@ def options(device, option):
     Pair(device, Stack, **{option: value}).train()
 
 
+@scenario(speed=["given", "measure"])
+def unequal_shards(device, speed):
+    Pair(device, Stack, speed=1 + 5 * rank() if speed == "given" else speed).train()
+
+
 @quick
 @scenario
 def nested_units_and_a_tied_head(device):
