@@ -203,7 +203,7 @@ static instep_status agree(instep_optimizer *optimizer, hearing *heard)
     optimizer->speeds.source = mine.source;
     optimizer->speeds.own = mine.speed;
     TRY(control_agree(world, mark_shares(optimizer, heard)));
-    if (mine.source != INSTEP_BALANCE_EQUAL) {
+    if (mine.source != INSTEP_BALANCE_EQUAL && world->info.ranks > 1) {
         log_line(LOG_INFO, "rank %d has a speed of %.3g, and takes %.1f%% of the shared work",
                  world->info.rank, mine.speed, 100 * plan_share(&optimizer->layout, mine.sharer));
     }
