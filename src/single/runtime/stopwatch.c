@@ -60,7 +60,9 @@ static instep_status add_mark(instep_device *device, stopwatch *self)
     added->spent_on = self->current;
     added->step = self->reading.steps;
     if (device->backend->stamp) {
-        return DEVICE_CALL(device, stamp, &added->event);
+        TRY(DEVICE_CALL(device, stamp, &added->event));
+        // Asking makes a backend that gathers its work submit it, or the time would be taken late.
+        return DEVICE_CALL(device, reach, added->event, &(bool){false});
     }
     added->clock = clock_seconds();
     return INSTEP_OK;
