@@ -28,8 +28,9 @@
 // Parameters
 //   The bytes of the launch's struct are binding 0 of group 1, a uniform. A 64-bit field is a vec2u,
 //   low word first. In a uniform, arrays have elements of 16 bytes and inner structs start on them.
-// Loops
-//   Mesa's software driver silently ends a thread's loops after 65,535 turns in all.
+// Mesa's software driver
+//   It silently ends a thread's loops after 65,535 turns in all. A workgroup's atomics may not start
+//   as zero there, whatever WGSL promises.
 
 struct invocation {
     @builtin(workgroup_id) grid_place: vec3u, // For group_index.

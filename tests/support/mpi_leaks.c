@@ -11,7 +11,7 @@ const char *__lsan_default_suppressions(void);
 
 const char *__lsan_default_suppressions(void)
 {
-    return "leak:libpmix\nleak:libevent\n";
+    return "leak:libpmix\nleak:libevent\nleak:libvulkan_lvp\n"; // Lavapipe loses a little at each stamp.
 }
 // NOLINTEND(clang-diagnostic-reserved-identifier)
 

@@ -96,6 +96,14 @@ static void a_launch_past_a_limit_is_refused(void **state)
     assert_still_works();
 }
 
+// NOLINTBEGIN(clang-diagnostic-reserved-identifier): the sanitizer looks for this name.
+const char *__asan_default_options(void);
+const char *__asan_default_options(void)
+{
+    return "allocator_may_return_null=1";
+}
+// NOLINTEND(clang-diagnostic-reserved-identifier)
+
 static int64_t bytes_of_addresses_in_use(void)
 {
     char line[128] = "";
