@@ -6,6 +6,7 @@ add_executable(instep-bench
     main.c models.c ranks.c recipes.c request.c stand_in.c subject.c trials.c
     checkpoint.c disk.c footprint.c offload_link.c overlap.c scaling.c timing.c
     runtime/runtime.c
+    runtime/launches.c
     runtime/pool.c
 )
 target_include_directories(instep-bench PRIVATE .)

@@ -10,6 +10,7 @@ static const struct part {
     void (*measure)(const request *asked);
 } parts[] = {
     {"pool", measure_pool},
+    {"launches", measure_launches},
     {NULL, NULL},
 };
 

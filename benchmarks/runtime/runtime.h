@@ -8,3 +8,4 @@
 void report_figure(const char *name, double value, const char *unit_name);
 
 void measure_pool(const request *asked);
+void measure_launches(const request *asked);

@@ -11,7 +11,8 @@ const char *__lsan_default_suppressions(void);
 
 const char *__lsan_default_suppressions(void)
 {
-    return "leak:libpmix\nleak:libevent\nleak:libvulkan_lvp\n"; // Lavapipe loses a little at each stamp.
+    // Lavapipe loses commands that a lost device never ran.
+    return "leak:libpmix\nleak:libevent\nleak:libvulkan_lvp\n";
 }
 // NOLINTEND(clang-diagnostic-reserved-identifier)
 
