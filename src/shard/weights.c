@@ -109,6 +109,9 @@ static instep_status adopt_bucket(const instep_optimizer *optimizer, const bucke
         }
         return INSTEP_OK;
     }
+    if (owner->weights.bytes == 0) {
+        return INSTEP_OK;
+    }
     TRY(broadcast(optimizer, owner->weights));
     const instep_memory own =
         own_slice(optimizer, owner, owner->plan.kind.weight_type, owner->weights);
