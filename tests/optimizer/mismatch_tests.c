@@ -228,6 +228,28 @@ static void running_out_of_memory_on_one_rank_fails_all(void **state)
     instep_optimizer_destroy(optimizer);
 }
 
+static void a_budget_that_one_rank_exceeds_fails_all(void **state)
+{
+    instep_optimizer *optimizer = sgd_optimizer(options_of(state));
+    add_and_commit(optimizer, zeros("small", 3, INSTEP_FP32));
+    instep_parameter large = zeros("large", 1 << 19, INSTEP_FP32);
+    large.frozen = 1;
+    add(optimizer, large);
+    assert_ok(instep_memory_trim(test_device, 0));
+    const int64_t reserved = test_memory_statistics().bytes_reserved;
+    const instep_memory_options tight = {sizeof tight, .budget_bytes = reserved + (1 << 20)};
+    assert_ok(instep_memory_set_options(test_device, is_odd_rank() ? &tight : NULL));
+    assert_all_fail(instep_optimizer_commit(optimizer), INSTEP_ERROR_MEMORY, "rank",
+                    "the budget is");
+    assert_int_equal(test_memory_statistics().bytes_reserved, reserved);
+
+    assert_ok(instep_memory_set_options(test_device, NULL));
+    assert_ok(instep_optimizer_commit(optimizer));
+    step_with(optimizer, 1);
+    assert_weights(optimizer, 0, -1);
+    instep_optimizer_destroy(optimizer);
+}
+
 int run_mismatch_tests(void)
 {
     const struct CMUnitTest mismatches[] = {
@@ -237,6 +259,7 @@ int run_mismatch_tests(void)
         cmocka_unit_test(different_options_are_named),
         cmocka_unit_test(a_default_equals_its_value_spelled_out),
         cmocka_unit_test(a_mismatch_can_be_mended),
+        cmocka_unit_test(a_budget_that_one_rank_exceeds_fails_all),
         AT_EVERY_STAGE(a_step_with_different_rates_is_left_out),
         cmocka_unit_test(a_step_that_not_all_ranks_check_is_left_out),
         BELOW_STAGE_3(the_weights_of_rank_0_are_used),

@@ -172,6 +172,28 @@ static void a_commit_waits_for_the_gathers(void **state)
     instep_optimizer_destroy(optimizer);
 }
 
+// The caller knows nothing of the stream on which the gather still writes to its weights.
+static void freed_weights_are_not_reused_under_a_gather(void **state)
+{
+    instep_optimizer_options options = options_of(state);
+    options.overlap = INSTEP_OVERLAP_FULL;
+    instep_optimizer *optimizer = sgd_optimizer(options);
+    instep_parameter held = zeros("held", BLOCK, INSTEP_FP32);
+    float values[BLOCK] = {0};
+    held.weights = memory_with(values, sizeof values);
+    add_and_commit(optimizer, held);
+    report_uniform(optimizer, 0, 1);
+    slow_threads_start(test_world_info().backend == INSTEP_BACKEND_CPU ? 20000 : 0);
+    assert_ok(instep_optimizer_step(optimizer));
+    assert_ok(instep_device_free(test_device, held.weights));
+    const instep_memory next = memory_with(values, sizeof values);
+    slow_threads_stop();
+    instep_optimizer_destroy(optimizer);
+    assert_ok(instep_device_read(test_device, next, values));
+    assert_near(values[0], 0, 0);
+    assert_ok(instep_device_free(test_device, next));
+}
+
 static void the_layout_says_what_the_options_came_to(void **state)
 {
     instep_optimizer_options options = options_of(state);
@@ -207,6 +229,7 @@ int run_overlap_tests(void)
         AT_STAGE(other_collectives_may_come_between_reports, 1),
         AT_STAGE(weights_may_change_while_only_one_rank_has_reported, 1),
         AT_STAGE(a_commit_waits_for_the_gathers, 1),
+        AT_STAGE(freed_weights_are_not_reused_under_a_gather, 1),
         AT_STAGE(the_layout_says_what_the_options_came_to, 2),
     };
     const struct CMUnitTest races[] = {

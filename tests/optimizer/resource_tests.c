@@ -217,6 +217,35 @@ static void memory_for_a_step_out_of_order_is_given_back(void **state)
     instep_optimizer_destroy(optimizer);
 }
 
+static void spills_use_the_pool_and_leave_nothing_in_it(void **state)
+{
+    enum { LAYERS = 4, COUNT = 5000 };
+    instep_optimizer_options options = options_of(state);
+    options.bucket_bytes = 1;
+    options.micro_batches = 2;
+    for (int has_cached = 0; has_cached < 2; has_cached++) {
+        assert_ok(instep_memory_trim(test_device, 0));
+        const int64_t before = test_memory_statistics().bytes_reserved;
+        instep_optimizer *optimizer = sgd_optimizer(options);
+        add_layers(optimizer, LAYERS, COUNT, INSTEP_FP32);
+        const int64_t usual = footprint_of(optimizer).total;
+        assert_int_equal(test_memory_statistics().bytes_reserved - before, usual);
+
+        // As large as a bucket, which is padded to whole blocks for each rank.
+        const int64_t row = (int64_t)BLOCK * test_ranks;
+        const int64_t bytes = (COUNT + row - 1) / row * row * (int64_t)sizeof(float);
+        instep_memory cached = {0};
+        assert_ok(instep_device_allocate(test_device, has_cached * bytes, &cached));
+        assert_ok(instep_device_free(test_device, cached));
+        const int64_t reserved = test_memory_statistics().bytes_reserved;
+        report_uniform(optimizer, 0, 1);
+        assert_true(footprint_of(optimizer).total > usual);
+        assert_true(!has_cached || test_memory_statistics().bytes_reserved == reserved);
+        instep_optimizer_destroy(optimizer);
+        assert_int_equal(test_memory_statistics().bytes_reserved, reserved - usual);
+    }
+}
+
 int run_resource_tests(void)
 {
     const struct CMUnitTest memory[] = {
@@ -226,6 +255,7 @@ int run_resource_tests(void)
         AT_STAGE(no_whole_gradient_is_held, 2),
         AT_STAGE(no_whole_gradient_is_held, 3),
         AT_STAGE(memory_for_a_step_out_of_order_is_given_back, 2),
+        AT_STAGE(spills_use_the_pool_and_leave_nothing_in_it, 2),
     };
     const struct CMUnitTest launches[] = {
         BELOW_STAGE_3(launches_do_not_depend_on_the_number_of_tensors),

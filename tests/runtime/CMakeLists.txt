@@ -9,6 +9,10 @@ test_program(runtime
 target_link_libraries(test_runtime PRIVATE test_fixture Threads::Threads)
 test_on_backends(runtime RANKS 1 BACKENDS cpu opencl cuda webgpu)
 
+test_program(pool INTERNAL test_pool.c order_model.c pool_heap_tests.c pool_order_tests.c)
+target_link_libraries(test_pool PRIVATE Threads::Threads)
+test_run(pool COMMAND $<TARGET_FILE:test_pool> LABELS cpu)
+
 # Only these backends have queues that run side by side.
 test_program(pool_control INTERNAL test_pool_control.c pool_race.c)
 test_on_backends(pool_control RANKS 1 BACKENDS opencl cuda)

@@ -56,6 +56,13 @@ instep_device_statistics test_device_statistics(void)
     return statistics;
 }
 
+instep_memory_statistics test_memory_statistics(void)
+{
+    instep_memory_statistics statistics = {.size = sizeof statistics};
+    assert_ok(instep_memory_get_statistics(test_device, &statistics));
+    return statistics;
+}
+
 instep_world_info test_world_info(void)
 {
     instep_world_info info = {.size = sizeof info};

@@ -27,6 +27,7 @@ void *host_array(int64_t count, int64_t element_bytes);
 
 instep_device_info test_device_info(void);
 instep_device_statistics test_device_statistics(void);
+instep_memory_statistics test_memory_statistics(void);
 instep_world_info test_world_info(void);
 
 // Whether ranks take turns on one GPU. Each wait for it then costs milliseconds, so tests draw
