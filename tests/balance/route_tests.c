@@ -97,7 +97,8 @@ static outcome *train(instep_world *world, route way)
             assert_ok(index >= ranks ? instep_optimizer_accumulate(optimizer) : INSTEP_OK);
             assert_ok(instep_optimizer_set_micro_batch(optimizer, index, batches));
             for (int tensor = TENSORS - 1; tensor >= 0; tensor--) {
-                report_random(world, optimizer, &way, tensor, 100 * index + 10 * tensor + step);
+                report_random(world, optimizer, &way, tensor,
+                              (index * TENSORS + tensor) * STEPS + step);
             }
         }
         if (step + 1 == STEPS) {
@@ -132,7 +133,7 @@ static int assert_same(const outcome *got, const outcome *expected)
 static void every_route_gives_one_ranks_bits_at_any_speeds(void **state)
 {
     (void)state;
-    const int stride = ranks_share_a_gpu() ? 2 : 1;
+    const int stride = ranks_share_a_gpu() || ranks_can_form_groups() ? 2 : 1;
     for (int i = 0; i < COUNT_OF(routes); i++) {
         const route alone = {paced(routes[i].options, EVEN), routes[i].dtype};
         outcome *expected = train(own_world(INSTEP_BACKEND_AUTO), alone);
