@@ -7,6 +7,7 @@ add_executable(instep-bench
     checkpoint.c disk.c footprint.c offload_link.c overlap.c scaling.c timing.c
     runtime/runtime.c
     runtime/launches.c
+    runtime/kernels.c
     runtime/pool.c
 )
 target_include_directories(instep-bench PRIVATE .)

@@ -9,6 +9,7 @@ static const struct part {
     const char *name;
     void (*measure)(const request *asked);
 } parts[] = {
+    {"kernels", measure_kernels},
     {"pool", measure_pool},
     {"launches", measure_launches},
     {NULL, NULL},

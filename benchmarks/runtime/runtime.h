@@ -7,5 +7,6 @@
 // cannot give.
 void report_figure(const char *name, double value, const char *unit_name);
 
+void measure_kernels(const request *asked);
 void measure_pool(const request *asked);
 void measure_launches(const request *asked);

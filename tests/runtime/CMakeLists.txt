@@ -16,3 +16,7 @@ test_run(pool COMMAND $<TARGET_FILE:test_pool> LABELS cpu)
 # Only these backends have queues that run side by side.
 test_program(pool_control INTERNAL test_pool_control.c pool_race.c)
 test_on_backends(pool_control RANKS 1 BACKENDS opencl cuda)
+
+test_program(builtins test_builtins.c)
+test_on_backends(builtins RANKS 1 BACKENDS cpu opencl cuda webgpu)
+set_property(TEST builtins.opencl.1 APPEND PROPERTY LABELS slow) # Forty kernels for PoCL.
