@@ -127,8 +127,16 @@ fn fp64_of_int64(whole: int64) -> fp64 {
     return pack(0, unpacked(whole, 0));
 }
 
+// Nothing needs rounding, which makes this much shorter.
+fn fp64_of_u32(whole: u32) -> fp64 {
+    let zeros = countLeadingZeros(whole);
+    let digits = whole << (zeros & 31);
+    let bits = fp64(digits << 21, (digits >> 11) + ((u32(EXPONENT_BIAS) + 30 - zeros) << 20));
+    return select(bits, FP64_ZERO, whole == 0);
+}
+
 fn fp64_of_i32(whole: i32) -> fp64 {
-    return pack(u32(whole) & SIGN_BIT, unpacked(int64_of(u32(abs(whole))), 0));
+    return fp64_of_u32(u32(abs(whole))) | fp64(0, u32(whole) & SIGN_BIT);
 }
 
 // The whole part of a size below 2^64.

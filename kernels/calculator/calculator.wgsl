@@ -1,11 +1,22 @@
 // Runs a program of arithmetic on doubles: see instructions.h. However much the program does, each
 // operation is compiled once, and one shader serves every program.
 //
-// The kernel declares `program`, an array<vec4u> of instructions, as its memory PROGRAM.
+// The kernel declares `program`, an array<vec4u> of instructions, as its memory PROGRAM. It sets
+// `thread`, and fills the registers that the program is given.
 #include "fp64.wgsl"
 #include "layouts.wgsl"
 
-var<private> registers: array<fp64, REGISTERS>;
+// A private array would take Mesa's software driver a second longer to compile.
+var<workgroup> registers: array<fp64, REGISTERS * THREADS>;
+var<private> thread: u32;
+
+fn held_in(place: u32) -> fp64 {
+    return registers[place * THREADS + thread];
+}
+
+fn hold(place: u32, value: fp64) {
+    registers[place * THREADS + thread] = value;
+}
 
 fn times_whole_power(base: fp64, whole: fp64, factor: fp64) -> fp64 {
     var product = factor;
@@ -42,13 +53,13 @@ fn operate(operation: u32, left: fp64, right: fp64, result: u32) -> fp64 {
             return fp64_two_to_the(select(size, -size, fp64_sign(left) != 0));
         }
         case DO_EXPONENT_OF { return fp64_of_i32(fp64_exponent(left)); }
-        case DO_TIMES_WHOLE_POWER { return times_whole_power(left, right, registers[result]); }
+        case DO_TIMES_WHOLE_POWER { return times_whole_power(left, right, held_in(result)); }
         default { return left; }
     }
 }
 
 fn operand(place: u32, number: fp64) -> fp64 {
-    return select(registers[place], number, place == IMMEDIATE);
+    return select(held_in(place % REGISTERS), number, place == IMMEDIATE);
 }
 
 fn calculate() -> fp64 {
@@ -69,7 +80,7 @@ fn calculate() -> fp64 {
         } else if operation == DO_JUMP_UNLESS {
             next = select(next, words[instruction_jump], fp64_is_zero(left));
         } else {
-            registers[result] = operate(operation, left, right, result);
+            hold(result, operate(operation, left, right, result));
         }
     }
     return answer;

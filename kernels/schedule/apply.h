@@ -2,10 +2,11 @@
 #ifndef SCHEDULE_APPLY_H
 #define SCHEDULE_APPLY_H
 
+#include "calculator/instructions.h"
 #include "schedule/stretch.h"
 #include "update/tables.h"
 
-enum { APPLY_THREADS = 64 };
+enum { APPLY_THREADS = CALCULATOR_THREADS };
 
 // On WebGPU, the registers that stretch_value is given. The stretch's nine doubles come first.
 enum { REGISTER_CURVE = 9, REGISTER_ROLE, REGISTER_STEP, REGISTER_SET, STRETCH_REGISTERS };

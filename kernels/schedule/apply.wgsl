@@ -20,12 +20,12 @@ fn stretch_word(part: u32, field: u32) -> u32 {
 
 fn stretch_value(part: u32, steps: fp64, as_set: fp64) -> fp64 {
     for (var i = 0u; i < REGISTER_CURVE; i++) {
-        registers[i] = stretch(part, 2 * i);
+        hold(i, stretch(part, 2 * i));
     }
-    registers[REGISTER_CURVE] = fp64_of_int64(int64_of(stretch_word(part, stretch_curve)));
-    registers[REGISTER_ROLE] = fp64_of_int64(int64_of(stretch_word(part, stretch_role)));
-    registers[REGISTER_STEP] = steps;
-    registers[REGISTER_SET] = as_set;
+    hold(REGISTER_CURVE, fp64_of_u32(stretch_word(part, stretch_curve)));
+    hold(REGISTER_ROLE, fp64_of_u32(stretch_word(part, stretch_role)));
+    hold(REGISTER_STEP, steps);
+    hold(REGISTER_SET, as_set);
     return calculate();
 }
 
@@ -48,6 +48,7 @@ fn scheduled_value(first: u32, end: u32, steps: fp64, as_set: fp64) -> fp64 {
 
 @compute @workgroup_size(THREADS)
 fn apply_schedules(at: invocation) {
+    thread = at.thread;
     let slot = group_index(at) * THREADS + at.thread;
     if slot >= parameter(apply_parameters_slots) {
         return;

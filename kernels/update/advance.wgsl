@@ -20,6 +20,7 @@ const PROGRAM = 7u;
 const NORM_GUARD = fp64(0x812dea11, 0x3d719799); // 1e-12.
 
 var<private> tensor: u32;
+var<private> group: u32; // Of options.
 
 // ---- The tensor's rows of the tables
 
@@ -36,7 +37,7 @@ fn setting(field: u32) -> fp64 {
 }
 
 fn option(index: u32) -> fp64 {
-    return setting(step_settings_WORDS + 2 * (part_word(segment_group) * MAX_OPTIONS + index));
+    return setting(step_settings_WORDS + 2 * (group * MAX_OPTIONS + index));
 }
 
 fn verdict(field: u32) -> vec2u {
@@ -161,41 +162,42 @@ fn collect_norm(index: u32) -> fp64 {
     var squares = FP64_ZERO;
     for (var bin = TALLY_BINS - 1; bin < TALLY_BINS; bin--) {
         squares = add_bin(squares, bin, norms[bins + bin]);
-    }
-    for (var bin = 0u; bin < TALLY_BINS; bin++) {
         norms[bins + bin] = int64();
     }
     return fp64_square_root(squares);
 }
 
+fn give(field: u32, value: fp64) {
+    hold(field / 2, value);
+}
+
 fn open_scope(which: u32) {
-    registers[tensor_scope_step / 2] = fp64_of_int64(record(progress_steps));
-    registers[tensor_scope_fresh / 2] = fp64_of_bool(flag(progress_is_fresh));
-    registers[tensor_scope_elements / 2] = fp64_of_int64(part(segment_elements));
-    registers[tensor_scope_dims / 2] = fp64_of_int64(int64_of(part_word(segment_dims)));
-    registers[tensor_scope_rows / 2] = fp64_of_int64(part(segment_rows));
-    registers[tensor_scope_columns / 2] = fp64_of_int64(part(segment_columns));
-    registers[tensor_scope_epsilon / 2] =
-        fp64_two_to_the(select(-23, -52, format_of(ARRAY_WEIGHTS) == FP64));
-    registers[tensor_scope_WORDS / 2] = fp64_of_int64(int64_of(which));
+    give(tensor_scope_step, fp64_of_int64(record(progress_steps)));
+    give(tensor_scope_fresh, fp64_of_bool(flag(progress_is_fresh)));
+    give(tensor_scope_elements, fp64_of_int64(part(segment_elements)));
+    give(tensor_scope_dims, fp64_of_u32(part_word(segment_dims)));
+    give(tensor_scope_rows, fp64_of_int64(part(segment_rows)));
+    give(tensor_scope_columns, fp64_of_int64(part(segment_columns)));
+    give(tensor_scope_epsilon, fp64_two_to_the(select(-23, -52, format_of(ARRAY_WEIGHTS) == FP64)));
+    give(tensor_scope_WORDS, fp64_of_u32(which));
     for (var i = 0u; i < plan(pass_plan_norms); i++) {
-        registers[tensor_scope_norms / 2 + i] = collect_norm(i);
+        give(tensor_scope_norms + 2 * i, collect_norm(i));
     }
     for (var i = 0u; i < MAX_CARRIED; i++) {
-        registers[tensor_scope_carried / 2 + i] = record(progress_carried + 2 * i);
+        give(tensor_scope_carried + 2 * i, record(progress_carried + 2 * i));
     }
-    for (var i = 0u; i < MAX_RULE_VALUES; i++) {
-        let first = select(FP64_ZERO, option(i), i < MAX_RULE_OPTIONS);
-        registers[tensor_scope_values / 2 + i] = select(kept_value(VALUE_RULE + i), first, which == 0);
+    for (var i = 0u; i < parameter(launch_range_rule_values); i++) {
+        let first = select(FP64_ZERO, option(i % MAX_RULE_OPTIONS), i < MAX_RULE_OPTIONS);
+        give(tensor_scope_values + 2 * i, select(kept_value(VALUE_RULE + i), first, which == 0));
     }
 }
 
 fn close_scope() {
     for (var i = 0u; i < MAX_CARRIED; i++) {
-        put_record(progress_carried + 2 * i, registers[tensor_scope_carried / 2 + i]);
+        put_record(progress_carried + 2 * i, held_in(tensor_scope_carried / 2 + i));
     }
-    for (var i = 0u; i < MAX_RULE_VALUES; i++) {
-        put_value(VALUE_RULE + i, registers[tensor_scope_values / 2 + i]);
+    for (var i = 0u; i < parameter(launch_range_rule_values); i++) {
+        put_value(VALUE_RULE + i, held_in(tensor_scope_values / 2 + i));
     }
 }
 
@@ -206,6 +208,8 @@ fn advance(at: invocation) {
        part_word(segment_batch) != parameter(launch_range_batch) {
         return;
     }
+    thread = at.thread;
+    group = part_word(segment_group);
     let which = plan(pass_plan_pass);
     let is_active = &constants[constant_at(coefficients_active)];
     if which >= MAX_PASSES {

@@ -50,11 +50,9 @@ fn count(field: u32) {
 
 fn collect_bin(bin: u32) -> int64 {
     var total = int64();
-    for (var copy = 0u; copy < TALLY_COPIES; copy++) {
-        total = int64_add(total, tally[tally_at(copy * TALLY_BINS + bin)]);
-    }
-    for (var copy = 0u; copy < TALLY_COPIES; copy++) {
-        tally[tally_at(copy * TALLY_BINS + bin)] = int64();
+    for (var entry = bin; entry < TALLY_COPIES * TALLY_BINS; entry += TALLY_BINS) {
+        total = int64_add(total, tally[tally_at(entry)]);
+        tally[tally_at(entry)] = int64();
     }
     return total;
 }
@@ -101,7 +99,7 @@ fn decide_factors(scale: fp64) {
 fn rescale_loss(scale: fp64, overflowed: bool) {
     let clean_steps = scaler[scaler_at(loss_scaler_clean_steps)] + 1;
     let interval = setting(step_settings_growth_interval);
-    if !overflowed & fp64_less(fp64_of_int64(int64_of(clean_steps)), interval) {
+    if !overflowed & fp64_less(fp64_of_u32(clean_steps), interval) {
         scaler[scaler_at(loss_scaler_clean_steps)] = clean_steps;
         return;
     }

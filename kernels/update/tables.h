@@ -193,6 +193,7 @@ typedef struct launch_range {
     u32 end;
     u32 batch;
     u32 skips_absent; // Whether a gradient that this rank lacks may not be read.
+    u64 rule_values;  // For the advance that serves every rule: how many this one has.
 } launch_range;
 
 // Threads in a group, and what each group takes on.

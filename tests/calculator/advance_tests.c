@@ -38,7 +38,8 @@ static double draw_option(uint64_t *seed, const hyperparameter *option)
 static void draw_tensor(uint64_t *seed, model *drawn, int64_t t)
 {
     segment *part = &drawn->parts[t];
-    *part = (segment){.batch = t % 16 == 9, .group = (u32)t, .norm_slot = (u32)t, .dims = (u32)t % 5};
+    *part =
+        (segment){.batch = t % 16 == 9, .group = (u32)t, .norm_slot = (u32)t, .dims = (u32)t % 5};
     part->rows = 1 + random_below(seed, 1 << 20);
     part->columns = 1 + random_below(seed, 1 << 20);
     part->elements = 3 * part->rows * part->columns;
@@ -102,13 +103,14 @@ static void advance_both(uint64_t *seed, model *run, u64 formats, int pass)
     const launch_range range = {
         .plan = {.formats = formats, .pass = (u32)pass, .norms = (u32)norms},
         .host_rule = (uintptr_t)run->rule,
-        .end = (u32)count};
+        .end = (u32)count,
+        .rule_values = (u64)run->rule->value_count};
     program compiled;
     assert_ok(advance_program(run->rule, &compiled));
     assert_twins_agree(&(twin_launch){
         run->rule->name,
         calculating_advance_request(),
-        (count + ADVANCE_THREADS - 1) / ADVANCE_THREADS,
+        (count + CALCULATOR_THREADS - 1) / CALCULATOR_THREADS,
         {{"the segments", run->parts, count * (int64_t)sizeof(segment)},
          {"the settings", run->settings, (char *)(run->options + count) - (char *)run->settings},
          {"the verdict", &run->decided, sizeof(verdict)},

@@ -229,6 +229,8 @@ instep_status fused_step_advance(const fused_step *step, int pass)
     const step_tables *tables = &step->tables;
     // Between steps, the last step's copy of the settings may be gone.
     const bool is_in_step = pass_is_the_rules(pass) || pass == PASS_PERTURB;
+    const bool calculates = step->memory.device->backend->compiles_wgsl;
+    const int threads = calculates ? CALCULATOR_THREADS : ADVANCE_THREADS;
     for (int32_t i = 0; i < step->work.batch_count; i++) {
         const batch *members = &step->work.batches[i];
         if (!advances(members, pass)) {
@@ -236,6 +238,7 @@ instep_status fused_step_advance(const fused_step *step, int pass)
         }
         launch_range range = range_of(step, i, pass);
         range.end = (u32)step->work.tensor_count;
+        range.rule_values = (u64)members->variant.rule->value_count;
         range.plan.norms = pass > 0 && pass_is_the_rules(pass) ? members->plans[pass - 1].norms : 0;
         const instep_memory memories[] = {
             tables->segments,  is_in_step ? step->settings : tables->settings,
@@ -243,9 +246,9 @@ instep_status fused_step_advance(const fused_step *step, int pass)
             tables->norms,     tables->progresses,
             tables->constants, members->program};
         kernel_arguments *arguments = KERNEL_ARGUMENTS(memories, range);
-        arguments->memory_count -= !members->program.handle;
-        TRY(kernel_launch(step->memory.device, members->advance,
-                          divide_up(range.end, ADVANCE_THREADS), arguments));
+        arguments->memory_count -= !calculates;
+        TRY(kernel_launch(step->memory.device, members->advance, divide_up(range.end, threads),
+                          arguments));
     }
     return INSTEP_OK;
 }

@@ -92,7 +92,7 @@ static const constant constants[] = {
     FIELD(pass_plan, formats), FIELD(pass_plan, pass), FIELD(pass_plan, norms),
 
     FIELD(launch_range, plan), FIELD(launch_range, first), FIELD(launch_range, end),
-    FIELD(launch_range, batch), FIELD(launch_range, skips_absent),
+    FIELD(launch_range, batch), FIELD(launch_range, skips_absent), FIELD(launch_range, rule_values),
 
     FIELD(window_launch, origins),
 

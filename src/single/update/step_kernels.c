@@ -53,7 +53,7 @@ kernel_request calculating_advance_request(void)
 {
     return (kernel_request){.file = "update/advance.cl",
                             .entry = "advance",
-                            .threads = ADVANCE_THREADS,
+                            .threads = CALCULATOR_THREADS,
                             .host = advance_twin};
 }
 
