@@ -31,6 +31,7 @@
 #include <instep/optimizer.h>
 #include <instep/plan.h>
 #include <instep/preemption.h>
+#include <instep/profiler.h>
 #include <instep/reduced.h>
 #include <instep/rule.h>
 #include <instep/schedule.h>

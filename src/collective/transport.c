@@ -9,6 +9,7 @@
 #include "collective/control.h"
 #include "collective/mpi_calls.h"
 #include "collective/watchdog.h"
+#include "single/runtime/profiler/spans.h"
 #include "single/runtime/stopwatch.h"
 #include "single/update/sum_rows.h"
 
@@ -16,13 +17,13 @@
 #include <stdlib.h>
 
 const exchange_shape exchange_shapes[] = {
-    [ALL_REDUCE] = {"an all-reduce", false, false},
-    [REDUCE_SCATTER] = {"a reduce-scatter", true, false},
-    [ALL_GATHER] = {"an all-gather", false, true},
-    [ALL_TO_ALL] = {"an all-to-all", true, true},
-    [BROADCAST] = {"a broadcast", false, false},
-    [SWAP] = {"a swap of pieces", false, false},
-    [MEETING] = {"the end of a step's reductions", false, false},
+    [ALL_REDUCE] = {"an all-reduce", "all-reduce", false, false},
+    [REDUCE_SCATTER] = {"a reduce-scatter", "reduce-scatter", true, false},
+    [ALL_GATHER] = {"an all-gather", "all-gather", false, true},
+    [ALL_TO_ALL] = {"an all-to-all", "all-to-all", true, true},
+    [BROADCAST] = {"a broadcast", "broadcast", false, false},
+    [SWAP] = {"a swap of pieces", "swap", false, false},
+    [MEETING] = {"the end of a step's reductions", "meeting", false, false},
 };
 
 static const transport self_transport = {.id = INSTEP_TRANSPORT_SELF};
@@ -217,8 +218,11 @@ static instep_status run(const team *among, exchange job)
         return INSTEP_OK;
     }
     const activity before = stopwatch_switch(among->device, ACTIVITY_HELD_UP);
-    const instep_status status =
-        world_lose(among->world, among->world->transport->run(among, &job));
+    const instep_status status = world_lose(
+        among->world,
+        IN_SPAN(among->device,
+                COLLECTIVE_SPAN(exchange_shapes[job.kind].label, exchange_ring_bytes(among, &job)),
+                among->world->transport->run(among, &job)));
     stopwatch_switch(among->device, before);
     return status;
 }

@@ -64,6 +64,7 @@ int64_t exchange_ring_bytes(const team *among, const exchange *job);
 
 typedef struct exchange_shape {
     const char *name;
+    const char *label; // In a profile.
     bool source_has_all_parts;
     bool target_has_all_parts;
 } exchange_shape;

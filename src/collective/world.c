@@ -15,6 +15,7 @@
 #include "collective/mpi_calls.h"
 #include "collective/preemption.h"
 #include "collective/roll_call.h"
+#include "collective/tracing.h"
 #include "collective/transport.h"
 #include "collective/watchdog.h"
 #include "collective/world_options.h"
@@ -125,6 +126,7 @@ static instep_status start(instep_world *world, const instep_world_options *give
     TRY(membership_check_launch(world));
     TRY(open_device(world));
     TRY(transport_open(world));
+    TRY(tracing_open(world));
 
     world->is_connecting = false;
     world->options.device = NULL; // The caller's string.
@@ -137,6 +139,7 @@ static instep_status start(instep_world *world, const instep_world_options *give
 
 static void stop(instep_world *world, bool may_finalize)
 {
+    tracing_close(world);
     channels_close(world);
     preemption_close(world);
     transport_close(world);

@@ -36,7 +36,8 @@ struct instep_world {
     _Atomic int64_t bytes_sent;
     _Atomic int64_t step; // The last that an optimizer queued work in, for messages.
 
-    struct ballot *ballot; // On whether to stop. Null until the first vote.
+    struct tracing *tracing; // Null unless INSTEP_PROFILE is set.
+    struct ballot *ballot;   // On whether to stop. Null until the first vote.
     bool should_stop;
 
     int references;     // The caller's, and one for each optimizer.

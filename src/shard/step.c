@@ -5,6 +5,7 @@
 #include "collective/transport.h"
 #include "shard/methods/methods.h"
 #include "shard/schedules.h"
+#include "single/runtime/profiler/spans.h"
 #include "single/runtime/stopwatch.h"
 
 #include <inttypes.h>
@@ -244,7 +245,8 @@ static instep_status decide_and_act(instep_optimizer *optimizer, bool is_probe)
     TRY(schedules_ask_callbacks(optimizer));
     step_record record = {0};
     const activity before = stopwatch_switch(optimizer->device, ACTIVITY_UPDATE);
-    const instep_status status = queue_all(optimizer, is_probe, &record);
+    const instep_status status = IN_SPAN(optimizer->device, RANGE_SPAN("optimizer step", 0),
+                                         queue_all(optimizer, is_probe, &record));
     stopwatch_switch(optimizer->device, before);
     TRY(status);
     return step_raise_alarm(optimizer, &record);

@@ -4,7 +4,7 @@ target_sources(instep_objects PRIVATE
     backend/custom_gpu.c backend/device_names.c backend/nvml.c runtime/devices.c
     runtime/copy_list.c runtime/device.c runtime/device_memory.c runtime/divide.c
     runtime/fill.c runtime/holdings.c runtime/interop.c runtime/kernel.c
-    runtime/kernel_text.c runtime/stopwatch.c
+    runtime/kernel_text.c runtime/stamps.c runtime/stopwatch.c
     runtime/wgsl_text.c)
 if(INSTEP_HAS_CUDA)
     target_sources(instep_objects PRIVATE
@@ -29,5 +29,6 @@ add_subdirectory(runtime/buffers)
 add_subdirectory(runtime/cache)
 add_subdirectory(runtime/kernels)
 add_subdirectory(runtime/memory)
+add_subdirectory(runtime/profiler)
 add_subdirectory(runtime/streams)
 add_subdirectory(update)

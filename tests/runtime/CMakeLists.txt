@@ -5,6 +5,7 @@ test_program(runtime
     memory_tests.c
     pool_fixture.c pool_race.c pool_tests.c guard_tests.c
     sample_kernels.c
+    profiler_tests.c
 )
 target_link_libraries(test_runtime PRIVATE test_fixture Threads::Threads)
 test_on_backends(runtime RANKS 1 BACKENDS cpu opencl cuda webgpu)
@@ -20,3 +21,24 @@ test_on_backends(pool_control RANKS 1 BACKENDS opencl cuda)
 test_program(builtins test_builtins.c)
 test_on_backends(builtins RANKS 1 BACKENDS cpu opencl cuda webgpu)
 set_property(TEST builtins.opencl.1 APPEND PROPERTY LABELS slow) # Forty kernels for PoCL.
+
+add_library(test_profiles STATIC profiles.c)
+target_link_libraries(test_profiles PUBLIC test_harness PkgConfig::INSTEP_JANSSON)
+target_link_libraries(test_runtime PRIVATE test_profiles)
+
+test_program(trace INTERNAL test_trace.c)
+target_link_libraries(test_trace PRIVATE test_profiles)
+target_link_options(test_trace PRIVATE LINKER:--wrap=clock_gettime)
+test_on_backends(trace RANKS 3 BACKENDS cpu cuda)
+test_run(trace.opencl.2 COMMAND $<TARGET_FILE:test_trace> *one_clock RANKS 2 LABELS opencl
+    ENVIRONMENT INSTEP_BACKEND=opencl)
+
+test_program(nvtx test_nvtx.c)
+target_link_libraries(test_nvtx PRIVATE ${CMAKE_DL_LIBS})
+if(INSTEP_HAS_NVTX)
+    add_library(nvtx_tool MODULE nvtx_tool.c)
+    target_link_libraries(nvtx_tool PRIVATE instep_vendors)
+    add_dependencies(test_nvtx nvtx_tool)
+    set(with_tool NVTX_INJECTION64_PATH=$<TARGET_FILE:nvtx_tool>)
+endif()
+test_run(nvtx COMMAND $<TARGET_FILE:test_nvtx> ENVIRONMENT INSTEP_BACKEND=cpu ${with_tool})

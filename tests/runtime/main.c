@@ -11,5 +11,6 @@ int main(int argc, char **argv)
     failures += run_guard_tests();
     failures += run_kernel_tests();
     failures += run_kernel_refusal_tests();
+    failures += run_profiler_tests();
     return harness_finish(failures);
 }

@@ -6,3 +6,4 @@ int run_kernel_tests(void);
 int run_memory_tests(void);
 int run_pool_tests(void);
 int run_guard_tests(void);
+int run_profiler_tests(void);

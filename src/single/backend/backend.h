@@ -56,6 +56,7 @@ typedef struct kernel_arguments {
     int memory_count;
     const void *parameters;
     size_t parameter_bytes;
+    int64_t bytes; // That the launch reads and writes, for the profiler; 0 if not known.
 } kernel_arguments;
 
 // Row-major matrices of one shape, evenly spaced.
@@ -186,6 +187,7 @@ struct instep_device {
     // Whether kernels may use the instructions of sm_90a, and all of its shared memory.
     bool is_hopper;
     int unit_gb_per_s; // The memory's peak bandwidth for each compute unit; 0 if it is not known.
+    double peak_bandwidth; // The same for all units, in bytes a second.
     // Read these from the root. A kernel reaches at most `largest_binding` bytes of each memory,
     // wherever it starts; 0 if there is no limit. It is a multiple of `binding_alignment`, and a
     // memory that starts on one of those has a first_byte of 0: see kernels/prelude/webgpu.wgsl.
@@ -205,13 +207,17 @@ struct instep_device {
     device_attachment *_Atomic attachments;
     void *last_event;
     void *pace_events[2];
-    struct lane *lane;            // Its place in the pool, under the pool's lock.
-    _Atomic int64_t backlog;      // Jobs that another thread has yet to queue on it.
-    struct stopwatch *stopwatch;  // Null unless the stream is timed.
+    struct lane *lane;           // Its place in the pool, under the pool's lock.
+    _Atomic int64_t backlog;     // Jobs that another thread has yet to queue on it.
+    struct stopwatch *stopwatch; // Null unless the stream is timed.
+    struct track *track;         // The profiler's, from the first span that is watched on.
+    int open_spans;
     struct instep_graph *capture; // Null unless work is going into a graph, and so not running.
 
     // And these are the root's: see device_fork.
     instep_device *root;
+    atomic_int watchers; // Of spans: see profiler/spans.h.
+    struct profiler *profiler;
     instep_device *next_fork;   // Newest first.
     pthread_mutex_t lists_lock; // For these lists and the guards. Never held while waiting.
     int64_t forks_made;

@@ -35,12 +35,16 @@ static int architecture_of(CUdevice id)
            attribute(id, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
 }
 
-static int unit_gb_per_s(CUdevice id)
+static double peak_bandwidth(CUdevice id)
 {
     const double transfers = 2e3 * attribute(id, CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE);
-    const double bytes = attribute(id, CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) / 8.0;
+    return transfers * attribute(id, CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) / 8;
+}
+
+static int unit_gb_per_s(CUdevice id)
+{
     const int units = attribute(id, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
-    return units > 0 ? (int)(transfers * bytes / 1e9 / units) : 0;
+    return units > 0 ? (int)(peak_bandwidth(id) / 1e9 / units) : 0;
 }
 
 static instep_status identify(CUdevice id, instep_device_info *info)
@@ -122,6 +126,7 @@ static instep_status cuda_open(instep_device *device, void *stream)
     }
     *(cuda_device *)device->native = opened;
     device->stream = stream;
+    device->peak_bandwidth = peak_bandwidth(opened.id);
     device->unit_gb_per_s = unit_gb_per_s(opened.id);
     device->is_hopper = nvrtc_is_hopper(opened.architecture);
     FORMAT_TEXT(device->toolchain, "driver %s %s; %s", cuda_library.version, cuda_library.build,

@@ -272,7 +272,9 @@ static instep_status opencl_stamp(instep_device *device, void **event)
                &followed, &copied));
     opencl_forget(device, followed);
     *event = copied;
-    return OPENCL(clFlush, timer->queue);
+    TRY(OPENCL(clFlush, timer->queue));
+    // Else a kernel could take the whole device first, and the stamp before it would come after it.
+    return OPENCL(clEnqueueBarrierWithWaitList, device->stream, 1, &copied, NULL);
 }
 
 static instep_status opencl_seconds_between(instep_device *device, void *earlier, void *later,

@@ -17,8 +17,10 @@ static instep_status launch(instep_device *device, ops_kernel which, const opera
         .right_count = right->count,
         .factor = factor,
     };
+    const int64_t bytes =
+        left->memory.bytes + (right == left ? 0 : right->memory.bytes) + result->memory.bytes;
     return ops_launch(device, which, divide_up(result->count, GROUP_ELEMENTS),
-                      KERNEL_ARGUMENTS(memories, parameters));
+                      KERNEL_ARGUMENTS_MOVING(memories, parameters, bytes));
 }
 
 static instep_status require_element_for_element(const operand *output, const operand *input)

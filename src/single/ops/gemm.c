@@ -1,5 +1,6 @@
 #include "single/ops/blas.h"
 #include "single/ops/elementwise.h"
+#include "single/runtime/profiler/spans.h"
 
 #include <instep/ops.h>
 
@@ -53,6 +54,21 @@ static void move_to_next(blas_matrix *matrix, instep_dtype type)
     matrix->memory = memory_part(matrix->memory, bytes, matrix->memory.bytes - bytes);
 }
 
+// If each element were read once.
+static int64_t bytes_of(const blas_product *product)
+{
+    const int64_t m = product->m;
+    const int64_t n = product->n;
+    const int64_t elements = (m + n) * product->k + m * n * (product->beta == 0 ? 1 : 2);
+    return product->count * elements * instep_dtype_size(product->type);
+}
+
+static instep_status call_vendor(instep_device *device, const blas_product *product)
+{
+    device_enter(device);
+    return device_leave_with(device, vendors[device->info.backend].multiply(device, product));
+}
+
 instep_status blas_multiply(instep_device *device, const blas_product *product)
 {
     const instep_backend id = device->info.backend;
@@ -60,8 +76,7 @@ instep_status blas_multiply(instep_device *device, const blas_product *product)
     part.count = id == INSTEP_BACKEND_CUDA && product->freedom != BLAS_FIXED ? product->count : 1;
     for (int done = 0; done < product->count; done += part.count) {
         TRY(device_count_launch(device));
-        device_enter(device);
-        TRY(device_leave_with(device, vendors[id].multiply(device, &part)));
+        TRY(IN_SPAN(device, KERNEL_SPAN("gemm", bytes_of(&part)), call_vendor(device, &part)));
         move_to_next(&part.a, part.type);
         move_to_next(&part.b, part.type);
         move_to_next(&part.c, part.type);

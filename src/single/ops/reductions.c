@@ -35,7 +35,7 @@ instep_status instep_bias_backward(instep_device *device, const instep_tensor *o
     const instep_memory memories[] = {dy.memory, db.memory};
     const matrix_layout layout = {.rows = dy.count / db.count, .columns = db.count};
     return ops_launch(device, OPS_COLUMN_SUMS, divide_up(layout.columns, LANES),
-                      KERNEL_ARGUMENTS(memories, layout));
+                      KERNEL_ARGUMENTS_MOVING(memories, layout, dy.memory.bytes + db.memory.bytes));
 }
 
 typedef struct loss_operands {
@@ -84,9 +84,11 @@ instep_status instep_cross_entropy(instep_device *device, const instep_tensor *l
         .scale = (float)scale,
         .wants_gradient = logits_gradient != NULL,
     };
+    const int64_t bytes = given.logits.memory.bytes + given.labels.memory.bytes +
+                          given.losses.memory.bytes + given.gradient.memory.bytes;
     return ops_launch(device, OPS_CROSS_ENTROPY,
                       divide_up(given.losses.count, parameters.layout.group_rows),
-                      KERNEL_ARGUMENTS(memories, parameters));
+                      KERNEL_ARGUMENTS_MOVING(memories, parameters, bytes));
 }
 
 instep_status instep_argmax(instep_device *device, const instep_tensor *input,
@@ -103,6 +105,7 @@ instep_status instep_argmax(instep_device *device, const instep_tensor *input,
     }
     const instep_memory memories[] = {x.memory, index.memory};
     const matrix_layout layout = lay_out_rows(device, &x);
-    return ops_launch(device, OPS_ARGMAX, divide_up(layout.rows, layout.group_rows),
-                      KERNEL_ARGUMENTS(memories, layout));
+    return ops_launch(
+        device, OPS_ARGMAX, divide_up(layout.rows, layout.group_rows),
+        KERNEL_ARGUMENTS_MOVING(memories, layout, x.memory.bytes + index.memory.bytes));
 }

@@ -13,6 +13,7 @@ typedef struct copy_launch {
     instep_memory target_base;
     copy_parameters range;
     int64_t tiles;
+    int64_t bytes;
 } copy_launch;
 
 FUNCTION void copy_tiles(const host_launch *launch, int64_t first, int64_t end)
@@ -66,12 +67,13 @@ static void add_entry(copy_list *list, copy_entry *entries, int64_t used, copy_p
     if (used == 0 || !same_base(launch->source_base, source_base) ||
         !same_base(launch->target_base, target_base)) {
         launch = &list->launches[list->launch_count++];
-        *launch = (copy_launch){source_base, target_base, {used, used}, 0};
+        *launch = (copy_launch){source_base, target_base, {used, used}, 0, 0};
     }
     entries[used] =
         (copy_entry){pair.source.offset - source_base.offset,
                      pair.target.offset - target_base.offset, pair.source.bytes, launch->tiles};
     launch->range.end_entry = used + 1;
+    launch->bytes += pair.source.bytes;
     launch->tiles += divide_up(pair.source.bytes, COPY_TILE_BYTES);
 }
 
@@ -117,7 +119,7 @@ instep_status copy_list_run(instep_device *device, const copy_list *list)
         const copy_launch *launch = &list->launches[i];
         const instep_memory memories[] = {list->entries, launch->source_base, launch->target_base};
         TRY(kernel_launch(device, list->kernel, launch->tiles,
-                          KERNEL_ARGUMENTS(memories, launch->range)));
+                          KERNEL_ARGUMENTS_MOVING(memories, launch->range, 2 * launch->bytes)));
     }
     return INSTEP_OK;
 }

@@ -7,6 +7,7 @@
 #include "base/sized.h"
 #include "single/runtime/cache/kernel_cache.h"
 #include "single/runtime/memory/pool.h"
+#include "single/runtime/profiler/spans.h"
 #include "single/runtime/streams/stream.h"
 
 #include <pthread.h>
@@ -41,6 +42,7 @@ instep_status device_open(const backend_table *backend, const instep_device_info
         return status;
     }
     pthread_mutex_init(&opened->lists_lock, NULL);
+    profiler_open(opened);
     *device = opened;
     return INSTEP_OK;
 }

@@ -4,6 +4,7 @@
 #include "base/arithmetic.h"
 #include "single/runtime/fill.h"
 #include "single/runtime/memory/pool.h"
+#include "single/runtime/profiler/spans.h"
 
 #include <inttypes.h>
 
@@ -133,7 +134,8 @@ instep_status device_upload(instep_device *device, const void *source, instep_me
         return INSTEP_OK;
     }
     TRY(device_count_launch(device));
-    return DEVICE_CALL(device, upload, source, target);
+    return IN_SPAN(device, TRANSFER_SPAN("upload", target.bytes, OVER_LINK),
+                   DEVICE_CALL(device, upload, source, target));
 }
 
 instep_status device_download(instep_device *device, instep_memory source, void *target)
@@ -142,7 +144,8 @@ instep_status device_download(instep_device *device, instep_memory source, void 
         return INSTEP_OK;
     }
     TRY(device_count_launch(device));
-    return DEVICE_CALL(device, download, source, target);
+    return IN_SPAN(device, TRANSFER_SPAN("download", source.bytes, OVER_LINK),
+                   DEVICE_CALL(device, download, source, target));
 }
 
 instep_status device_copy(instep_device *device, instep_memory source, instep_memory target)
@@ -151,7 +154,8 @@ instep_status device_copy(instep_device *device, instep_memory source, instep_me
         return INSTEP_OK;
     }
     TRY(device_count_launch(device));
-    return DEVICE_CALL(device, copy, source, target);
+    return IN_SPAN(device, TRANSFER_SPAN("copy", 2 * source.bytes, THROUGH_MEMORY),
+                   DEVICE_CALL(device, copy, source, target));
 }
 
 instep_status device_fill(instep_device *device, uint8_t value, instep_memory target)
@@ -163,7 +167,8 @@ instep_status device_fill(instep_device *device, uint8_t value, instep_memory ta
         return fill_by_kernel(device, value, target);
     }
     TRY(device_count_launch(device));
-    return DEVICE_CALL(device, fill, value, target);
+    return IN_SPAN(device, TRANSFER_SPAN("fill", target.bytes, THROUGH_MEMORY),
+                   DEVICE_CALL(device, fill, value, target));
 }
 
 instep_status device_zero_padded(instep_device *device, instep_memory memory)

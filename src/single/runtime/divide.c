@@ -37,7 +37,7 @@ instep_status device_divide(instep_device *device, instep_dtype dtype, double di
         const divide_parameters parameters = {memories[0].bytes / instep_dtype_size(dtype), divisor,
                                               dtype};
         TRY(kernel_launch(device, divide, divide_up(parameters.count, DIVIDE_THREADS),
-                          KERNEL_ARGUMENTS(memories, parameters)));
+                          KERNEL_ARGUMENTS_MOVING(memories, parameters, 2 * memories[0].bytes)));
         done += memories[0].bytes;
     }
     return INSTEP_OK;

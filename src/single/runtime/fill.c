@@ -20,7 +20,7 @@ instep_status fill_by_kernel(instep_device *device, uint8_t value, instep_memory
         // One more piece, in case the range starts in the middle of one.
         const int64_t pieces = divide_up(parameters.bytes, FILL_PIECE_BYTES) + 1;
         TRY(kernel_launch(device, fill, divide_up(pieces, FILL_THREADS),
-                          KERNEL_ARGUMENTS(memories, parameters)));
+                          KERNEL_ARGUMENTS_MOVING(memories, parameters, parameters.bytes)));
         done += parameters.bytes;
     }
     return INSTEP_OK;

@@ -1,6 +1,7 @@
 #include "single/runtime/kernel.h"
 
 #include "single/runtime/cache/kernel_cache.h"
+#include "single/runtime/profiler/spans.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -73,7 +74,9 @@ instep_status kernel_launch(instep_device *device, const kernel *launched, int64
         return INSTEP_OK;
     }
     TRY(device_count_launch(device));
-    return DEVICE_CALL(device, launch, &launched->code, launched->built, groups, arguments);
+    return IN_SPAN(
+        device, KERNEL_SPAN(launched->code.entry, arguments->bytes),
+        DEVICE_CALL(device, launch, &launched->code, launched->built, groups, arguments));
 }
 
 void kernel_discard_all(instep_device *device)

@@ -32,9 +32,10 @@ static inline instep_memory kernel_reach(const instep_device *device, instep_mem
 }
 
 // For an array of memories and a struct.
-#define KERNEL_ARGUMENTS(memories, parameters)                                                     \
+#define KERNEL_ARGUMENTS(memories, parameters) KERNEL_ARGUMENTS_MOVING(memories, parameters, 0)
+#define KERNEL_ARGUMENTS_MOVING(memories, parameters, bytes)                                       \
     (&(kernel_arguments){memories, (int)(sizeof(memories) / sizeof(instep_memory)), &(parameters), \
-                         sizeof(parameters)})
+                         sizeof(parameters), bytes})
 
 // How `defines` names a type: "FP32", "BF16" and so on. See kernels/types.h.
 const char *kernel_type_name(instep_dtype dtype);

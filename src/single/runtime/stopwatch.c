@@ -1,26 +1,19 @@
 #include "single/runtime/stopwatch.h"
 
 #include "base/array.h"
-#include "base/clock.h"
+#include "single/runtime/stamps.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-// So many that the oldest is long past, and reading it does not hold the host back.
-enum { MARKS = 1024 };
-
-// The end of a stretch that began at the mark before.
-typedef struct mark {
-    void *event;
-    double clock; // Where the backend has no events.
+typedef struct stretch {
     activity spent_on;
     int64_t step;
-} mark;
+} stretch;
 
 typedef struct stopwatch {
-    mark marks[MARKS]; // A ring.
-    int64_t oldest;    // The time up to this mark is in the reading.
-    int64_t next;
+    stamp_ring ring;
+    stretch stretches[RING_STAMPS];
     activity current;
     int64_t lap_steps;
     stopwatch_reading reading;
@@ -40,13 +33,10 @@ static double *lap_of(stopwatch *self, int64_t step)
 
 static instep_status read_oldest_stretch(instep_device *device, stopwatch *self)
 {
-    const mark *start = &self->marks[self->oldest++ % MARKS];
-    const mark *end = &self->marks[self->oldest % MARKS];
-    double seconds = end->clock - start->clock;
-    if (end->event) {
-        TRY(device_wait(device, end->event));
-        TRY(DEVICE_CALL(device, seconds_between, start->event, end->event, &seconds));
-    }
+    int slot = 0;
+    double seconds = 0;
+    TRY(stamp_ring_read(device, &self->ring, &slot, &seconds));
+    const stretch *end = &self->stretches[slot];
     self->reading.seconds[end->spent_on] += seconds;
     // Also for other stretches, so that the laps' length depends on the count of steps alone.
     *lap_of(self, end->step) += end->spent_on == ACTIVITY_HELD_UP ? seconds : 0;
@@ -55,16 +45,10 @@ static instep_status read_oldest_stretch(instep_device *device, stopwatch *self)
 
 static instep_status add_mark(instep_device *device, stopwatch *self)
 {
-    TRY(self->next - self->oldest == MARKS ? read_oldest_stretch(device, self) : INSTEP_OK);
-    mark *added = &self->marks[self->next++ % MARKS];
-    added->spent_on = self->current;
-    added->step = self->reading.steps;
-    if (device->backend->stamp) {
-        TRY(DEVICE_CALL(device, stamp, &added->event));
-        // Asking makes a backend that gathers its work submit it, or the time would be taken late.
-        return DEVICE_CALL(device, reach, added->event, &(bool){false});
-    }
-    added->clock = clock_seconds();
+    TRY(stamp_ring_is_full(&self->ring) ? read_oldest_stretch(device, self) : INSTEP_OK);
+    int slot = 0;
+    TRY(stamp_ring_add(device, &self->ring, &slot));
+    self->stretches[slot] = (stretch){self->current, self->reading.steps};
     return INSTEP_OK;
 }
 
@@ -80,8 +64,8 @@ instep_status stopwatch_add(instep_device *device)
 
 void stopwatch_remove(instep_device *device)
 {
-    for (int i = 0; device->stopwatch && i < MARKS; i++) {
-        device_forget(device, device->stopwatch->marks[i].event);
+    if (device->stopwatch) {
+        stamp_ring_forget(device, &device->stopwatch->ring);
     }
     free(device->stopwatch);
     device->stopwatch = NULL;
@@ -113,7 +97,7 @@ instep_status stopwatch_read(instep_device *device, stopwatch_reading *reading)
     stopwatch *self = device->stopwatch;
     TRY(failure_raise(&self->trouble));
     TRY(add_mark(device, self));
-    while (self->oldest + 1 < self->next) {
+    while (stamp_ring_has_unread(&self->ring)) {
         TRY(read_oldest_stretch(device, self));
     }
     *reading = self->reading;

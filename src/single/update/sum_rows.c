@@ -79,7 +79,8 @@ static instep_status launch_sum(instep_device *device, instep_dtype type, instep
     const sum_parameters parameters = {count, rows, keeps_target, type};
     const instep_memory memories[] = {source, target};
     return kernel_launch(device, sum, divide_up(count, SUM_ELEMENTS),
-                         KERNEL_ARGUMENTS(memories, parameters));
+                         KERNEL_ARGUMENTS_MOVING(memories, parameters,
+                                                 source.bytes + (1 + keeps_target) * target.bytes));
 }
 
 instep_status sum_rows(instep_device *device, instep_dtype type, instep_memory source,

@@ -1,6 +1,8 @@
 #include "single/update/windows.h"
 
 #include "base/arithmetic.h"
+#include "single/runtime/profiler/spans.h"
+#include "single/update/traffic.h"
 
 #include "update/formats.h"
 #include "update/window.h"
@@ -77,15 +79,19 @@ static window next_window(window_queue *queue, u32 first_block)
     return next;
 }
 
-static instep_status launch_range_of(instep_device *device, block_kernel code,
-                                     const kernel_arguments *arguments)
+static instep_status launch_range_of(instep_device *device, const work_list *list,
+                                     const work_run *run, block_kernel code,
+                                     kernel_arguments arguments)
 {
-    const launch_range *range = arguments->parameters;
+    const launch_range *range = arguments.parameters;
+    // That takes a look at each tensor.
+    arguments.bytes = spans_are_watched(device) ? traffic_bytes(list, run, range) : 0;
     return kernel_launch(device, code.launched,
-                         divide_up(range->end - range->first, code.group_blocks), arguments);
+                         divide_up(range->end - range->first, code.group_blocks), &arguments);
 }
 
-static instep_status launch_window(instep_device *device, block_kernel code,
+static instep_status launch_window(instep_device *device, const work_list *list,
+                                   const work_run *run, block_kernel code,
                                    const kernel_arguments *whole, const window *part)
 {
     window_launch parameters = {.range = *(const launch_range *)whole->parameters};
@@ -103,7 +109,7 @@ static instep_status launch_window(instep_device *device, block_kernel code,
     arguments.memories = memories;
     arguments.parameters = &parameters;
     arguments.parameter_bytes = sizeof parameters;
-    return launch_range_of(device, code, &arguments);
+    return launch_range_of(device, list, run, code, arguments);
 }
 
 instep_status launch_over_blocks(instep_device *device, const work_list *list, const work_run *run,
@@ -111,11 +117,11 @@ instep_status launch_over_blocks(instep_device *device, const work_list *list, c
 {
     window_queue queue = {list, arguments->parameters, device->root->largest_binding, run->first};
     if (queue.reach == 0) {
-        return launch_range_of(device, code, arguments);
+        return launch_range_of(device, list, run, code, *arguments);
     }
     for (u32 block = queue.range->first; block < queue.range->end;) {
         const window next = next_window(&queue, block);
-        TRY(launch_window(device, code, arguments, &next));
+        TRY(launch_window(device, list, run, code, arguments, &next));
         block = next.end_block;
     }
     return INSTEP_OK;

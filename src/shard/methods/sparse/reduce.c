@@ -93,7 +93,7 @@ instep_status launch_on_pieces(const row_store *store, sparse_kernel which, int3
     launch.table_count = store->table_count;
     return kernel_launch(store->memory.device, store->kernels[which],
                          store->layout[end].first_piece - launch.first_piece,
-                         &(kernel_arguments){all, COMMON + count, &launch, sizeof launch});
+                         &(kernel_arguments){all, COMMON + count, &launch, sizeof launch, 0});
 }
 
 static instep_status sum(const row_store *store, int64_t rank_bytes)

@@ -5,6 +5,7 @@
 #include "base/array.h"
 #include "base/sized.h"
 #include "single/runtime/memory/pool.h"
+#include "single/runtime/profiler/spans.h"
 #include "single/runtime/stopwatch.h"
 
 #include <stdlib.h>
@@ -157,6 +158,7 @@ instep_status device_fork(instep_device *device, instep_device **fork)
 void stream_clear(instep_stream *stream)
 {
     stopwatch_remove(stream);
+    profiler_close(stream);
     while (stream->attachments) {
         device_attachment *attachment = stream->attachments;
         stream->attachments = attachment->next;
