@@ -56,8 +56,8 @@ module instep_c_types
         integer(c_int) :: overlap = 0
         integer(c_int32_t) :: shard_ranks = 0, reproducible = 0, pool_units = 0
         real(c_double) :: offload = 0, speed = 0
-        integer(c_int) :: balance = 0
-        integer(c_int32_t) :: reserved = 0
+        integer(c_int) :: balance = 0, tune = 0
+        real(c_double) :: tune_seconds = 0
     end type
 
     type, bind(c) :: instep_parameter

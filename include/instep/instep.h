@@ -42,6 +42,7 @@
 #include <instep/stream.h>
 #include <instep/tensor.h>
 #include <instep/topology.h>
+#include <instep/tuner.h>
 #include <instep/units.h>
 #include <instep/world.h>
 

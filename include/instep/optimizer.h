@@ -97,7 +97,12 @@ typedef struct instep_optimizer_options {
     // one, or none does. The first commit checks these two, and settles the shares for good.
     double speed;
     instep_balance balance;
-    int32_t reserved; // Zero.
+
+    // INSTEP_TUNE: a commit times the shapes of its update kernels, unless it remembers the best
+    // for this device. By default it uses what is remembered, and off not even that. It changes no
+    // result, and ranks may differ. See docs/tuning.md.
+    instep_switch tune;
+    double tune_seconds; // INSTEP_TUNE_TIME: the budget of one commit. Default: 30.
 } instep_optimizer_options;
 
 typedef struct instep_parameter {

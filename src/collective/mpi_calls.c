@@ -31,11 +31,9 @@ instep_status world_lose(instep_world *world, instep_status status)
 instep_status check_deadline(const instep_world *world, roll_call *roll, const char *operation,
                              double seconds_waited)
 {
-    // Drivers and NCCL take a while to start, however short the deadline for a step is.
-    const double start_up_seconds = 300;
     const double usual_wait_seconds = 0.01;
-    const double timeout = world->options.timeout_seconds;
-    const double limit = world->is_connecting ? fmax(2 * timeout, start_up_seconds) : timeout;
+    const double timeout = world->options.timeout_seconds + world->extra_seconds;
+    const double limit = world->is_connecting ? fmax(2 * timeout, START_UP_SECONDS) : timeout;
     if (seconds_waited <= limit) {
         return seconds_waited < usual_wait_seconds ? INSTEP_OK : roll_call_listen(roll, operation);
     }

@@ -5,6 +5,9 @@
 
 enum { MAX_RANKS = 1 << 20 };
 
+// Drivers, compilers and NCCL take a while to start, however short the deadline for a step is.
+enum { START_UP_SECONDS = 300 };
+
 struct instep_world {
     instep_world_options options; // With the environment read in, and the defaults.
     instep_world_info info;
@@ -16,9 +19,10 @@ struct instep_world {
     bool main_thread_only;     // The caller started MPI below MPI_THREAD_SERIALIZED.
     bool allows_threads;       // MPI runs at MPI_THREAD_MULTIPLE on every rank.
     atomic_bool is_connecting; // Waits then have the start-up's deadline, which is longer.
-    char *scratch;             // What control messages pass through. It outlives a time-out.
-    struct roll_call *roll;    // Null in a world of one.
-    const char *subject;       // What a sideline's agreements are called in messages.
+    _Atomic double extra_seconds; // Added to the deadline while some rank is known to be busy.
+    char *scratch;                // What control messages pass through. It outlives a time-out.
+    struct roll_call *roll;       // Null in a world of one.
+    const char *subject;          // What a sideline's agreements are called in messages.
 
     // For plans: there is no MPI, and the other ranks are taken to do just as this one does.
     bool is_on_paper;

@@ -136,6 +136,11 @@ static instep_status make_machinery(instep_optimizer *optimizer, machinery *made
     }
     instep_status status = methods_create(optimizer, tensors, &made->methods);
     if (status == INSTEP_OK) {
+        // Its scratch then has the room that the state is about to take.
+        status = step_tuning_choose(optimizer->device, optimizer->tuning, optimizer->options,
+                                    tensors, count);
+    }
+    if (status == INSTEP_OK) {
         const offload_wish offload = {optimizer->offload, optimizer->world->info.numa_node};
         status = state_allocate(&optimizer->memory, offload, tensors, count);
     }
@@ -232,6 +237,18 @@ static instep_status prepare(instep_optimizer *optimizer, machinery *made)
     return device_synchronize(optimizer->device);
 }
 
+// Those who tune are waited for: for their budget, and as at start-up for a trial that overruns it.
+static instep_status prepare_together(instep_optimizer *optimizer, machinery *made)
+{
+    instep_world *world = optimizer->world;
+    double budget = optimizer->tuning.wish == INSTEP_ON ? optimizer->tuning.seconds : 0;
+    TRY(control_all_reduce(world, "the commit", INSTEP_MAX, 1, &budget));
+    world->extra_seconds = budget > 0 ? budget + START_UP_SECONDS : 0;
+    const instep_status status = control_agree(world, prepare(optimizer, made));
+    world->extra_seconds = 0;
+    return status;
+}
+
 static void adopt(instep_optimizer *optimizer, const machinery *made)
 {
     if (!optimizer->update) {
@@ -283,7 +300,7 @@ instep_status instep_optimizer_commit(instep_optimizer *optimizer)
     const int64_t held_before = optimizer->memory.count;
     const int32_t buckets_before = optimizer->bucket_count;
     machinery made = {0};
-    const instep_status status = control_agree(world, prepare(optimizer, &made));
+    const instep_status status = prepare_together(optimizer, &made);
     if (status != INSTEP_OK) {
         machinery_free(&made);
         buckets_trim(optimizer, buckets_before);

@@ -7,6 +7,7 @@
 #include "shard/speeds/speeds.h"
 #include "single/runtime/copy_list.h"
 #include "single/update/fused_step.h"
+#include "single/update/step_tuning.h"
 
 #include <instep/units.h>
 
@@ -133,6 +134,7 @@ struct instep_optimizer {
     rank_speeds speeds;
     instep_overlap overlap; // What is in effect.
     double offload;
+    step_tuning tuning;
     int64_t most_micro_batches;
     instep_master master;
     instep_state_format state_format;

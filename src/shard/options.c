@@ -100,6 +100,8 @@ static instep_status choose_overlap(instep_optimizer *optimizer, instep_overlap 
 instep_status options_apply(instep_optimizer *optimizer, const instep_optimizer_options *options)
 {
     TRY(check_options(options));
+    optimizer->tuning = (step_tuning){options->tune, options->tune_seconds};
+    TRY(step_tuning_complete(&optimizer->tuning));
     optimizer->layout = (plan_options){
         .ranks = optimizer->world->info.ranks,
         .stage = stage_number(options->stage),

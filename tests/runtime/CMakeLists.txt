@@ -42,3 +42,12 @@ if(INSTEP_HAS_NVTX)
     set(with_tool NVTX_INJECTION64_PATH=$<TARGET_FILE:nvtx_tool>)
 endif()
 test_run(nvtx COMMAND $<TARGET_FILE:test_nvtx> ENVIRONMENT INSTEP_BACKEND=cpu ${with_tool})
+
+test_program(search INTERNAL test_search.c)
+test_run(search COMMAND $<TARGET_FILE:test_search>)
+
+test_program(step_tuning INTERNAL test_step_tuning.c)
+target_link_libraries(test_step_tuning PRIVATE test_profiles)
+target_link_options(test_step_tuning PRIVATE LINKER:--wrap=tuner_run,--wrap=step_tuning_choose)
+test_on_backends(step_tuning RANKS 1 BACKENDS opencl cuda)
+test_on_backends(step_tuning RANKS 2 BACKENDS cpu)

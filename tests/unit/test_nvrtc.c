@@ -63,7 +63,7 @@ static void compile_passes(const update_variant *variant)
 
 static update_variant variant_of(const update_rule *rule, int type, int remainder, int state)
 {
-    update_variant variant = {rule, {[ARRAY_REMAINDER] = (uint8_t)remainder}, false};
+    update_variant variant = {.rule = rule, .formats[ARRAY_REMAINDER] = (uint8_t)remainder};
     variant.formats[ARRAY_GRADIENT] = variant.formats[ARRAY_WEIGHTS] = (uint8_t)type;
     variant.formats[ARRAY_DIRECTION] = strcmp(rule->name, "muon") == 0 ? FP16 : FACTORED;
     for (int s = 0; s < rule->state_count; s++) {

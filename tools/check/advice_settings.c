@@ -41,6 +41,8 @@ static const char *const others[] = {
     "INSTEP_CACHE_KERNELS",
     "INSTEP_CACHE_SIZE",
     "INSTEP_PROFILE",
+    "INSTEP_TUNE",
+    "INSTEP_TUNE_TIME",
     "INSTEP_CUSTOM_GPU",
     NULL,
 };

@@ -92,7 +92,8 @@ class OptimizerOptions(Sized):
         ("offload", c_double),
         ("speed", c_double),
         ("balance", c_enum),
-        ("reserved", c_int32),
+        ("tune", c_enum),
+        ("tune_seconds", c_double),
     )
 
 

@@ -82,10 +82,23 @@ instep_status advance_program(const update_rule *rule, program *compiled)
                                       instep_error_message());
 }
 
-// How many elements a thread takes. It changes no result. Memory stays busy only while enough bytes
-// are on their way, so a pass with few or narrow arrays takes more; and so does faster memory.
-static int strip_width(const pass_plan *plan, int unit_gb_per_s)
+bool strip_width_is_free(const pass_plan *plan)
 {
+    for (int array = 0; array < ARRAY_COUNT; array++) {
+        if (plan->reads & ARRAY_BIT(array) && is_bytes(format_in(plan->formats, array))) {
+            return false;
+        }
+    }
+    return true;
+}
+
+// Memory stays busy only while enough bytes are on their way, so a pass with few or narrow arrays
+// takes more; and so does faster memory.
+int guess_strip_width(const pass_plan *plan, int unit_gb_per_s)
+{
+    if (!strip_width_is_free(plan)) {
+        return BYTES_RUN;
+    }
     // An H100 has 25 GB/s for each unit, and is kept busy by 12 bytes an element.
     const int64_t enough_bytes = larger(12, 12 * unit_gb_per_s / 25);
     int bytes_read = 0;
@@ -94,9 +107,6 @@ static int strip_width(const pass_plan *plan, int unit_gb_per_s)
         const int format = format_in(plan->formats, array);
         if (!(plan->reads & ARRAY_BIT(array)) || format == FACTORED) {
             continue;
-        }
-        if (is_bytes(format)) {
-            return BYTES_RUN;
         }
         bytes_read += format_size(format);
         reads_halves |= is_half(format);
@@ -107,10 +117,11 @@ static int strip_width(const pass_plan *plan, int unit_gb_per_s)
 kernel_request update_request(const update_variant *variant, int pass, int unit_gb_per_s)
 {
     const pass_plan plan = variant_plan(variant, pass);
+    const int tuned = pass < MAX_PASSES ? variant->widths[pass] : 0;
     kernel_request request = {
         .file = "update/update.cl",
         .entry = "update",
-        .threads = BLOCK_ELEMENTS / strip_width(&plan, unit_gb_per_s),
+        .threads = BLOCK_ELEMENTS / (tuned > 0 ? tuned : guess_strip_width(&plan, unit_gb_per_s)),
         .insert = variant->rule->code,
         .host = twins_for(variant)->update,
     };

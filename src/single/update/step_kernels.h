@@ -19,3 +19,8 @@ kernel_request update_request(const update_variant *variant, int pass, int unit_
 // Builds that, or its like in WGSL.
 instep_status update_kernel_get(instep_device *device, const update_variant *variant, int pass,
                                 const kernel **built);
+
+// How many elements a thread of that kernel takes, unless it is tuned. A pass over 8-bit state has
+// no choice, as a thread must have a whole run.
+int guess_strip_width(const pass_plan *plan, int unit_gb_per_s);
+bool strip_width_is_free(const pass_plan *plan);

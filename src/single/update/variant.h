@@ -9,6 +9,9 @@ typedef struct update_variant {
     // updated by its rule's method, and only the wrappers run here.
     uint8_t formats[ARRAY_COUNT];
     bool is_perturbed; // By SAM.
+    // How many elements a thread takes in each of the rule's passes; 0 for a guess. They change no
+    // result, and do not count in variant_equals.
+    uint8_t widths[MAX_PASSES];
 } update_variant;
 
 bool variant_equals(const update_variant *a, const update_variant *b);
