@@ -9,6 +9,8 @@ add_executable(instep-bench
     runtime/launches.c
     runtime/kernels.c
     runtime/pool.c
+    runtime/profiler.c
+    runtime/tuner.c
 )
 target_include_directories(instep-bench PRIVATE .)
 target_link_libraries(instep-bench PRIVATE

@@ -9,10 +9,8 @@ static const struct part {
     const char *name;
     void (*measure)(const request *asked);
 } parts[] = {
-    {"kernels", measure_kernels},
-    {"pool", measure_pool},
-    {"launches", measure_launches},
-    {NULL, NULL},
+    {"kernels", measure_kernels},   {"pool", measure_pool},   {"launches", measure_launches},
+    {"profiler", measure_profiler}, {"tuner", measure_tuner}, {NULL, NULL},
 };
 
 static json_t *figures; // Of the part under way.

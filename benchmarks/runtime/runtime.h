@@ -10,3 +10,5 @@ void report_figure(const char *name, double value, const char *unit_name);
 void measure_kernels(const request *asked);
 void measure_pool(const request *asked);
 void measure_launches(const request *asked);
+void measure_profiler(const request *asked);
+void measure_tuner(const request *asked);

@@ -6,6 +6,7 @@ test_program(runtime
     pool_fixture.c pool_race.c pool_tests.c guard_tests.c
     sample_kernels.c
     profiler_tests.c
+    tuner_tests.c
 )
 target_link_libraries(test_runtime PRIVATE test_fixture Threads::Threads)
 test_on_backends(runtime RANKS 1 BACKENDS cpu opencl cuda webgpu)

@@ -7,3 +7,4 @@ int run_memory_tests(void);
 int run_pool_tests(void);
 int run_guard_tests(void);
 int run_profiler_tests(void);
+int run_tuner_tests(void);

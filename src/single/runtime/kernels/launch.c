@@ -273,6 +273,7 @@ static instep_status queue(launch *self, const instep_kernel *launched)
         .memory_count = declared->array_count,
         .parameters = &self->block,
         .parameter_bytes = (FIRST_ARGUMENT_SLOT + declared->argument_count) * sizeof(int64_t),
+        .bytes = self->bytes,
     };
     if (!self->stream->backend->build) {
         for (int i = 0; i < declared->define_count; i++) {
