@@ -49,7 +49,7 @@ static instep_status write_text(assembly *parts, const char *text, const char *i
         } else if (sscanf(line, "#include \"%127[^\"]\"", included) == 1) {
             TRY(add_file(parts, included));
         } else {
-            fwrite(line, 1, length, parts->out);
+            fprintf(parts->out, "%.*s", (int)length, line);
         }
         fputc('\n', parts->out);
         line += length + (line[length] == '\n');

@@ -368,13 +368,13 @@ instep_status queue_download(webgpu_queue *self, instep_memory source, void *tar
 }
 
 // Core WebGPU reads the clock only at the ends of a pass.
-instep_status queue_read_clock(webgpu_queue *self, uint64_t *ticks)
+instep_status queue_read_clock(webgpu_queue *self, void *ticks)
 {
     TRY(queue_admit(self, (command_needs){0}));
     end_pass(self);
     webgpu_batch *batch = batch_number(self, self->submitted);
     batch->deliveries[batch->delivery_count++] =
-        (delivery){self->stamps * (int64_t)sizeof *ticks, sizeof *ticks, ticks};
+        (delivery){self->stamps * (int64_t)sizeof(uint64_t), sizeof(uint64_t), ticks};
     const WGPUComputePassTimestampWrites writes = {self->clock, self->stamps++,
                                                    WGPU_QUERY_SET_INDEX_UNDEFINED};
     const WGPUComputePassDescriptor descriptor = {.timestampWrites = &writes};

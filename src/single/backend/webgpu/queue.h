@@ -96,8 +96,8 @@ instep_status queue_post(webgpu_queue *self, const void *source, int64_t bytes,
                          instep_memory *posted);
 instep_status queue_download(webgpu_queue *self, instep_memory source, void *target);
 
-// The device's clock, as a download.
-instep_status queue_read_clock(webgpu_queue *self, uint64_t *ticks);
+// The device's clock, as a download of one uint64_t.
+instep_status queue_read_clock(webgpu_queue *self, void *ticks);
 
 // Drops the downloads to `target` that are under way.
 void queue_cancel(webgpu_queue *self, const void *target);
