@@ -11,6 +11,7 @@ add_executable(instep-bench
     runtime/pool.c
     runtime/profiler.c
     runtime/tuner.c
+    runtime/transfers.c
 )
 target_include_directories(instep-bench PRIVATE .)
 target_link_libraries(instep-bench PRIVATE

@@ -1,6 +1,9 @@
 add_executable(first first.c)
 target_link_libraries(first PRIVATE instep::instep)
 
+add_executable(saxpy runtime/saxpy.c)
+target_link_libraries(saxpy PRIVATE instep::instep)
+
 add_subdirectory(fortran)
 
 set(missing "")

@@ -11,6 +11,10 @@ static const struct part {
 } parts[] = {
     {"kernels", measure_kernels},   {"pool", measure_pool},   {"launches", measure_launches},
     {"profiler", measure_profiler}, {"tuner", measure_tuner}, {NULL, NULL},
+    {"pool", measure_pool},
+    {"launches", measure_launches},
+    {"transfers", measure_transfers},
+    {NULL, NULL},
 };
 
 static json_t *figures; // Of the part under way.

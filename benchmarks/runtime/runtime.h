@@ -12,3 +12,4 @@ void measure_pool(const request *asked);
 void measure_launches(const request *asked);
 void measure_profiler(const request *asked);
 void measure_tuner(const request *asked);
+void measure_transfers(const request *asked);

@@ -2,6 +2,10 @@ test_program(runtime
     kernel_refusal_tests.c
     kernel_tests.c
     main.c
+    device_tests.c
+    buffer_tests.c
+    stream_tests.c
+    scheduler_tests.c
     memory_tests.c
     pool_fixture.c pool_race.c pool_tests.c guard_tests.c
     sample_kernels.c
@@ -52,3 +56,16 @@ target_link_libraries(test_step_tuning PRIVATE test_profiles)
 target_link_options(test_step_tuning PRIVATE LINKER:--wrap=tuner_run,--wrap=step_tuning_choose)
 test_on_backends(step_tuning RANKS 1 BACKENDS opencl cuda)
 test_on_backends(step_tuning RANKS 2 BACKENDS cpu)
+foreach(backend cuda opencl)
+    string(TOUPPER ${backend} part)
+    if(INSTEP_HAS_${part})
+        test_program(held_up_${backend} test_held_up.c gate_${backend}.c ../optimizer/guest.c)
+        target_link_libraries(test_held_up_${backend} PRIVATE
+            test_fixture instep_vendors Threads::Threads ${CMAKE_DL_LIBS})
+        test_run(held_up.${backend} COMMAND test_held_up_${backend} LABELS ${backend}
+            ENVIRONMENT INSTEP_BACKEND=${backend})
+    endif()
+endforeach()
+
+test_program(runtime_insides INTERNAL test_insides.c)
+test_run(runtime_insides COMMAND test_runtime_insides)

@@ -6,6 +6,10 @@ int main(int argc, char **argv)
 {
     harness_start_with_pattern(argc, argv);
     int failures = 0;
+    failures += run_device_tests();
+    failures += run_buffer_tests();
+    failures += run_stream_tests();
+    failures += run_scheduler_tests();
     failures += run_memory_tests();
     failures += run_pool_tests();
     failures += run_guard_tests();

@@ -10,8 +10,8 @@
 
 enum { MOST_CORES = 1000000 };
 
-// Quotes are left in by files of variables that no shell reads.
-static const char padding[] = " \t\"'";
+// Quotes are left in by files of variables that no shell reads, and no-break spaces by web pages.
+static const char padding[] = " \t\"'\xc2\xa0";
 
 typedef struct entry {
     char name[256];
@@ -30,6 +30,12 @@ static size_t entry_length(const char *text, bool *is_closed)
     return length;
 }
 
+// The number after `colon`; 0 if there is none. `*rest` is what follows it.
+static long number_after(const char *colon, char **rest)
+{
+    return strtol(colon + 1 + strspn(colon + 1, padding), rest, 10);
+}
+
 // Null, or what is wrong with the entry, all of which is in `name` so far.
 static const char *split_entry(entry *parsed)
 {
@@ -38,7 +44,13 @@ static const char *split_entry(entry *parsed)
         return "has no colon";
     }
     char *rest = NULL;
-    const long cores = strtol(colon + 1, &rest, 10);
+    for (const char *inner = strchr(parsed->name, ':'); inner < colon;
+         inner = strchr(inner + 1, ':')) {
+        if (number_after(inner, &rest) > 0 && strchr(padding, *rest)) {
+            return "is several entries with no comma between them";
+        }
+    }
+    const long cores = number_after(colon, &rest);
     if (cores < 1 || cores > MOST_CORES || rest[strspn(rest, padding)] != '\0') {
         return "does not end in a whole number from 1 to a million";
     }

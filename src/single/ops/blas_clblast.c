@@ -78,10 +78,10 @@ static instep_status multiply(cl_command_queue queue, const blas_product *produc
 
 instep_status clblast_multiply(instep_device *device, const blas_product *product)
 {
-    if (device_attached(device, &clblast_library)) {
+    if (device_attached(device->root, &clblast_library)) {
         return multiply(device->stream, product);
     }
-    TRY(device_attach(device, &clblast_library, &clblast_library, clear_cache));
+    TRY(device_attach(device->root, &clblast_library, &clblast_library, clear_cache));
 
     // The first product on a device runs the driver's compiler.
     signal_handlers handlers;

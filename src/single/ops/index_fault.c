@@ -7,28 +7,47 @@
 #include <instep/ops.h>
 
 #include <inttypes.h>
+#include <pthread.h>
 #include <stdlib.h>
 
 static const char attachment_key;
 
-instep_status index_fault_memory(instep_device *device, instep_memory *memory)
+// On a stream of its own, so that it is zero before any other can come to use it.
+static instep_status make_record(instep_device *root, instep_memory *record)
 {
-    instep_memory *record = device_attached(device, &attachment_key);
+    instep_stream *own = NULL;
+    TRY(device_fork(root, &own));
+    instep_status status = device_allocate(own, sizeof(index_fault), record);
+    status = status == INSTEP_OK ? device_fill(own, 0, *record) : status;
+    device_close_fork(own);
+    return status;
+}
+
+static instep_status find_record(instep_device *root, instep_memory *memory)
+{
+    instep_memory *record = device_attached(root, &attachment_key);
     if (!record) {
         TRY(NEW_ARRAY(record, 1));
-        TRY(device_attach(device, &attachment_key, record, free));
+        TRY(device_attach(root, &attachment_key, record, free));
     }
-    if (!record->handle) {
-        TRY(device_allocate(device, sizeof(index_fault), record));
-        TRY(device_fill(device, 0, *record));
-    }
+    TRY(record->handle ? INSTEP_OK : make_record(root, record));
     *memory = *record;
     return INSTEP_OK;
 }
 
+// One for all of a device's streams, so that a fault outlasts the stream that met it.
+instep_status index_fault_memory(instep_device *device, instep_memory *memory)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&lock);
+    const instep_status status = find_record(device->root, memory);
+    pthread_mutex_unlock(&lock);
+    return status;
+}
+
 instep_status instep_check_indexes(instep_device *device)
 {
-    TRY(device_check(device));
+    TRY(device_check_running(device, __func__));
     instep_memory record = {0};
     index_fault fault = {0};
     TRY(index_fault_memory(device, &record));
@@ -36,7 +55,7 @@ instep_status instep_check_indexes(instep_device *device)
     if (fault.count == 0) {
         return INSTEP_OK;
     }
-    TRY(device_fill(device, 0, record));
+    TRY(device_write(device, &(index_fault){0}, record));
     return FAIL(INSTEP_ERROR_ARGUMENT,
                 "instep_cross_entropy: the label of row %" PRId64 " is %" PRId64
                 ", outside 0 to %" PRId64 " (%" PRIu64 " out of range in all)",

@@ -10,6 +10,21 @@
 
 // ---- Checks
 
+// Another thread may be adding or removing one. Most devices have none, and need no lock.
+static instep_status ask_guards(instep_device *root, const char *what, instep_memory memory)
+{
+    if (!__atomic_load_n(&root->guards, __ATOMIC_RELAXED)) {
+        return INSTEP_OK;
+    }
+    instep_status status = INSTEP_OK;
+    pthread_mutex_lock(&root->lists_lock);
+    for (const device_guard *each = root->guards; each && status == INSTEP_OK; each = each->next) {
+        status = each->check(each->context, what, memory);
+    }
+    pthread_mutex_unlock(&root->lists_lock);
+    return status;
+}
+
 instep_status device_check_memory(const instep_device *device, const char *what,
                                   instep_memory memory, int64_t alignment)
 {
@@ -29,9 +44,7 @@ instep_status device_check_memory(const instep_device *device, const char *what,
         return FAIL(INSTEP_ERROR_ARGUMENT, "%s is not aligned to its %" PRId64 "-byte elements",
                     what, alignment);
     }
-    for (const device_guard *guard = device->guards; guard; guard = guard->next) {
-        TRY(guard->check(guard->context, what, memory));
-    }
+    TRY(ask_guards(device->root, what, memory));
     TRY(pool_vet(device, what, memory));
     const char *fault = device->backend->vet ? device->backend->vet(device, memory) : NULL;
     return fault ? FAIL(INSTEP_ERROR_ARGUMENT, "%s %s", what, fault) : INSTEP_OK;
@@ -39,18 +52,25 @@ instep_status device_check_memory(const instep_device *device, const char *what,
 
 void device_add_guard(instep_device *device, device_guard *guard)
 {
-    guard->next = device->guards;
-    device->guards = guard;
+    instep_device *root = device->root;
+    pthread_mutex_lock(&root->lists_lock);
+    guard->next = root->guards;
+    __atomic_store_n(&root->guards, guard, __ATOMIC_RELAXED);
+    pthread_mutex_unlock(&root->lists_lock);
 }
 
 void device_remove_guard(instep_device *device, const device_guard *guard)
 {
-    for (device_guard **link = &device->guards; *link; link = &(*link)->next) {
-        if (*link == guard) {
-            *link = guard->next;
-            return;
-        }
+    instep_device *root = device->root;
+    pthread_mutex_lock(&root->lists_lock);
+    device_guard **link = &root->guards;
+    while (*link && *link != guard) {
+        link = &(*link)->next;
     }
+    if (*link) {
+        __atomic_store_n(link, guard->next, __ATOMIC_RELAXED);
+    }
+    pthread_mutex_unlock(&root->lists_lock);
 }
 
 instep_status device_check_array(const instep_device *device, const char *what,

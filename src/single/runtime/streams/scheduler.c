@@ -3,6 +3,7 @@
 #include "base/arithmetic.h"
 #include "base/array.h"
 #include "base/sized.h"
+#include "single/runtime/memory/pool.h"
 #include "single/runtime/streams/stream.h"
 
 #include <instep/scheduler.h>
@@ -264,8 +265,11 @@ static instep_status read_task(const instep_stream *home, const instep_task *giv
     }
     TRY(check_range("the task's cost", task->cost, MOST_COST));
     TRY(check_range("the task's read_count", task->read_count, INSTEP_MAX_TASK_RANGES));
-    TRY(check_range("the task's write_count", task->write_count,
-                    INSTEP_MAX_TASK_RANGES - task->read_count));
+    TRY(check_range("the task's write_count", task->write_count, INSTEP_MAX_TASK_RANGES));
+    if (task->read_count + task->write_count > INSTEP_MAX_TASK_RANGES) {
+        return FAIL(INSTEP_ERROR_ARGUMENT, "the task has %d ranges; it may have %d",
+                    task->read_count + task->write_count, INSTEP_MAX_TASK_RANGES);
+    }
     TRY(check_ranges(home, "reads", task->reads, task->read_count));
     return check_ranges(home, "writes", task->writes, task->write_count);
 }
@@ -280,7 +284,7 @@ static instep_status note_task(const instep_task *task, instep_stream *stream, q
         noted->ranges[i] =
             i < task->write_count ? task->writes[i] : task->reads[i - task->write_count];
         bytes += smaller(noted->ranges[i].bytes, MOST_COST / INSTEP_MAX_TASK_RANGES);
-        (void)stream; // MARK
+        TRY(pool_mark_used(stream, noted->ranges[i]));
     }
     noted->cost = task->cost > 0 ? task->cost : larger(bytes, 1);
     return INSTEP_OK;
