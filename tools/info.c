@@ -7,6 +7,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 static const instep_backend backends[] = {INSTEP_BACKEND_CUDA, INSTEP_BACKEND_OPENCL,
                                           INSTEP_BACKEND_WEBGPU, INSTEP_BACKEND_METAL,
@@ -47,13 +48,23 @@ static void add_installation(json_t *report)
 {
     json_t *described = json_array();
     for (size_t i = 0; i < sizeof backends / sizeof backends[0]; i++) {
-        json_array_append_new(described, describe_backend(backends[i]));
+        json_t *backend = describe_backend(backends[i]);
+        const json_t *devices = json_object_get(backend, "devices");
+        for (size_t d = 0; d < json_array_size(devices); d++) {
+            json_t *device = json_array_get(devices, d);
+            if (add_capabilities(backends[i], device) != INSTEP_OK) {
+                json_object_set_new(device, "error", text_or_null(instep_error_message()));
+            }
+        }
+        json_array_append_new(described, backend);
     }
     json_object_set_new(report, "backends", described);
     json_object_set_new(report, "libraries", describe_libraries());
 }
 
 // ---- Printing it for people
+
+#define DETAILS "           " // Under a device's name.
 
 static void print_ranks(const json_t *report)
 {
@@ -72,16 +83,89 @@ static void print_ranks(const json_t *report)
     print_table(ranks, columns);
 }
 
+typedef struct fact {
+    const char *label;
+    const char *key;
+    bool is_bytes;
+} fact;
+
+static void print_number(const json_t *number, bool is_bytes)
+{
+    static const char *const units[] = {"bytes", "KiB", "MiB", "GiB", "TiB"};
+    double value = json_number_value(number);
+    int unit = 0;
+    for (; is_bytes && value >= 1024 && unit + 1 < COUNT_OF(units); unit++) {
+        value /= 1024;
+    }
+    if (!json_is_number(number)) {
+        printf("unknown");
+    } else if (is_bytes) {
+        printf("%.4g %s", value, units[unit]);
+    } else {
+        printf("%.0f", value);
+    }
+}
+
+// `facts` ends with a null label.
+static void print_facts(const json_t *object, const fact *facts)
+{
+    for (const fact *each = facts; each->label; each++) {
+        printf("%s%s ", each == facts ? DETAILS : ", ", each->label);
+        print_number(json_object_get(object, each->key), each->is_bytes);
+    }
+    puts("");
+}
+
+static void print_features(json_t *features)
+{
+    const char *name = NULL;
+    const json_t *is_there = NULL;
+    int count = 0;
+    printf(DETAILS "features:");
+    json_object_foreach(features, name, is_there) {
+        if (json_is_true(is_there)) {
+            printf("%s %s", count++ > 0 ? "," : "", name);
+        }
+    }
+    puts(count > 0 ? "" : " none");
+}
+
+static void print_device(const char *backend, const json_t *device)
+{
+    static const fact sizes[] = {{"compute units", "compute_units", false},
+                                 {"memory", "memory_bytes", true},
+                                 {"free", "free_bytes", true},
+                                 {0}};
+    static const fact of_memory[] = {{"largest allocation", "largest_allocation", true},
+                                     {"largest binding", "largest_binding", true},
+                                     {"cache", "cache_bytes", true},
+                                     {0}};
+    static const fact of_groups[] = {{"threads in a group", "group_threads", false},
+                                     {"in a warp", "warp_threads", false},
+                                     {"shared memory", "shared_memory_bytes", true},
+                                     {0}};
+    const char *uuid = text_at(device, "uuid");
+    const char *address = text_at(device, "pci_address");
+    printf("%-7s %d: %s%s%s%s%s\n", backend, integer_at(device, "index"), text_at(device, "name"),
+           uuid[0] ? ", " : "", uuid, address[0] ? ", " : "", address);
+    print_facts(device, sizes);
+    if (json_object_get(device, "error")) {
+        printf(DETAILS "%s\n", text_at(device, "error"));
+        return;
+    }
+    print_facts(json_object_get(device, "limits"), of_memory);
+    if (strcmp(backend, instep_backend_name(INSTEP_BACKEND_CPU)) != 0) {
+        print_facts(json_object_get(device, "limits"), of_groups);
+    }
+    print_features(json_object_get(device, "features"));
+}
+
 static void print_backend(const json_t *backend)
 {
     const char *name = text_at(backend, "name");
     const json_t *devices = json_object_get(backend, "devices");
     for (size_t i = 0; i < json_array_size(devices); i++) {
-        const json_t *device = json_array_get(devices, i);
-        const char *uuid = text_at(device, "uuid");
-        printf("%-7s %zu: %s, %.1f GiB%s%s\n", name, i, text_at(device, "name"),
-               json_number_value(json_object_get(device, "memory_bytes")) / (1 << 30),
-               uuid[0] ? ", " : "", uuid);
+        print_device(name, json_array_get(devices, i));
     }
     if (json_is_false(json_object_get(backend, "available"))) {
         printf("%-7s none: %s\n", name, text_at(backend, "reason"));

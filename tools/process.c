@@ -4,13 +4,45 @@
 
 #include <stdlib.h>
 
+// Zero stands for unknown.
+static json_t *count_or_null(int64_t count)
+{
+    return number_or_null(count > 0 ? count : -1);
+}
+
 json_t *describe_device(const instep_device_info *device)
 {
-    return json_pack("{si so sb so so si sI}", "index", device->index, "name",
+    return json_pack("{si so sb so so so so}", "index", device->index, "name",
                      text_or_null(device->name), "is_gpu", device->is_gpu, "uuid",
                      text_or_null(device->uuid), "pci_address", text_or_null(device->pci_address),
-                     "compute_units", device->compute_units, "memory_bytes",
-                     (json_int_t)device->memory_bytes);
+                     "compute_units", count_or_null(device->compute_units), "memory_bytes",
+                     count_or_null(device->memory_bytes));
+}
+
+instep_status add_capabilities(instep_backend backend, json_t *device)
+{
+    instep_device_capabilities found = {.size = sizeof found};
+    const instep_status status =
+        instep_backend_get_capabilities(backend, integer_at(device, "index"), &found);
+    if (status != INSTEP_OK) {
+        return status;
+    }
+    json_t *features = json_object();
+    for (uint64_t feature = 1; instep_feature_name(feature); feature <<= 1) {
+        json_object_set_new(features, instep_feature_name(feature),
+                            json_boolean(found.features & feature));
+    }
+    json_object_set_new(device, "free_bytes", number_or_null(found.free_bytes));
+    json_object_set_new(device, "features", features);
+    json_object_set_new(device, "limits",
+                        json_pack("{so so so so so so}", "largest_allocation",
+                                  number_or_null(found.largest_allocation), "largest_binding",
+                                  number_or_null(found.largest_binding), "group_threads",
+                                  number_or_null(found.group_threads), "shared_memory_bytes",
+                                  number_or_null(found.shared_memory_bytes), "warp_threads",
+                                  number_or_null(found.warp_threads), "cache_bytes",
+                                  number_or_null(found.cache_bytes)));
+    return INSTEP_OK;
 }
 
 json_t *describe_backend(instep_backend backend)

@@ -11,6 +11,9 @@ json_t *describe_device(const instep_device_info *device);
 // With its name, whether it is available, its devices, and the reason if there are none.
 json_t *describe_backend(instep_backend backend);
 
+// Adds its free memory, features and limits to one of those devices. What is unknown is null.
+instep_status add_capabilities(instep_backend backend, json_t *device);
+
 json_t *describe_placement(const instep_world_info *world, const instep_device_info *device);
 
 // Tries to load each.
