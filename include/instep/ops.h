@@ -75,7 +75,7 @@ INSTEP_API instep_status instep_argmax(instep_device *device, const instep_tenso
 
 // Operations do not wait for the device, so they cannot refuse an index that only it can see.
 // If any has met one out of range since the last check, this is INSTEP_ERROR_ARGUMENT, and the
-// message names one of them. Blocks.
+// message names one of them. It covers every stream that this one has waited for. Blocks.
 INSTEP_API instep_status instep_check_indexes(instep_device *device);
 
 #endif

@@ -5,6 +5,7 @@ foreach(name cast elementwise reductions gemm huge_rows blas_threads)
     test_program(${name} test_${name}.c)
     target_link_libraries(test_${name} PRIVATE ops_support instep::instep ${CMAKE_DL_LIBS})
 endforeach()
+target_link_libraries(test_gemm PRIVATE Threads::Threads)
 
 foreach(name cast elementwise reductions gemm)
     test_on_backends(${name} RANKS 1)

@@ -4,6 +4,7 @@
 
 #include <float.h>
 #include <math.h>
+#include <pthread.h>
 
 typedef struct product {
     int64_t m, n, k;
@@ -70,6 +71,49 @@ static void products_are_right(void **state)
         {17, 31, 13, 0.25, 2}, {64, 128, 32, 1, 0}, {65, 33, 129, -1, 0}, {120, 10, 256, 1, 1},
     };
     check_every_way(products, COUNT_OF(products));
+}
+
+typedef struct job {
+    instep_stream *stream;
+    test_tensor a, b, c;
+} job;
+
+static void *multiply_on_stream(void *context)
+{
+    const job *given = context;
+    for (int turn = 0; turn < 4; turn++) {
+        assert_ok(instep_gemm(given->stream, INSTEP_TRANSPOSE_NONE, 1, &given->a.tensor,
+                              &given->b.tensor, 0, &given->c.tensor));
+    }
+    assert_ok(instep_stream_destroy(given->stream));
+    return NULL;
+}
+
+static void threads_multiply_on_their_own_streams(void **state)
+{
+    (void)state;
+    enum { THREADS = 3, M = 17, N = 31, K = 13 };
+    case_begin((int64_t)(THREADS + 1) * (M * K + K * N + M * N), true);
+    job jobs[THREADS];
+    pthread_t threads[THREADS];
+    for (int i = 0; i < THREADS; i++) {
+        jobs[i] = (job){NULL, random_matrix(M, K, false), random_matrix(K, N, false),
+                        random_matrix(M, N, false)};
+        assert_ok(instep_stream_create(test_device, NULL, &jobs[i].stream));
+    }
+    const test_tensor alone = random_matrix(M, N, false);
+    for (int i = 0; i < THREADS; i++) {
+        assert_int_equal(pthread_create(&threads[i], NULL, multiply_on_stream, &jobs[i]), 0);
+    }
+    for (int i = 0; i < THREADS; i++) {
+        assert_int_equal(pthread_join(threads[i], NULL), 0);
+        assert_ok(instep_gemm(test_device, INSTEP_TRANSPOSE_NONE, 1, &jobs[i].a.tensor,
+                              &jobs[i].b.tensor, 0, &alone.tensor));
+        pull(&alone);
+        pull(&jobs[i].c);
+        assert_memory_equal(jobs[i].c.fp32, alone.fp32, sizeof(float[M][N]));
+    }
+    case_end();
 }
 
 // Here the libraries turn to their tiled kernels and to several threads.
@@ -205,6 +249,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(products_are_right),
+        cmocka_unit_test(threads_multiply_on_their_own_streams),
         cmocka_unit_test(large_products_are_right),
         cmocka_unit_test(alignment_changes_no_bit),
         cmocka_unit_test(empty_products_only_scale),

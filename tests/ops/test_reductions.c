@@ -194,7 +194,12 @@ static void every_label_out_of_range_is_counted(void **state)
     const instep_tensor minus_ones = tensor_with(INSTEP_INT64, SHAPE(5000), NULL).tensor;
     const instep_tensor losses = tensor_with(INSTEP_FP32, SHAPE(5000), NULL).tensor;
     assert_ok(instep_cross_entropy(test_device, &x, &minus_ones, 1, &losses, NULL));
-    assert_ok(instep_cross_entropy(test_device, &x, &minus_ones, 1, &losses, NULL));
+    // Also those of a stream that is gone by now.
+    instep_stream *stream = NULL;
+    assert_ok(instep_stream_create(test_device, NULL, &stream));
+    assert_ok(instep_stream_wait_stream(stream, test_device));
+    assert_ok(instep_cross_entropy(stream, &x, &minus_ones, 1, &losses, NULL));
+    assert_ok(instep_stream_destroy(stream));
     assert_fails(instep_check_indexes(test_device), INSTEP_ERROR_ARGUMENT, "(10000 out of range");
     case_end();
 }

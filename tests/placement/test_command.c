@@ -113,6 +113,7 @@ static void info_alone(void **state)
     run(0, "CUDA_VISIBLE_DEVICES= INSTEP_SINGLE_GPU=1 " INSTEP "info");
     assert_printed("Ranks: 1, backend: cpu, transport: self");
     assert_printed("cuda    none: ");
+    assert_printed("features: fp64, pointers, unified_memory\n");
     assert_printed("hwloc");
 }
 

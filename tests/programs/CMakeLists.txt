@@ -20,6 +20,10 @@ test_script(first.opencl first first opencl ARGUMENTS 1 2)
 test_script(first.webgpu first first webgpu ARGUMENTS 1)
 test_script(first.cuda first first cuda ARGUMENTS 1)
 
+foreach(backend cpu opencl webgpu cuda)
+    test_script(saxpy.${backend} saxpy saxpy ${backend} ENVIRONMENT NEEDS_BLAS=)
+endforeach()
+
 test_script(mlp_accuracy.cpu.2 mlp_accuracy train_mlp cpu ARGUMENTS 2 mpi)
 test_script(mlp_accuracy.cuda.1 mlp_accuracy train_mlp cuda ARGUMENTS 1 self)
 test_script(mlp_accuracy.nccl.2 mlp_accuracy train_mlp cuda ARGUMENTS 2 nccl
