@@ -5,6 +5,7 @@ target_link_libraries(instep-bench-offload
 add_executable(instep-bench
     main.c models.c ranks.c recipes.c request.c stand_in.c subject.c trials.c
     checkpoint.c disk.c footprint.c offload_link.c overlap.c scaling.c timing.c
+    runtime/graph.c
     runtime/runtime.c
     runtime/launches.c
     runtime/kernels.c

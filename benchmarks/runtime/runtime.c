@@ -9,12 +9,16 @@ static const struct part {
     const char *name;
     void (*measure)(const request *asked);
 } parts[] = {
-    {"kernels", measure_kernels},   {"pool", measure_pool},   {"launches", measure_launches},
-    {"profiler", measure_profiler}, {"tuner", measure_tuner}, {NULL, NULL},
-    {"pool", measure_pool},
-    {"launches", measure_launches},
+    // clang-format off
     {"transfers", measure_transfers},
+    {"launches", measure_launches},
+    {"kernels", measure_kernels},
+    {"pool", measure_pool},
+    {"graphs", measure_graphs},
+    {"profiler", measure_profiler},
+    {"tuner", measure_tuner},
     {NULL, NULL},
+    // clang-format on
 };
 
 static json_t *figures; // Of the part under way.

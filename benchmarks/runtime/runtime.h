@@ -13,3 +13,4 @@ void measure_launches(const request *asked);
 void measure_profiler(const request *asked);
 void measure_tuner(const request *asked);
 void measure_transfers(const request *asked);
+void measure_graphs(const request *asked);

@@ -24,6 +24,7 @@
 #include <instep/collectives.h>
 #include <instep/device.h>
 #include <instep/files.h>
+#include <instep/graph.h>
 #include <instep/health.h>
 #include <instep/kernel.h>
 #include <instep/memory.h>

@@ -171,7 +171,6 @@ typedef struct verdict {
 } verdict;
 
 typedef struct decide_launch {
-    i64 step; // Its number.
     u32 tensors;
     u32 is_probe;
 } decide_launch;

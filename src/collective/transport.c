@@ -189,9 +189,18 @@ int64_t exchange_ring_bytes(const team *among, const exchange *job)
     }
 }
 
+instep_status transport_check_capture(const team *among)
+{
+    return among->device->capture && among->world->transport->blocks
+               ? FAIL(INSTEP_ERROR_UNSUPPORTED, "an exchange over MPI cannot go into a graph, as "
+                                                "the host takes part in it; only NCCL's can")
+               : INSTEP_OK;
+}
+
 // The ranks are out of step after any failure here, whatever its cause.
 static instep_status run(const team *among, exchange job)
 {
+    TRY(transport_check_capture(among));
     if (job.parts.parts == 0) {
         job.parts = (cut){.length = job.part_bytes * among->ranks, .parts = among->ranks};
     }

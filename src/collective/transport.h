@@ -99,6 +99,9 @@ void transport_close(instep_world *world);
 // connection is new, and lasts as long as the world. Collective; all teams must be equally large.
 instep_status transport_connect(instep_world *world, int colour, int key, team *made);
 
+// Fails if the team's stream is capturing a graph that its exchanges cannot go into.
+instep_status transport_check_capture(const team *among);
+
 // These trust their arguments, which follow the rules of <instep/collectives.h>.
 
 // `kind` is ALL_REDUCE or REDUCE_SCATTER.

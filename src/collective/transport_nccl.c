@@ -1,5 +1,6 @@
 // Collectives over NCCL, queued on the device's stream. The communicator is non-blocking, as only
 // then can a wait on it have a deadline, and an abort be safe.
+#include "base/array.h"
 #include "base/clock.h"
 #include "base/signals.h"
 #include "collective/control.h"
@@ -7,6 +8,7 @@
 #include "collective/roll_call.h"
 #include "collective/transport.h"
 #include "collective/watchdog.h"
+#include "single/runtime/graph/graph.h"
 
 #include <nccl.h>
 #include <pthread.h>
@@ -220,11 +222,37 @@ static ncclResult_t queue(const team *among, const exchange *job)
     }
 }
 
+// What a captured exchange sends in each replay.
+typedef struct traffic {
+    instep_world *world;
+    int64_t bytes;
+} traffic;
+
+static instep_status count_traffic(void *self)
+{
+    const traffic *sent = self;
+    sent->world->bytes_sent += sent->bytes;
+    return INSTEP_OK;
+}
+
+// NCCL does not say what it sends.
+static instep_status count_bytes(const team *among, const exchange *job)
+{
+    static const guest_hooks hooks = {.finish = count_traffic, .leave = free};
+    traffic sent = {among->world, exchange_ring_bytes(among, job)};
+    if (!among->device->capture) {
+        return count_traffic(&sent);
+    }
+    traffic *kept = NULL;
+    TRY(NEW_ARRAY(kept, 1));
+    *kept = sent;
+    return graph_add_guest(among->device->capture, &hooks, kept);
+}
+
 static instep_status nccl_run(const team *among, const exchange *job)
 {
     TRY(device_count_launch(among->device));
-    // NCCL does not say what it sends.
-    among->world->bytes_sent += exchange_ring_bytes(among, job);
+    TRY(count_bytes(among, job));
     device_enter(among->device);
     return device_leave_with(among->device, finish_call(among->world, among->joined->link,
                                                         job->name, queue(among, job)));

@@ -20,6 +20,7 @@
 #include "collective/watchdog.h"
 #include "collective/world_options.h"
 #include "single/backend/device_names.h"
+#include "single/runtime/graph/graph.h"
 
 #include <instep/mpi.h>
 
@@ -140,6 +141,9 @@ static instep_status start(instep_world *world, const instep_world_options *give
 static void stop(instep_world *world, bool may_finalize)
 {
     tracing_close(world);
+    if (world->device) {
+        graph_destroy_all(world->device);
+    }
     channels_close(world);
     preemption_close(world);
     transport_close(world);

@@ -88,7 +88,9 @@ void buckets_begin_micro_batch(instep_optimizer *optimizer)
         bucket *owner = &optimizer->buckets[i];
         owner->unreported = has_dense_gradient(&owner->plan.kind) ? owner->plan.tensor_count : 0;
         owner->is_open = false;
-        if (owner->spill.handle && optimizer->step_number - owner->spilled_at > SPILL_IDLE_STEPS) {
+        // A graph may use it at any time.
+        if (owner->spill.handle && !optimizer->replays &&
+            optimizer->step_number - owner->spilled_at > SPILL_IDLE_STEPS) {
             device_release(optimizer->device, owner->spill);
             owner->spill = (instep_memory){0};
         }

@@ -229,7 +229,7 @@ static instep_status take_step(closure_step *step, double *loss)
     return step_queue_update(step->optimizer);
 }
 
-static instep_status check_can_begin(const instep_optimizer *optimizer, instep_closure *closure)
+static instep_status check_can_begin(instep_optimizer *optimizer, instep_closure *closure)
 {
     TRY(optimizer_check_between_steps(optimizer, "begin a step with a closure"));
     TRY(optimizer_check_can_step(optimizer));

@@ -3,6 +3,7 @@
 #include "base/array.h"
 #include "collective/control.h"
 #include "shard/methods/methods.h"
+#include "shard/replay.h"
 #include "shard/schedules.h"
 #include "shard/step.h"
 #include "single/runtime/memory/pool.h"
@@ -254,6 +255,7 @@ static void adopt(instep_optimizer *optimizer, const machinery *made)
     if (!optimizer->update) {
         optimizer->serial = ++optimizer->world->optimizers;
     }
+    replays_end(optimizer, "was committed again");
     units_release_all(optimizer);
     machinery_free(
         &(machinery){optimizer->update, optimizer->methods, optimizer->sam_stash, optimizer->pool});

@@ -178,6 +178,8 @@ struct instep_optimizer {
     stand_in stand_in;
     struct keeper *keeper; // From the first save or load on.
     bool is_half_loaded;
+    struct replay *replays; // Its part in each graph, the newest first.
+    int64_t bindings;       // How often a gradient of the caller's has moved.
 
     // The step under way.
     int64_t step_number;       // From 1.
@@ -207,7 +209,10 @@ const char *optimizer_advice(const instep_optimizer *optimizer, instep_status st
 // Fails if `optimizer` is null or half loaded, or its world has failed.
 instep_status optimizer_check(const instep_optimizer *optimizer);
 
-// Also fails while something stands in for the weights. `action` is what was tried, as in "commit".
+// Also fails while a graph is being captured. `action` is what was tried, as in "commit".
+instep_status optimizer_check_running(const instep_optimizer *optimizer, const char *action);
+
+// Also fails while something stands in for the weights.
 instep_status optimizer_check_own_weights(const instep_optimizer *optimizer, const char *action);
 
 // Also fails while a step is under way.
@@ -219,8 +224,8 @@ instep_status optimizer_check_committed(const instep_optimizer *optimizer);
 // Also fails while something stands in for the weights, and within a closure.
 instep_status optimizer_check_can_write_state(const instep_optimizer *optimizer);
 
-// Also fails if a group needs a commit, or the average is swapped in.
-instep_status optimizer_check_can_step(const instep_optimizer *optimizer);
+// Also fails if a group needs a commit, or the average is swapped in. Joins a capture.
+instep_status optimizer_check_can_step(instep_optimizer *optimizer);
 
 static inline bool optimizer_overlaps(const instep_optimizer *optimizer)
 {
@@ -325,6 +330,11 @@ static inline instep_memory own_slice(const instep_optimizer *optimizer, const b
                        cut_size(&slices, optimizer->shard));
 }
 
+// ---- gradients.c
+
+// For a gradient that the caller holds.
+void gradient_move(instep_optimizer *optimizer, parameter *owner, instep_memory gradient);
+
 // ---- precision.c
 
 instep_status precision_check_choices(instep_master master, instep_state_format state_format);
@@ -409,6 +419,7 @@ void unit_pool_free(unit_pool *pool);
 void unit_pool_adopt(instep_optimizer *optimizer);
 
 void units_release_all(instep_optimizer *optimizer);
+bool units_any_held(const instep_optimizer *optimizer);
 instep_status unit_check_number(const instep_optimizer *optimizer, int64_t number);
 
 // Below stage 3, all are.

@@ -16,10 +16,11 @@ static inline instep_status check_unreported(const parameter *owner)
 
 // This runs for every tensor in every step. Nothing can come to need a commit in the middle of a
 // step, so only a step's first call checks for that.
-static inline instep_status find_for_report(const instep_optimizer *optimizer, int32_t number,
+static inline instep_status find_for_report(instep_optimizer *optimizer, int32_t number,
                                             parameter **owner)
 {
-    if (optimizer && optimizer->is_mid_step && number >= 0 && number < optimizer->parameter_count) {
+    if (optimizer && optimizer->is_mid_step && !optimizer->device->capture && number >= 0 &&
+        number < optimizer->parameter_count) {
         *owner = optimizer->parameters[number];
         TRY(world_check(optimizer->world));
         return micro_batches_check_open(optimizer);
@@ -83,8 +84,17 @@ instep_status instep_optimizer_view_gradient(instep_optimizer *optimizer, int32_
     return INSTEP_OK;
 }
 
-static inline instep_status move_gradient(instep_optimizer *optimizer, parameter *owner,
-                                          instep_memory gradient)
+void gradient_move(instep_optimizer *optimizer, parameter *owner, instep_memory gradient)
+{
+    owner->gradient = gradient;
+    optimizer->bindings++;
+    if (optimizer->route == ROUTE_DIRECT) {
+        fused_step_move_gradient(optimizer->update, owner->number, gradient);
+    }
+}
+
+static inline instep_status check_and_move(instep_optimizer *optimizer, parameter *owner,
+                                           instep_memory gradient)
 {
     TRY(micro_batches_check_open(optimizer));
     TRY(check_has_gradient(owner));
@@ -99,10 +109,7 @@ static inline instep_status move_gradient(instep_optimizer *optimizer, parameter
         return INSTEP_OK;
     }
     TRY(parameter_check_gradient(optimizer, owner, "the gradient's memory", gradient));
-    owner->gradient = gradient;
-    if (optimizer->route == ROUTE_DIRECT) {
-        fused_step_move_gradient(optimizer->update, owner->number, gradient);
-    }
+    gradient_move(optimizer, owner, gradient);
     return INSTEP_OK;
 }
 
@@ -111,7 +118,7 @@ instep_status instep_optimizer_bind_gradient(instep_optimizer *optimizer, int32_
 {
     parameter *owner = NULL;
     TRY(parameter_find(optimizer, number, &owner));
-    return move_gradient(optimizer, owner, gradient);
+    return check_and_move(optimizer, owner, gradient);
 }
 
 // ---- Reports
@@ -260,7 +267,7 @@ instep_status instep_optimizer_bind_and_report(instep_optimizer *optimizer, int3
         parameter *owner = NULL;
         TRY(parameter_find(optimizer, numbers[i], &owner));
         const int64_t bytes = owner->count * instep_dtype_size(owner->kind.gradient_type);
-        TRY(handles[i] ? move_gradient(optimizer, owner, (instep_memory){handles[i], 0, bytes})
+        TRY(handles[i] ? check_and_move(optimizer, owner, (instep_memory){handles[i], 0, bytes})
                        : INSTEP_OK);
     }
     for (int32_t i = count - 1; i >= 0; i--) {

@@ -5,6 +5,7 @@
 #include "shard/checkpoint/keeper.h"
 #include "shard/checkpoint/save.h"
 #include "shard/methods/methods.h"
+#include "shard/replay.h"
 #include "shard/schedules.h"
 
 #include <inttypes.h>
@@ -40,6 +41,7 @@ void instep_optimizer_destroy(instep_optimizer *optimizer)
     if (!optimizer) {
         return;
     }
+    replays_end(optimizer, "was destroyed");
     save_await(optimizer);
     channel_give_back(optimizer->channel);
     keeper_free(optimizer);
@@ -88,9 +90,17 @@ instep_status optimizer_check(const instep_optimizer *optimizer)
                : FAIL(status, "%s%s", instep_error_message(), advice);
 }
 
-instep_status optimizer_check_own_weights(const instep_optimizer *optimizer, const char *action)
+instep_status optimizer_check_running(const instep_optimizer *optimizer, const char *action)
 {
     TRY(optimizer_check(optimizer));
+    return optimizer->device->capture
+               ? FAIL(INSTEP_ERROR_ORDER, "cannot %s while a graph is being captured", action)
+               : INSTEP_OK;
+}
+
+instep_status optimizer_check_own_weights(const instep_optimizer *optimizer, const char *action)
+{
+    TRY(optimizer_check_running(optimizer, action));
     if (optimizer->stand_in == STAND_IN_NONE) {
         return INSTEP_OK;
     }
@@ -134,13 +144,14 @@ instep_status optimizer_check_can_write_state(const instep_optimizer *optimizer)
                : INSTEP_OK;
 }
 
-instep_status optimizer_check_can_step(const instep_optimizer *optimizer)
+instep_status optimizer_check_can_step(instep_optimizer *optimizer)
 {
     TRY(optimizer_check_committed(optimizer));
     if (optimizer->stand_in == STAND_IN_AVERAGE) {
         return optimizer_check_own_weights(optimizer, "train");
     }
-    return groups_check_committed(optimizer);
+    TRY(groups_check_committed(optimizer));
+    return optimizer_join_capture(optimizer);
 }
 
 int32_t instep_optimizer_needs_commit(const instep_optimizer *optimizer)

@@ -111,7 +111,7 @@ static instep_status hide_average(instep_optimizer *optimizer)
 
 instep_status instep_optimizer_swap_out_average(instep_optimizer *optimizer)
 {
-    TRY(optimizer_check(optimizer));
+    TRY(optimizer_check_running(optimizer, "swap out the average"));
     if (optimizer->stand_in != STAND_IN_AVERAGE) {
         return FAIL(INSTEP_ERROR_ORDER, "the average is not swapped in");
     }

@@ -184,7 +184,7 @@ instep_status instep_optimizer_read_state(instep_optimizer *optimizer, int32_t n
                                           const char *name, instep_dtype dtype, int64_t count,
                                           void *values)
 {
-    TRY(optimizer_check(optimizer));
+    TRY(optimizer_check_running(optimizer, "read state"));
     instep_world *world = optimizer->world;
     request asked = {number, name, dtype, count, .is_own_part = false};
     TRY(control_agree(world, read_part(optimizer, &asked, values)));

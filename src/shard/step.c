@@ -4,6 +4,7 @@
 #include "base/fingerprint.h"
 #include "collective/transport.h"
 #include "shard/methods/methods.h"
+#include "shard/replay.h"
 #include "shard/schedules.h"
 #include "single/runtime/profiler/spans.h"
 #include "single/runtime/stopwatch.h"
@@ -47,18 +48,16 @@ static instep_status add_up_tallies(const instep_optimizer *optimizer)
     return add_up(&grid->replicas, fused_step_tally(optimizer->update, false));
 }
 
-// Of what must be the same on all ranks, beside the settings.
-static uint64_t fingerprint_of_past(const instep_optimizer *optimizer)
+uint64_t step_history(const instep_optimizer *optimizer)
 {
     uint64_t past = fingerprint_add(optimizer->world->log.history, optimizer->scale_started_at);
     past = fingerprint_add(past, runner_history(optimizer->channel->runner));
     return fingerprint_add(past, schedules_fingerprint(optimizer));
 }
 
-instep_status step_queue_verdict(instep_optimizer *optimizer, bool is_probe, step_record *record)
+step_inputs step_inputs_now(const instep_optimizer *optimizer, bool is_probe)
 {
-    TRY(step_reduce(optimizer));
-    const step_inputs inputs = {
+    return (step_inputs){
         .settings = &optimizer->settings,
         .options = optimizer->options,
         .has_gradient = optimizer->has_gradient,
@@ -67,8 +66,14 @@ instep_status step_queue_verdict(instep_optimizer *optimizer, bool is_probe, ste
         .all_micro_batches = micro_batches_announced(optimizer),
         .ranks = optimizer->layout.ranks,
         .is_probe = is_probe,
-        .history = fingerprint_of_past(optimizer),
+        .history = step_history(optimizer),
     };
+}
+
+instep_status step_queue_verdict(instep_optimizer *optimizer, bool is_probe, step_record *record)
+{
+    TRY(step_reduce(optimizer));
+    const step_inputs inputs = step_inputs_now(optimizer, is_probe);
     fused_step *update = optimizer->update;
     TRY(fused_step_begin(update, &inputs, &record->earlier));
     TRY(fused_step_measure(update));
@@ -140,6 +145,12 @@ instep_status step_undo_perturbation(instep_optimizer *optimizer)
                         : INSTEP_OK;
 }
 
+void step_count(instep_optimizer *optimizer)
+{
+    optimizer->step_number++;
+    stopwatch_count_step(optimizer->device);
+}
+
 instep_status step_queue_update(instep_optimizer *optimizer)
 {
     TRY(step_undo_perturbation(optimizer));
@@ -149,8 +160,9 @@ instep_status step_queue_update(instep_optimizer *optimizer)
     const bool gathers_run_on =
         optimizer->overlap == INSTEP_OVERLAP_FULL && optimizer->layout.stage < 3;
     TRY(gathers_run_on ? INSTEP_OK : runner_await_all(optimizer->channel->runner));
-    optimizer->step_number++;
-    stopwatch_count_step(optimizer->device);
+    if (!optimizer->device->capture) {
+        step_count(optimizer);
+    }
     optimizer->is_mid_step = false;
     step_begin_gradient(optimizer);
     return INSTEP_OK;
@@ -220,7 +232,7 @@ instep_status step_check_outside_closure(const instep_optimizer *optimizer)
                : INSTEP_OK;
 }
 
-static instep_status check_needs_no_closure(const instep_optimizer *optimizer)
+static instep_status check_needs_no_closure(instep_optimizer *optimizer)
 {
     TRY(optimizer_check_can_step(optimizer));
     TRY(step_check_outside_closure(optimizer));
@@ -242,7 +254,8 @@ static instep_status queue_all(instep_optimizer *optimizer, bool is_probe, step_
 static instep_status decide_and_act(instep_optimizer *optimizer, bool is_probe)
 {
     TRY(micro_batches_check_complete(optimizer));
-    TRY(schedules_ask_callbacks(optimizer));
+    TRY(optimizer->device->capture ? replay_note_step(optimizer)
+                                   : schedules_ask_callbacks(optimizer));
     step_record record = {0};
     const activity before = stopwatch_switch(optimizer->device, ACTIVITY_UPDATE);
     const instep_status status = IN_SPAN(optimizer->device, RANGE_SPAN("optimizer step", 0),
@@ -255,7 +268,8 @@ static instep_status decide_and_act(instep_optimizer *optimizer, bool is_probe)
 instep_status instep_optimizer_perturb(instep_optimizer *optimizer)
 {
     TRY(check_needs_no_closure(optimizer));
-    TRY(optimizer_check_own_weights(optimizer, "perturb again"));
+    TRY(optimizer_check_own_weights(optimizer,
+                                    optimizer->device->capture ? "perturb" : "perturb again"));
     if (!optimizer->sam_stash.is_needed) {
         return FAIL(INSTEP_ERROR_ORDER,
                     "nothing is to be perturbed; set sam_rho before the commit");

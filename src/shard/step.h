@@ -30,6 +30,15 @@ void step_begin_gradient(instep_optimizer *optimizer);
 // The same for a gradient that was not used, so that the methods still hold their part of it.
 void step_start_again(instep_optimizer *optimizer);
 
+// A fingerprint of what must be the same on all ranks, beside the settings.
+uint64_t step_history(const instep_optimizer *optimizer);
+
+// Once the sum is complete. They point into the optimizer.
+step_inputs step_inputs_now(const instep_optimizer *optimizer, bool is_probe);
+
+// Once a step is queued, or replayed.
+void step_count(instep_optimizer *optimizer);
+
 // From the last micro-batch's end to the device's verdict on the gradient.
 instep_status step_queue_verdict(instep_optimizer *optimizer, bool is_probe, step_record *record);
 

@@ -5,7 +5,7 @@
 #include "base/fingerprint.h"
 #include "base/text.h"
 #include "collective/transport.h"
-#include "shard/engine.h"
+#include "shard/replay.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -152,6 +152,16 @@ void units_release_all(instep_optimizer *optimizer)
     }
 }
 
+bool units_any_held(const instep_optimizer *optimizer)
+{
+    for (int32_t i = 0; i < optimizer->pool.plan.berths; i++) {
+        if (optimizer->pool.berths[i] != NO_INDEX) {
+            return true;
+        }
+    }
+    return false;
+}
+
 // The first berth whose unit is in that state; an empty one for UNIT_RELEASED. Or NO_INDEX.
 static int32_t find_berth(const unit_pool *pool, unit_state wanted)
 {
@@ -261,6 +271,7 @@ instep_status unit_check_number(const instep_optimizer *optimizer, int64_t numbe
 instep_status instep_optimizer_prefetch(instep_optimizer *optimizer, int64_t unit)
 {
     TRY(optimizer_check_committed(optimizer));
+    TRY(optimizer_join_capture(optimizer));
     const int32_t berth = find_berth(&optimizer->pool, UNIT_RELEASED);
     if (berth == NO_INDEX || !exists(optimizer, unit) ||
         optimizer->pool.units[unit].state != UNIT_RELEASED) {
@@ -272,6 +283,7 @@ instep_status instep_optimizer_prefetch(instep_optimizer *optimizer, int64_t uni
 instep_status instep_optimizer_gather(instep_optimizer *optimizer, int64_t unit)
 {
     TRY(optimizer_check_committed(optimizer));
+    TRY(optimizer_join_capture(optimizer));
     if (unit == INSTEP_ALL) {
         return gather_all(optimizer);
     }

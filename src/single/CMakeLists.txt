@@ -8,7 +8,7 @@ target_sources(instep_objects PRIVATE
     runtime/wgsl_text.c)
 if(INSTEP_HAS_CUDA)
     target_sources(instep_objects PRIVATE
-        backend/cuda.c backend/cuda_driver.c backend/nvrtc_compiler.c)
+        backend/cuda.c backend/cuda_driver.c backend/cuda_graph.c backend/nvrtc_compiler.c)
 endif()
 if(INSTEP_HAS_OPENCL)
     target_sources(instep_objects PRIVATE
@@ -30,6 +30,7 @@ add_subdirectory(runtime/cache)
 add_subdirectory(runtime/kernels)
 add_subdirectory(runtime/memory)
 add_subdirectory(runtime/profiler)
+add_subdirectory(runtime/graph)
 add_subdirectory(runtime/streams)
 add_subdirectory(runtime/tuner)
 add_subdirectory(update)

@@ -6,6 +6,7 @@ test_program(runtime
     buffer_tests.c
     stream_tests.c
     scheduler_tests.c
+    graph_tests.c
     memory_tests.c
     pool_fixture.c pool_race.c pool_tests.c guard_tests.c
     sample_kernels.c
@@ -69,3 +70,8 @@ endforeach()
 
 test_program(runtime_insides INTERNAL test_insides.c)
 test_run(runtime_insides COMMAND test_runtime_insides)
+
+test_program(replay test_replay.c)
+test_on_backends(replay RANKS 1 2 BACKENDS cpu)
+test_on_backends(replay RANKS 1 3 BACKENDS cuda)
+test_on_backends(replay RANKS 1 BACKENDS opencl)

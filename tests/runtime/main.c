@@ -17,5 +17,6 @@ int main(int argc, char **argv)
     failures += run_kernel_refusal_tests();
     failures += run_profiler_tests();
     failures += run_tuner_tests();
+    failures += run_graph_tests();
     return harness_finish(failures);
 }

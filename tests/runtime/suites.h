@@ -12,3 +12,4 @@ int run_pool_tests(void);
 int run_guard_tests(void);
 int run_profiler_tests(void);
 int run_tuner_tests(void);
+int run_graph_tests(void);

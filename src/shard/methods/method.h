@@ -39,6 +39,10 @@ struct method {
     instep_status (*measure)(instep_optimizer *optimizer, void *self);
     instep_status (*after_pass)(instep_optimizer *optimizer, void *self, int pass);
 
+    // If it calls a library for matrix products: a fingerprint of the options by which the host
+    // queues those, and which a graph therefore fixes.
+    uint64_t (*product_options)(const instep_optimizer *optimizer);
+
     // A rule with these two steps only with a closure. The first may refuse such a step. The second
     // takes the place of the passes, after the first call, unless the step is skipped.
     instep_status (*check_step)(const instep_optimizer *optimizer, const void *self);

@@ -58,7 +58,7 @@ static instep_status replace(instep_optimizer *optimizer, int32_t first, int32_t
 instep_status instep_optimizer_set_schedule(instep_optimizer *optimizer, int32_t group,
                                             const char *name, const char *text)
 {
-    TRY(optimizer_check(optimizer));
+    TRY(optimizer_check_running(optimizer, "set a schedule"));
     REFUSE_NULL(name);
     // Its step may be using the scheduled values, whose table this replaces.
     if (optimizer->in_closure) {
@@ -116,7 +116,7 @@ static instep_status compare_metrics(instep_world *world, double metric)
 
 instep_status instep_optimizer_report_metric(instep_optimizer *optimizer, double metric)
 {
-    TRY(optimizer_check(optimizer));
+    TRY(optimizer_check_running(optimizer, "report a metric"));
     // An average is swapped in to be evaluated, so that is a good time too.
     TRY(control_agree(optimizer->world, optimizer->is_mid_step ? optimizer_check_between_steps(
                                                                      optimizer, "report a metric")

@@ -3,6 +3,7 @@
 
 #include "base/array.h"
 #include "base/fingerprint.h"
+#include "shard/replay.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -113,6 +114,7 @@ instep_status slots_remake_tables(instep_optimizer *optimizer)
     schedules *all = optimizer->schedules;
     schedule_tables made = {0};
     TRY(schedule_tables_make(optimizer->device, all->slots, all->slot_count, &made));
+    replays_end(optimizer, "was given other schedules");
     schedule_tables_free(optimizer->device, &all->tables);
     all->tables = made;
     summarize(all);

@@ -68,6 +68,15 @@ typedef struct matrix_batch {
     int64_t spacing; // In elements.
 } matrix_batch;
 
+// A backend's own graphs. `end` follows every `begin` that works, and `discard` every one that has
+// set `graph`.
+typedef struct graph_table {
+    instep_status (*begin)(instep_stream *stream, void **graph);
+    instep_status (*end)(instep_stream *stream, void *graph, int64_t *operations);
+    instep_status (*replay)(instep_stream *stream, void *graph);
+    void (*discard)(void *graph);
+} graph_table;
+
 // Work is queued on device->stream. Sizes are never zero.
 typedef struct backend_table {
     instep_backend id;
@@ -145,6 +154,8 @@ typedef struct backend_table {
     instep_status (*launch)(instep_device *device, const kernel_code *code, void *built,
                             int64_t groups, const kernel_arguments *arguments);
 
+    const graph_table *graphs; // May be null: see runtime/graph/tape.h.
+
     // Only for a device that `is_hopper`. Writes the CUtensorMap by which a kernel copies square
     // blocks of fp16 matrices, in the layout that the tensor cores read. Every row must start on a
     // multiple of 16 bytes. It queues nothing.
@@ -213,6 +224,7 @@ struct instep_device {
     struct track *track;         // The profiler's, from the first span that is watched on.
     int open_spans;
     struct instep_graph *capture; // Null unless work is going into a graph, and so not running.
+    int64_t graph_count;          // Of those that are replayed on it.
 
     // And these are the root's: see device_fork.
     instep_device *root;
@@ -235,10 +247,12 @@ struct instep_device {
     device_watch *watch;
     void *watch_context;
     device_guard *guards;
+    struct instep_graph *_Atomic capturing; // On any stream.
 };
 
 extern const backend_table cpu_backend;
 extern const backend_table cuda_backend;
+extern const graph_table cuda_graphs;
 extern const backend_table opencl_backend;
 extern const backend_table webgpu_backend;
 extern const backend_table metal_backend;

@@ -450,6 +450,7 @@ const backend_table cuda_backend = {
     .save = cuda_save,
     .load = cuda_load,
     .launch = cuda_launch,
+    .graphs = &cuda_graphs,
 #if CUDA_VERSION >= CUDA_FOR_HOPPER
     .map_blocks = cuda_map_blocks,
 #endif

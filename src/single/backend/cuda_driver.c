@@ -2,6 +2,16 @@
 
 cuda_functions cuda;
 
+// Misuse of a capture spoils that capture, and leaves the device as it was.
+static instep_status status_of(CUresult result)
+{
+    if (result >= CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED &&
+        result <= CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD) {
+        return INSTEP_ERROR_ORDER;
+    }
+    return result == CUDA_ERROR_OUT_OF_MEMORY ? INSTEP_ERROR_MEMORY : INSTEP_ERROR_DEVICE;
+}
+
 instep_status cuda_check(const char *function, CUresult result)
 {
     if (result == CUDA_SUCCESS) {
@@ -9,9 +19,8 @@ instep_status cuda_check(const char *function, CUresult result)
     }
     const char *reason = NULL;
     cuda.cuGetErrorString(result, &reason);
-    return FAIL(result == CUDA_ERROR_OUT_OF_MEMORY ? INSTEP_ERROR_MEMORY : INSTEP_ERROR_DEVICE,
-                "%s failed: %s (CUDA error %d)", function, reason ? reason : "no reason given",
-                (int)result);
+    return FAIL(status_of(result), "%s failed: %s (CUDA error %d)", function,
+                reason ? reason : "no reason given", (int)result);
 }
 
 static instep_status start(shared_library *library)

@@ -22,6 +22,8 @@
     X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxRelease)                                       \
     X(cuCtxGetCurrent) X(cuCtxGetDevice) X(cuCtxPushCurrent) X(cuCtxPopCurrent)                    \
     X(cuMemAlloc) X(cuMemFree) X(cuMemGetInfo) X(cuMemHostAlloc) X(cuMemFreeHost)                  \
+    X(cuStreamCreate) X(cuStreamBeginCapture) X(cuStreamEndCapture) X(cuGraphGetNodes)             \
+    X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) X(cuGraphDestroy) X(cuGraphExecDestroy)        \
     X(cuPointerGetAttributes)                                                                      \
     X(cuMemcpyHtoDAsync) X(cuMemcpyDtoHAsync) X(cuMemcpyDtoDAsync) X(cuMemsetD8Async)              \
     X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuEventQuery) X(cuEventSynchronize)      \

@@ -1,5 +1,6 @@
 #include "single/ops/blas.h"
 #include "single/ops/elementwise.h"
+#include "single/runtime/graph/graph.h"
 #include "single/runtime/profiler/spans.h"
 
 #include <instep/ops.h>
@@ -141,6 +142,7 @@ instep_status instep_gemm(instep_device *device, instep_transpose transpose, dou
         return product.beta == 0 ? device_fill(device, 0, result.memory)
                                  : elementwise_scale(device, &result, product.beta);
     }
+    TRY(graph_check_sees(device, __func__));
     TRY(blas_load(device, __func__));
     return device->info.backend == INSTEP_BACKEND_CUDA ? blas_multiply_aligned(device, &product)
                                                        : blas_multiply(device, &product);

@@ -6,6 +6,7 @@
 #include "base/environment.h"
 #include "base/sized.h"
 #include "single/runtime/cache/kernel_cache.h"
+#include "single/runtime/graph/graph.h"
 #include "single/runtime/memory/pool.h"
 #include "single/runtime/profiler/spans.h"
 #include "single/runtime/streams/stream.h"
@@ -53,6 +54,7 @@ void device_close(instep_device *device)
         return;
     }
     pool_stop(device);
+    graph_destroy_all(device);
     // Freeing anything on a device that is stuck would get stuck too.
     if (!device_settle(device)) {
         return;
@@ -159,21 +161,26 @@ instep_status device_attach(instep_device *device, const void *key, void *value,
 
 instep_status device_record(instep_device *device, void **event)
 {
+    if (device->root->capturing) {
+        return capture_record(device, event);
+    }
     return device->backend->record ? DEVICE_CALL(device, record, event) : INSTEP_OK;
 }
 
 instep_status device_poll(instep_device *device, void *event, bool *reached)
 {
-    *reached = !event;
-    return event ? DEVICE_CALL(device, reach, event, reached) : INSTEP_OK;
+    TRY(device->root->capturing ? capture_check_reachable(device, event) : INSTEP_OK);
+    *reached = !event || !device->backend->reach;
+    return *reached ? INSTEP_OK : DEVICE_CALL(device, reach, event, reached);
 }
 
 instep_status device_wait(instep_device *device, void *event)
 {
-    if (!event) {
+    const instep_device *root = device->root;
+    TRY(root->capturing ? capture_check_reachable(device, event) : INSTEP_OK);
+    if (!event || !device->backend->reach) {
         return INSTEP_OK;
     }
-    const instep_device *root = device->root;
     if (!root->watch) {
         return DEVICE_CALL(device, reach, event, NULL);
     }
@@ -192,7 +199,10 @@ instep_status device_wait(instep_device *device, void *event)
 
 void device_forget(instep_device *device, void *event)
 {
-    if (event) {
+    if (device->root->capturing) {
+        capture_forget(device, event);
+    }
+    if (event && device->backend->forget) {
         device_enter(device);
         device->backend->forget(device, event);
         device_leave(device);
@@ -215,7 +225,10 @@ instep_status device_follow(instep_device *device, void *event)
         return INSTEP_OK;
     }
     device->follows++;
-    return DEVICE_CALL(device, follow, event);
+    if (device->root->capturing) {
+        return capture_follow(device, event);
+    }
+    return device->backend->follow ? DEVICE_CALL(device, follow, event) : INSTEP_OK;
 }
 
 instep_status device_check_running(const instep_device *device, const char *call)
@@ -230,6 +243,9 @@ instep_status device_count_launch(instep_device *device)
 {
     // CUDA queues about a thousand launches, and then blocks with no deadline.
     enum { LAUNCHES_A_MARK = 128 };
+    if (device->capture) {
+        return INSTEP_OK;
+    }
     const int64_t count = ++device->launches;
     if (!device->root->watch || count % LAUNCHES_A_MARK != 0) {
         return INSTEP_OK;

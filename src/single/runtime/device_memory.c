@@ -3,6 +3,7 @@
 
 #include "base/arithmetic.h"
 #include "single/runtime/fill.h"
+#include "single/runtime/graph/tape.h"
 #include "single/runtime/memory/pool.h"
 #include "single/runtime/profiler/spans.h"
 
@@ -155,7 +156,7 @@ instep_status device_upload(instep_device *device, const void *source, instep_me
     }
     TRY(device_count_launch(device));
     return IN_SPAN(device, TRANSFER_SPAN("upload", target.bytes, OVER_LINK),
-                   DEVICE_CALL(device, upload, source, target));
+                   DEVICE_QUEUE(device, upload, source, target));
 }
 
 instep_status device_download(instep_device *device, instep_memory source, void *target)
@@ -165,7 +166,7 @@ instep_status device_download(instep_device *device, instep_memory source, void 
     }
     TRY(device_count_launch(device));
     return IN_SPAN(device, TRANSFER_SPAN("download", source.bytes, OVER_LINK),
-                   DEVICE_CALL(device, download, source, target));
+                   DEVICE_QUEUE(device, download, source, target));
 }
 
 instep_status device_copy(instep_device *device, instep_memory source, instep_memory target)
@@ -175,7 +176,7 @@ instep_status device_copy(instep_device *device, instep_memory source, instep_me
     }
     TRY(device_count_launch(device));
     return IN_SPAN(device, TRANSFER_SPAN("copy", 2 * source.bytes, THROUGH_MEMORY),
-                   DEVICE_CALL(device, copy, source, target));
+                   DEVICE_QUEUE(device, copy, source, target));
 }
 
 instep_status device_fill(instep_device *device, uint8_t value, instep_memory target)
@@ -188,7 +189,7 @@ instep_status device_fill(instep_device *device, uint8_t value, instep_memory ta
     }
     TRY(device_count_launch(device));
     return IN_SPAN(device, TRANSFER_SPAN("fill", target.bytes, THROUGH_MEMORY),
-                   DEVICE_CALL(device, fill, value, target));
+                   DEVICE_QUEUE(device, fill, value, target));
 }
 
 instep_status device_zero_padded(instep_device *device, instep_memory memory)
@@ -199,6 +200,7 @@ instep_status device_zero_padded(instep_device *device, instep_memory memory)
 // With memory that is not pinned the driver waits for the stream itself, and has no deadline.
 static instep_status wait_under_deadline(instep_device *device)
 {
+    TRY(device->capture ? device_check_running(device, "a copy that blocks") : INSTEP_OK);
     return device->root->watch ? device_synchronize(device) : INSTEP_OK;
 }
 

@@ -27,6 +27,7 @@ instep_status instep_cuda_set_stream(instep_device *device, struct CUstream_st *
     if (stream == device->stream) {
         return INSTEP_OK;
     }
+    TRY(device_check_running(device, __func__));
 #if INSTEP_HAS_CUDA
     if (stream == CU_STREAM_PER_THREAD) {
         return FAIL(INSTEP_ERROR_UNSUPPORTED, "cudaStreamPerThread is another stream on each "

@@ -1,6 +1,8 @@
 #include "single/runtime/kernel.h"
 
 #include "single/runtime/cache/kernel_cache.h"
+#include "single/runtime/graph/graph.h"
+#include "single/runtime/graph/tape.h"
 #include "single/runtime/profiler/spans.h"
 
 #include <stdlib.h>
@@ -74,9 +76,10 @@ instep_status kernel_launch(instep_device *device, const kernel *launched, int64
         return INSTEP_OK;
     }
     TRY(device_count_launch(device));
+    TRY(device->capture ? graph_hold_kernel(device->capture, launched) : INSTEP_OK);
     return IN_SPAN(
         device, KERNEL_SPAN(launched->code.entry, arguments->bytes),
-        DEVICE_CALL(device, launch, &launched->code, launched->built, groups, arguments));
+        DEVICE_QUEUE(device, launch, &launched->code, launched->built, groups, arguments));
 }
 
 void kernel_discard_all(instep_device *device)

@@ -74,7 +74,7 @@ void stopwatch_remove(instep_device *device)
 activity stopwatch_switch(instep_device *device, activity next)
 {
     stopwatch *self = device ? device->stopwatch : NULL;
-    if (!self) {
+    if (!self || device->capture) {
         return ACTIVITY_OTHER;
     }
     const activity before = self->current;

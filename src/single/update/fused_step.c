@@ -150,10 +150,14 @@ int64_t fused_step_bytes(const fused_step *step, purpose use)
 
 instep_status fused_step_begin(fused_step *step, const step_inputs *inputs, step_outcome *earlier)
 {
-    TRY(courier_send(&step->post, inputs, &step->work, earlier));
+    instep_device *device = step->memory.device;
+    if (device->capture) {
+        work_list_refresh(device, &step->work);
+    } else {
+        TRY(courier_send(&step->post, inputs, &step->work, earlier));
+    }
     step->measures = measures_norm(inputs);
-    step->to_decide =
-        (decide_launch){inputs->number, (u32)step->work.tensor_count, inputs->is_probe};
+    step->to_decide = (decide_launch){(u32)step->work.tensor_count, inputs->is_probe};
     // With several ranks, what was absent here has been reduced as zeros.
     step->is_alone = inputs->ranks == 1;
     if (step->is_alone) {
@@ -332,7 +336,7 @@ instep_memory fused_step_norms(const fused_step *step, int pass)
 instep_status fused_step_end(fused_step *step)
 {
     TRY(ferry_join(step->ferry));
-    return courier_fetch(&step->post);
+    return step->memory.device->capture ? INSTEP_OK : courier_fetch(&step->post);
 }
 
 instep_status fused_step_run_alone(const fused_step *step, int pass)

@@ -53,6 +53,7 @@ void fused_step_move_gradient(fused_step *step, int32_t tensor, instep_memory gr
 int64_t fused_step_bytes(const fused_step *step, purpose use);
 
 // Sends the inputs. `earlier` gets the outcome of INSTEP_STEPS_IN_FLIGHT begins ago, or zeros.
+// In a capture nothing is sent or fetched: call this and fused_step_end around each replay too.
 instep_status fused_step_begin(fused_step *step, const step_inputs *inputs, step_outcome *earlier);
 instep_status fused_step_measure(const fused_step *step);
 

@@ -1,6 +1,7 @@
 // Muon's method: between the passes of muon.rule, each rank orthogonalises the directions of the
 // matrices that it was dealt, in batches of one shape.
 #include "base/array.h"
+#include "base/fingerprint.h"
 #include "shard/methods/method.h"
 #include "shard/methods/muon/iteration.h"
 #include "shard/methods/muon/places.h"
@@ -197,6 +198,18 @@ static iteration settings_of(const instep_optimizer *optimizer, int32_t group)
     };
 }
 
+static uint64_t muon_product_options(const instep_optimizer *optimizer)
+{
+    uint64_t options = 0;
+    for (int32_t group = 0; group < optimizer->group_count; group++) {
+        if (strcmp(optimizer->groups[group].named->rule->name, RULE) == 0) {
+            const iteration settings = settings_of(optimizer, group);
+            options = fingerprint_bytes(options, &settings, sizeof settings);
+        }
+    }
+    return options;
+}
+
 static instep_status muon_after_pass(instep_optimizer *optimizer, void *created, int pass)
 {
     const muon *self = created;
@@ -240,6 +253,7 @@ const method muon_method = {
     .create = muon_create,
     .destroy = muon_destroy,
     .after_pass = muon_after_pass,
+    .product_options = muon_product_options,
     .bytes = muon_bytes,
     .weigh = muon_weigh,
 };

@@ -266,6 +266,14 @@ static kernel *move_to_front(kernel_cache *cache, const kernel *wanted)
     return found;
 }
 
+void kernel_cache_hold_again(instep_device *device, const kernel *held)
+{
+    kernel_cache *cache = device->root->cache;
+    pthread_mutex_lock(&cache->lock);
+    move_to_front(cache, held)->holders++;
+    pthread_mutex_unlock(&cache->lock);
+}
+
 void kernel_cache_release(instep_device *device, const kernel *released)
 {
     kernel_cache *cache = device->root->cache;

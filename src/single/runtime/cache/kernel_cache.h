@@ -27,6 +27,7 @@ void kernel_cache_close(instep_device *root);
 // result's `entry`, for messages and the profiler.
 instep_status kernel_cache_acquire(instep_device *device, const char *name, const kernel_code *code,
                                    const kernel **result);
+void kernel_cache_hold_again(instep_device *device, const kernel *held);
 void kernel_cache_release(instep_device *device, const kernel *released);
 
 // Makes a kernel that is held last as long as the device.

@@ -165,7 +165,7 @@ static instep_status look_at_mark(lane *asked)
 {
     bool reached = true;
     if (asked->event && asked->marked > asked->passed) {
-        TRY(DEVICE_CALL(asked->stream, reach, asked->event, &reached));
+        TRY(device_poll(asked->stream, asked->event, &reached));
     }
     asked->passed = reached ? larger(asked->passed, asked->marked) : asked->passed;
     return INSTEP_OK;

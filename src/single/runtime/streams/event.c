@@ -51,7 +51,8 @@ void instep_event_destroy(instep_event *event)
 instep_status instep_event_record(instep_event *event, instep_stream *stream)
 {
     REFUSE_NULL(event);
-    TRY(device_check_running(stream, __func__));
+    TRY(event->is_timed ? device_check_running(stream, "recording a timed event")
+                        : device_check(stream));
     TRY(stream_check_same_device(stream, event->root, "the event"));
     if (event->is_timed && stream->backend->stamp) {
         TRY(DEVICE_CALL(stream, stamp, &event->native));
@@ -100,7 +101,7 @@ instep_status instep_event_synchronize(instep_event *event)
 
 instep_status instep_stream_wait_event(instep_stream *stream, instep_event *event)
 {
-    TRY(device_check_running(stream, __func__));
+    TRY(device_check(stream));
     TRY(check_recorded(event, __func__));
     TRY(stream_check_same_device(stream, event->root, "the event"));
     return device_follow(stream, event->native);
@@ -120,7 +121,7 @@ instep_status instep_event_elapsed(instep_event *start, instep_event *end, doubl
     }
     TRY(instep_event_synchronize(start));
     TRY(instep_event_synchronize(end));
-    if (start->native) {
+    if (start->root->backend->stamp) {
         return DEVICE_CALL(start->root, seconds_between, start->native, end->native, seconds);
     }
     *seconds = end->clock - start->clock;

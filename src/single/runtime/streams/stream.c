@@ -219,8 +219,9 @@ instep_status instep_stream_destroy(instep_stream *stream)
                     "the stream to destroy is %s, and not from instep_stream_create",
                     stream == stream->root ? "the device itself" : "one of instep's own");
     }
-    if (stream->capture) {
-        return FAIL(INSTEP_ERROR_ORDER, "the stream to destroy is capturing a graph");
+    if (stream->capture || stream->graph_count > 0) {
+        return FAIL(INSTEP_ERROR_ORDER, "the stream to destroy %s",
+                    stream->capture ? "is capturing a graph" : "has graphs; destroy those first");
     }
     device_close_fork(stream);
     return INSTEP_OK;
@@ -267,8 +268,8 @@ instep_status stream_check_same_device(const instep_stream *stream, const instep
 
 instep_status instep_stream_wait_stream(instep_stream *stream, instep_stream *other)
 {
-    TRY(device_check_running(stream, __func__));
-    TRY(device_check_running(other, __func__));
+    TRY(device_check(stream));
+    TRY(device_check(other));
     TRY(stream_check_same_device(stream, other->root, "the stream to wait for"));
     if (stream == other) {
         return INSTEP_OK;

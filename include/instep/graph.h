@@ -1,0 +1,41 @@
+// Graphs: work that is written down once, and then queued again and again by one call.
+//
+// On CUDA they are the driver's own, and also take in what other code queues on the CUDA stream. On
+// the other backends instep keeps a list of its own kernels, copies and fills, and goes through it.
+#ifndef INSTEP_GRAPH_H
+#define INSTEP_GRAPH_H
+
+#include <instep/device.h>
+
+typedef struct instep_graph instep_graph;
+
+typedef struct instep_graph_info {
+    uint64_t size;
+    int64_t operations; // Kernels, copies and fills.
+    int64_t replays;
+} instep_graph_info;
+
+// From here on, work that is queued on `stream` does not run, but goes into a graph. So does that
+// of each stream that is made to wait for such work. Arguments are taken as they are now, and
+// memory is read when the graph is replayed. Calls that block are refused with INSTEP_ERROR_ORDER,
+// and the capture goes on. A device captures one graph at a time. Blocks.
+//
+// Memory from instep_device_allocate() that the graph uses stays valid as long as the graph does,
+// even if it is freed. All other memory must be kept.
+//
+// A graph may hold one whole step of each optimizer: see docs/graphs.md.
+INSTEP_API instep_status instep_graph_begin(instep_stream *stream);
+
+// Ends the capture, also if it fails. With a null `graph`, what was captured is thrown away.
+INSTEP_API instep_status instep_graph_end(instep_stream *stream, instep_graph **graph);
+
+// Queues all of the graph's work on the stream that it was captured on. Collective, if that work
+// is. With a step in it, it returns late errors as instep_optimizer_step() does.
+INSTEP_API instep_status instep_graph_replay(instep_graph *graph);
+
+INSTEP_API instep_status instep_graph_get_info(const instep_graph *graph, instep_graph_info *info);
+
+// Blocks. A null graph is ignored. Graphs that are left over end with their device.
+INSTEP_API void instep_graph_destroy(instep_graph *graph);
+
+#endif
