@@ -119,9 +119,9 @@ static void running_out_of_memory_is_an_error_that_passes(void **state)
     (void)state;
     instep_memory taken = {0};
     assert_fails(DEVICE_CALL(test_device, allocate, INT64_MAX, &taken.handle), INSTEP_ERROR_MEMORY,
-                 "in one buffer");
+                 "bytes");
     if (test_device->info.is_gpu) {
-        const int64_t too_much = 4 * test_device->info.memory_bytes;
+        const int64_t too_much = test_device->info.memory_bytes + GIB;
         assert_fails(instep_device_allocate(test_device, too_much, &taken), INSTEP_ERROR_MEMORY,
                      "could not allocate");
     } else {

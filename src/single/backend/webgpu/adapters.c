@@ -6,6 +6,7 @@
 #include "single/backend/webgpu/vulkan_facts.h"
 
 #include <glob.h>
+#include <inttypes.h>
 #include <stdlib.h>
 
 // Found once, as starting the drivers takes long.
@@ -132,6 +133,15 @@ static int64_t largest_binding(const WGPULimits *limits)
     return (reach / binding_alignment(limits) - 1) * binding_alignment(limits);
 }
 
+static bool shares_host_memory(int index)
+{
+    WGPUAdapterInfo given = {0};
+    wgpu.wgpuAdapterGetInfo(webgpu_adapter(index), &given);
+    const WGPUAdapterType type = given.adapterType;
+    wgpu.wgpuAdapterInfoFreeMembers(given);
+    return type == WGPUAdapterType_IntegratedGPU || type == WGPUAdapterType_CPU;
+}
+
 instep_status webgpu_describe(const instep_device_info *info, const instep_device *opened,
                               instep_device_capabilities *capabilities)
 {
@@ -143,12 +153,9 @@ instep_status webgpu_describe(const instep_device_info *info, const instep_devic
     capabilities->group_threads =
         smaller(limits.maxComputeInvocationsPerWorkgroup, limits.maxComputeWorkgroupSizeX);
     capabilities->shared_memory_bytes = limits.maxComputeWorkgroupStorageSize;
-    WGPUAdapterInfo given = {0};
-    wgpu.wgpuAdapterGetInfo(adapter, &given);
-    if (given.adapterType == WGPUAdapterType_IntegratedGPU || !info->is_gpu) {
+    if (shares_host_memory(info->index)) {
         capabilities->features |= INSTEP_FEATURE_UNIFIED_MEMORY;
     }
-    wgpu.wgpuAdapterInfoFreeMembers(given);
     if (wgpu.wgpuAdapterHasFeature(adapter, WGPUFeatureName_TimestampQuery)) {
         capabilities->features |= INSTEP_FEATURE_DEVICE_CLOCK;
     }
@@ -171,6 +178,14 @@ int64_t webgpu_adapter_free_bytes(int index)
 {
     void *device = offered.facts[index].device;
     return device ? vulkan_free_bytes(device) : -1;
+}
+
+instep_status webgpu_check_room(int index, int64_t bytes)
+{
+    const int64_t left = shares_host_memory(index) ? -1 : webgpu_adapter_free_bytes(index);
+    return left >= 0 && bytes > left
+               ? FAIL(INSTEP_ERROR_MEMORY, "the driver has %" PRId64 " bytes left", left)
+               : INSTEP_OK;
 }
 
 static bool has_gpu_file(void)

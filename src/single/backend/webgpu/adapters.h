@@ -20,5 +20,9 @@ void webgpu_fill_in(instep_device *device);
 // -1 if its driver does not say.
 int64_t webgpu_adapter_free_bytes(int index);
 
+// Refuses more than a GPU with memory of its own has left. wgpu would take the host's instead, and
+// say nothing.
+instep_status webgpu_check_room(int index, int64_t bytes);
+
 // The backend table's `objection`.
 const char *webgpu_objection(void);

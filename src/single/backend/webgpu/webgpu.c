@@ -112,6 +112,7 @@ static instep_status allocate(webgpu_device *self, int64_t bytes, void **handle)
 
 static instep_status webgpu_allocate(instep_device *device, int64_t bytes, void **handle)
 {
+    TRY(webgpu_check_room(device->info.index, bytes));
     webgpu_device *self = lock(device);
     return unlock(self, allocate(self, bytes, handle));
 }
