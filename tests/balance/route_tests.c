@@ -18,7 +18,7 @@ typedef struct route {
 } route;
 
 // clang-format off
-static const route routes[] = {
+static route routes[] = {
     {{.stage = INSTEP_STAGE_1}, INSTEP_FP32},
     {{.stage = INSTEP_STAGE_1, .micro_batches = 2, .overlap = INSTEP_OVERLAP_OFF}, INSTEP_BF16},
     {{.stage = INSTEP_STAGE_1, .bucket_bytes = 20000, .offload = 0.5}, INSTEP_BF16},
@@ -130,31 +130,33 @@ static int assert_same(const outcome *got, const outcome *expected)
     return held;
 }
 
-static void every_route_gives_one_ranks_bits_at_any_speeds(void **state)
+static void a_route_gives_one_ranks_bits_at_any_speeds(void **state)
 {
-    (void)state;
+    const route *way = *state;
+    outcome *expected =
+        train(own_world(INSTEP_BACKEND_AUTO), (route){paced(way->options, EVEN), way->dtype});
     const int stride = ranks_share_a_gpu() || ranks_can_form_groups() ? 2 : 1;
-    for (int i = 0; i < COUNT_OF(routes); i++) {
-        const route alone = {paced(routes[i].options, EVEN), routes[i].dtype};
-        outcome *expected = train(own_world(INSTEP_BACKEND_AUTO), alone);
-        for (int turn = i % stride; turn < PACES; turn += stride) {
-            outcome *got = train(test_world, (route){paced(routes[i].options, turn), alone.dtype});
-            const int held = assert_same(got, expected);
-            const bool is_left_out = turn >= FIRST_ALONE && speed_at(turn, test_rank) < 1;
-            assert_true(held == 0 || !is_left_out || alone.options.stage == INSTEP_STAGE_0);
-            double by_all = held;
-            assert_ok(instep_all_reduce_host(test_world, INSTEP_SUM, 1, &by_all));
-            assert_true(by_all > 0 && (int)by_all % TOTAL == 0);
-            free(got);
-        }
-        free(expected);
+    for (int turn = (int)(way - routes) % stride; turn < PACES; turn += stride) {
+        outcome *got = train(test_world, (route){paced(way->options, turn), way->dtype});
+        double held = assert_same(got, expected);
+        const bool is_left_out = turn >= FIRST_ALONE && speed_at(turn, test_rank) < 1;
+        assert_true(held == 0 || !is_left_out || way->options.stage == INSTEP_STAGE_0);
+        assert_ok(instep_all_reduce_host(test_world, INSTEP_SUM, 1, &held));
+        assert_true(held > 0 && (int)held % TOTAL == 0);
+        free(got);
     }
+    free(expected);
 }
 
 int run_route_tests(void)
 {
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(every_route_gives_one_ranks_bits_at_any_speeds),
-    };
+    struct CMUnitTest tests[COUNT_OF(routes)];
+    for (int i = 0; i < COUNT_OF(routes); i++) {
+        tests[i] = (struct CMUnitTest){
+            .name = text_of("route %d gives one rank's bits at any speeds", i),
+            .test_func = a_route_gives_one_ranks_bits_at_any_speeds,
+            .initial_state = &routes[i],
+        };
+    }
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
