@@ -277,6 +277,7 @@ void subject_destroy(subject *tested)
     for (int32_t i = 0; i < 2 * tensors; i++) {
         check(instep_device_free(tested->device, tested->allocations[i]));
     }
+    check(instep_memory_trim(tested->device, 0)); // Ranks may share the device.
     free(tested->allocations);
     free(tested->units);
 }

@@ -91,6 +91,10 @@ static void waiting_ends_with_a_free_or_at_the_deadline(void **state)
     void *freed = NULL;
     pthread_join(thread, &freed);
     assert_non_null(freed);
+
+    assert_ok(SET_OPTIONS(.policy = INSTEP_MEMORY_WAIT, .wait_seconds = 100));
+    assert_no_room(MIB << 30, "1 PiB", "no budget");
+    assert_null(strstr(instep_error_message(), "still after"));
 }
 
 typedef struct hoard {

@@ -56,7 +56,9 @@ static void assert_sound(const heap *self)
         assert_true(!next ||
                     (next->before == each && (!each->shelf || each->shelf != next->shelf)));
         const instep_memory last = {each->slab->handle, each->offset + each->bytes - 1, 1};
-        assert_ptr_equal(heap_block_at(self, last), each);
+        int64_t start = 0;
+        assert_ptr_equal(heap_block_at(self, last, &start), each);
+        assert_int_equal(start, each->bytes - 1);
         shelved += each->shelf ? each->bytes : 0;
     }
     assert_int_equal(self->bytes_shelved, shelved);
@@ -71,7 +73,7 @@ static void take_turn(heap *self, shelf *shelves, block **slot, int64_t turn, ui
     } else if (*slot) {
         const instep_memory place = {(*slot)->slab->handle, (*slot)->offset, 1};
         heap_put(self, *slot, chosen, turn, turn % 2 ? shelves : NULL);
-        const block *merged = heap_block_at(self, place);
+        const block *merged = heap_block_at(self, place, &(int64_t){0});
         assert_true(merged->shelf == chosen && merged->stamp == turn);
         *slot = NULL;
     } else {
@@ -110,7 +112,7 @@ static void blocks_are_chosen_split_and_merged_as_they_should(void **state)
         heap_move(&self, &shelves[i], INT64_MAX, shelves, 0, NULL);
     }
     assert_true(self.splits > TURNS / 10 && self.merges == self.splits);
-    assert_null(heap_block_at(&self, (instep_memory){buffers, SLAB_BYTES, 1}));
+    assert_null(heap_block_at(&self, (instep_memory){buffers, SLAB_BYTES, 1}, &(int64_t){0}));
     while (!LIST_EMPTY(&self.slabs)) {
         assert_null(LIST_FIRST(&self.slabs)->first->after);
         heap_remove_slab(&self, LIST_FIRST(&self.slabs));

@@ -46,7 +46,10 @@ instep_status device_check_memory(const instep_device *device, const char *what,
                     what, alignment);
     }
     TRY(ask_guards(device->root, what, memory));
-    TRY(pool_vet(device, what, memory));
+    // That takes a lock, which a step cannot afford for each of its tensors.
+    if (device->root->poisons_memory || device->capture) {
+        TRY(pool_vet(device, what, memory));
+    }
     const char *fault = device->backend->vet ? device->backend->vet(device, memory) : NULL;
     return fault ? FAIL(INSTEP_ERROR_ARGUMENT, "%s %s", what, fault) : INSTEP_OK;
 }

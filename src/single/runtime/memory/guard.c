@@ -147,10 +147,15 @@ instep_status instep_memory_get_options(const instep_device *device, instep_memo
 
 // ---- Shortages
 
-static bool is_hopeless(const request *asked, const instep_memory_options *options)
+// -1 if the driver does not say.
+static int64_t largest_allocation(instep_stream *stream)
 {
-    const int64_t whole = asked->stream->root->info.memory_bytes;
-    return asked->bytes > options->budget_bytes || (whole > 0 && asked->bytes > whole);
+    instep_device_capabilities limits = {.size = sizeof limits, .largest_allocation = -1};
+    failure cause;
+    failure_keep(&cause, INSTEP_ERROR_MEMORY);
+    instep_device_get_capabilities(stream, &limits);
+    failure_raise(&cause);
+    return limits.largest_allocation;
 }
 
 static bool callback_says_to_retry(const request *asked, const instep_memory_options *options,
@@ -179,11 +184,10 @@ static bool callback_says_to_retry(const request *asked, const instep_memory_opt
 }
 
 // Trimming blocks, and is not needed if something has been freed since the last try.
-static instep_status try_with_trim(const request *asked, const instep_memory_options *options,
-                                   instep_memory *memory)
+static instep_status try_with_trim(const request *asked, instep_memory *memory)
 {
     const instep_status status = pool_try(asked, memory);
-    if (status != INSTEP_ERROR_MEMORY || is_hopeless(asked, options)) {
+    if (status != INSTEP_ERROR_MEMORY) {
         return status;
     }
     pool_trim(asked->stream, 0);
@@ -194,12 +198,15 @@ static instep_status try_with_trim(const request *asked, const instep_memory_opt
 static instep_status follow_policy(const request *asked, instep_memory *memory, double *waited)
 {
     const double start = clock_seconds();
+    const int64_t largest = largest_allocation(asked->stream);
     for (int64_t attempt = 1;; attempt++) {
         const instep_memory_options options = options_in_force(asked->stream);
         if (options.policy == INSTEP_MEMORY_FAIL || asked->stream->capture) {
             return INSTEP_ERROR_MEMORY;
         }
-        const instep_status status = try_with_trim(asked, &options, memory);
+        const bool could_fit =
+            asked->bytes <= options.budget_bytes && (largest <= 0 || asked->bytes <= largest);
+        const instep_status status = (could_fit ? try_with_trim : pool_try)(asked, memory);
         if (status != INSTEP_ERROR_MEMORY || options.policy == INSTEP_MEMORY_TRIM) {
             return status;
         }
@@ -208,9 +215,10 @@ static instep_status follow_policy(const request *asked, instep_memory *memory, 
             *waited = seconds;
             return status;
         }
+        // A callback may raise the budget.
         const bool retries = options.policy == INSTEP_MEMORY_CALLBACK
                                  ? callback_says_to_retry(asked, &options, attempt)
-                                 : !is_hopeless(asked, &options);
+                                 : could_fit;
         if (!retries) {
             return status;
         }

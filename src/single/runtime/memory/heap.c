@@ -59,7 +59,7 @@ static void unshelve(heap *self, block *vacant)
     self->bytes_shelved -= vacant->bytes;
 }
 
-block *heap_block_at(const heap *self, instep_memory flat)
+block *heap_block_at(const heap *self, instep_memory flat, int64_t *start)
 {
     const tree_key place = place_of(flat);
     tree_node *node = tree_last_up_to(&self->places, place);
@@ -67,7 +67,8 @@ block *heap_block_at(const heap *self, instep_memory flat)
         return NULL;
     }
     block *found = TREE_OWNER(node, block, by_place);
-    return place.minor - node->key.minor < (uint64_t)found->bytes ? found : NULL;
+    *start = (int64_t)(place.minor - node->key.minor);
+    return (uint64_t)*start < (uint64_t)found->bytes ? found : NULL;
 }
 
 // ---- Slabs

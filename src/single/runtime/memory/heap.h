@@ -86,8 +86,8 @@ void heap_move(heap *self, shelf *from, int64_t up_to, shelf *to, int64_t stamp,
 
 void heap_set_first_fit(heap *self, bool is_first_fit);
 
-// The block in which the first byte of a flattened range lies, or null.
-block *heap_block_at(const heap *self, instep_memory flat);
+// The block in which the first byte of a flattened range lies, or null; and how far into it.
+block *heap_block_at(const heap *self, instep_memory flat, int64_t *start);
 
 bool shelf_is_empty(const shelf *asked);
 

@@ -223,17 +223,12 @@ instep_status pool_try(const request *asked, instep_memory *memory)
 // The block of which `memory` is the whole, if it is in use.
 static block *find_in_use(const memory_pool *pool, instep_memory memory, bool is_callers)
 {
-    block *found = heap_block_at(&pool->heap, device_flatten(pool->root, memory));
-    const bool is_it =
-        found && found->tenancy.asked > 0 && found->tenancy.is_callers == is_callers &&
-        device_same_memory(pool->root, memory, memory_of(pool->root, found, found->tenancy.asked));
+    int64_t start = 0;
+    block *found = heap_block_at(&pool->heap, device_flatten(pool->root, memory), &start);
+    const bool is_it = found && start == 0 && memory.bytes > 0 &&
+                       found->tenancy.asked == memory.bytes &&
+                       found->tenancy.is_callers == is_callers;
     return is_it ? found : NULL;
-}
-
-static instep_status refuse_free(void)
-{
-    return FAIL(INSTEP_ERROR_ARGUMENT, "the memory to free is not a whole allocation from "
-                                       "instep_device_allocate, or was freed before");
 }
 
 // `is_unpooled` tells whether its slab now waits to be released.
@@ -242,7 +237,8 @@ static instep_status put_back(memory_pool *pool, instep_stream *stream, instep_m
 {
     block *freed = find_in_use(pool, memory, is_callers);
     if (!freed) {
-        return refuse_free();
+        return FAIL(INSTEP_ERROR_ARGUMENT, "the memory to free is not a whole allocation from "
+                                           "instep_device_allocate, or was freed before");
     }
     lane *own = NULL;
     TRY(lane_of(stream, &own));

@@ -19,8 +19,8 @@ void pool_forget_stream(instep_stream *stream);
 int64_t pool_before_wait(instep_stream *stream);
 void pool_after_wait(instep_stream *stream, int64_t stamp);
 
-// With INSTEP_POISON, refuses a range that was freed or that runs past its allocation. In a
-// capture, puts it under the lease.
+// Refuses a range that was freed or that runs past its allocation. In a capture, also puts it under
+// the lease.
 instep_status pool_vet(const instep_stream *stream, const char *what, instep_memory memory);
 
 // As instep_memory_mark_used, for a range that has been checked.

@@ -7,8 +7,8 @@
 static instep_status find_used(const memory_pool *pool, const char *what, instep_memory memory,
                                block **found)
 {
-    const instep_memory flat = device_flatten(pool->root, memory);
-    *found = heap_block_at(&pool->heap, flat);
+    int64_t start = 0;
+    *found = heap_block_at(&pool->heap, device_flatten(pool->root, memory), &start);
     if (!*found) {
         return INSTEP_OK;
     }
@@ -16,7 +16,6 @@ static instep_status find_used(const memory_pool *pool, const char *what, instep
     if (asked == 0) {
         return FAIL(INSTEP_ERROR_ARGUMENT, "%s is in memory that was freed", what);
     }
-    const int64_t start = flat.offset - (*found)->slab->span.offset - (*found)->offset;
     if (memory.bytes > asked - start) {
         return FAIL(INSTEP_ERROR_ARGUMENT,
                     "%s, %" PRId64 " bytes at %" PRId64
@@ -35,9 +34,6 @@ static instep_status claim_for(block *used, lane *user)
 
 instep_status pool_vet(const instep_stream *stream, const char *what, instep_memory memory)
 {
-    if (!stream->root->poisons_memory && !stream->capture) {
-        return INSTEP_OK;
-    }
     memory_pool *pool = pool_lock(stream);
     block *used = NULL;
     instep_status status = find_used(pool, what, memory, &used);
