@@ -186,11 +186,12 @@ static void freed_weights_are_not_reused_under_a_gather(void **state)
     slow_threads_start(test_world_info().backend == INSTEP_BACKEND_CPU ? 20000 : 0);
     assert_ok(instep_optimizer_step(optimizer));
     assert_ok(instep_device_free(test_device, held.weights));
+    values[0] = (float)test_rank + 1; // The gather would bring rank 0's.
     const instep_memory next = memory_with(values, sizeof values);
     slow_threads_stop();
     instep_optimizer_destroy(optimizer);
     assert_ok(instep_device_read(test_device, next, values));
-    assert_near(values[0], 0, 0);
+    assert_near(values[0], test_rank + 1, 0);
     assert_ok(instep_device_free(test_device, next));
 }
 

@@ -5,17 +5,27 @@
 
 instep_device *pool_device;
 
-int pool_open_device(void **state)
+instep_device *open_like_test_device(bool poisons)
 {
-    (void)state;
     const instep_device_info info = test_device_info();
     char index[16];
     snprintf(index, sizeof index, "%d", info.index);
     const instep_device_options options = {sizeof options, info.backend, 1, index};
-    const bool was_unset = !getenv("INSTEP_POISON");
-    setenv("INSTEP_POISON", "1", false);
-    assert_ok(instep_device_open(&options, &pool_device));
-    return was_unset ? unsetenv("INSTEP_POISON") : 0;
+    char before[16];
+    const char *setting = getenv("INSTEP_POISON");
+    snprintf(before, sizeof before, "%s", setting ? setting : "");
+    setenv("INSTEP_POISON", poisons ? "on" : "off", true);
+    instep_device *opened = NULL;
+    assert_ok(instep_device_open(&options, &opened));
+    setenv("INSTEP_POISON", before, true);
+    return opened;
+}
+
+int pool_open_device(void **state)
+{
+    (void)state;
+    pool_device = open_like_test_device(false);
+    return 0;
 }
 
 int pool_close_device(void **state)

@@ -12,7 +12,9 @@
 
 extern instep_device *pool_device;
 
-// For cmocka. The device poisons its memory.
+instep_device *open_like_test_device(bool poisons);
+
+// For cmocka. The device does not poison its memory, as that would close the pool's fastest path.
 int pool_open_device(void **state);
 int pool_close_device(void **state);
 

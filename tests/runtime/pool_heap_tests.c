@@ -55,7 +55,7 @@ static void assert_sound(const heap *self)
         assert_int_equal(each->offset + each->bytes, next ? next->offset : SLAB_BYTES);
         assert_true(!next ||
                     (next->before == each && (!each->shelf || each->shelf != next->shelf)));
-        const instep_memory last = {each->slab->handle, each->offset + each->bytes - 1, 1};
+        const tree_key last = {(uintptr_t)each->slab->handle, each->offset + each->bytes - 1};
         int64_t start = 0;
         assert_ptr_equal(heap_block_at(self, last, &start), each);
         assert_int_equal(start, each->bytes - 1);
@@ -71,7 +71,7 @@ static void take_turn(heap *self, shelf *shelves, block **slot, int64_t turn, ui
         heap_move(self, &shelves[1 + turn % 100 / 50], turn - 20, shelves, 0, NULL);
         heap_set_first_fit(self, random_bits(seed) % 2);
     } else if (*slot) {
-        const instep_memory place = {(*slot)->slab->handle, (*slot)->offset, 1};
+        const tree_key place = {(uintptr_t)(*slot)->slab->handle, (*slot)->offset};
         heap_put(self, *slot, chosen, turn, turn % 2 ? shelves : NULL);
         const block *merged = heap_block_at(self, place, &(int64_t){0});
         assert_true(merged->shelf == chosen && merged->stamp == turn);
@@ -112,7 +112,7 @@ static void blocks_are_chosen_split_and_merged_as_they_should(void **state)
         heap_move(&self, &shelves[i], INT64_MAX, shelves, 0, NULL);
     }
     assert_true(self.splits > TURNS / 10 && self.merges == self.splits);
-    assert_null(heap_block_at(&self, (instep_memory){buffers, SLAB_BYTES, 1}, &(int64_t){0}));
+    assert_null(heap_block_at(&self, (tree_key){(uintptr_t)buffers, SLAB_BYTES}, &(int64_t){0}));
     while (!LIST_EMPTY(&self.slabs)) {
         assert_null(LIST_FIRST(&self.slabs)->first->after);
         heap_remove_slab(&self, LIST_FIRST(&self.slabs));

@@ -40,7 +40,9 @@ static void use(run *self, instep_stream *stream, instep_memory memory)
 
 static void allocate(run *self, int slot, instep_stream *stream)
 {
-    const int64_t bytes = 1 + below(self, (int64_t)4 * KIB << below(self, 11));
+    // Sizes that come again take a shorter way through the pool.
+    const int64_t bytes = below(self, 2) ? 1 + below(self, (int64_t)4 * KIB << below(self, 11))
+                                         : (1 + below(self, 3)) * 300 * KIB - below(self, 2);
     instep_memory *memory = &self->slots[slot];
     const instep_status status = instep_device_allocate(stream, bytes, memory);
     if (status != INSTEP_OK) {
@@ -127,7 +129,7 @@ static void change_options(run *self, instep_stream *stream)
 {
     const instep_memory_options options = {
         .size = sizeof options,
-        .strategy = below(self, 8) ? INSTEP_POOL_BEST_FIT + below(self, 3) : INSTEP_POOL_NONE,
+        .strategy = below(self, 8) ? INSTEP_POOL_BEST_FIT + (int)below(self, 3) : INSTEP_POOL_NONE,
         .policy = below(self, 2) ? INSTEP_MEMORY_FAIL : INSTEP_MEMORY_TRIM,
         .budget_bytes = (4 + below(self, 28)) * MIB,
     };

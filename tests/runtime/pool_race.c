@@ -41,7 +41,8 @@ static void read_late(racer *self, const slot *used, uint64_t *seed)
 
 static void fill_slot(slot *empty, racer *owner, race_allocator *allocate, uint64_t *seed)
 {
-    const int64_t bytes = SAMPLE + (int64_t)(random_bits(seed) % LARGEST);
+    const int64_t bytes =
+        random_bits(seed) % 2 ? SAMPLE + (int64_t)(random_bits(seed) % LARGEST) : LARGEST;
     *empty = (slot){.owner = owner, .value = (uint8_t)(random_bits(seed) % 0xff)};
     assert_ok(allocate(owner->stream, bytes, &empty->memory));
     assert_ok(instep_device_fill(owner->stream, empty->value, empty->memory));

@@ -94,7 +94,7 @@ static void blocks_split_and_coalesce(void **state)
     assert_int_equal(holes.bytes_in_use, COUNT / 2 * BYTES);
     assert_int_equal(holes.peak_bytes_in_use, COUNT * BYTES);
     assert_in_range(holes.bytes_reserved - holes.bytes_cached, holes.bytes_in_use,
-                    holes.bytes_in_use + COUNT / 2 * 512);
+                    holes.bytes_in_use + KIB * COUNT / 4);
     assert_near(holes.fragmentation, splits() ? 0.62 : 0.875, 0.01);
     for (int i = 1; i < COUNT; i += 2) {
         give(pool_device, row[i]);
@@ -174,13 +174,14 @@ static void bad_frees_are_refused(void **state)
 static void stale_and_stray_use_shows(void **state)
 {
     (void)state;
-    const instep_memory old = take(pool_device, 1024);
-    const instep_memory neighbour = take(pool_device, 1024);
-    assert_ok(instep_device_fill(pool_device, 0, old));
+    instep_device *device = open_like_test_device(true);
+    const instep_memory old = take(device, 1024);
+    const instep_memory neighbour = take(device, 1024);
+    assert_ok(instep_device_fill(device, 0, old));
     const instep_memory longer = {old.handle, old.offset + 1000, 25};
-    assert_refused(instep_device_fill(pool_device, 0, longer), "runs past", "allocation of 1024");
-    give(pool_device, old);
-    assert_refused(instep_device_fill(pool_device, 0, old), "the target", "was freed");
+    assert_refused(instep_device_fill(device, 0, longer), "runs past", "allocation of 1024");
+    give(device, old);
+    assert_refused(instep_device_fill(device, 0, old), "the target", "was freed");
 #ifdef __SANITIZE_ADDRESS__
     if (test_device_info().backend == INSTEP_BACKEND_CPU) {
         assert_true(__asan_address_is_poisoned(old.handle));
@@ -190,12 +191,12 @@ static void stale_and_stray_use_shows(void **state)
 #else
     assert_true(test_device_info().backend != INSTEP_BACKEND_CPU || *(uint8_t *)old.handle == 0xff);
 #endif
-    const instep_memory again = take(pool_device, 1024);
+    const instep_memory again = take(device, 1024);
     uint8_t first = 0;
-    assert_ok(instep_device_read(pool_device, instep_memory_slice(again, 0, 1), &first));
+    assert_ok(instep_device_read(device, instep_memory_slice(again, 0, 1), &first));
     assert_int_equal(first, 0xff);
-    give(pool_device, again);
-    give(pool_device, neighbour);
+    give(device, neighbour);
+    assert_ok(instep_device_close(device)); // It frees the rest.
 }
 
 static void busy_streams_never_get_memory_that_is_in_use(void **state)

@@ -108,6 +108,11 @@ instep_status guard_apply(memory_pool *pool, const instep_memory_options *option
     pool->options = *options;
     pool->rules = (sizing_rules){options->strategy, largest_split(pool->root),
                                  tripwires_red_zone(pool->root)};
+    // First fit would choose other blocks, and the tripwires must see every free.
+    pool->keeps_recent =
+        pool->rules.red_zone == 0 && (options->strategy == INSTEP_POOL_BEST_FIT ||
+                                      options->strategy == INSTEP_POOL_SIZE_CLASSES);
+    lanes_collect(pool);
     heap_set_first_fit(&pool->heap, options->strategy == INSTEP_POOL_FIRST_FIT);
     pressure_configure(pool);
     return INSTEP_OK;

@@ -7,11 +7,6 @@
 
 // ---- Blocks
 
-static tree_key place_of(instep_memory flat)
-{
-    return (tree_key){(uintptr_t)flat.handle, (uint64_t)flat.offset};
-}
-
 // Null if the host is out of memory.
 static block *new_block(heap *self, slab *home, int64_t offset, int64_t bytes)
 {
@@ -27,8 +22,7 @@ static block *new_block(heap *self, slab *home, int64_t offset, int64_t bytes)
     made->bytes = bytes;
     made->before = made->after = NULL;
     made->tenancy = (tenancy){0};
-    tree_key place = place_of(home->span);
-    place.minor += (uint64_t)offset;
+    const tree_key place = {(uintptr_t)home->span.handle, (uint64_t)(home->span.offset + offset)};
     tree_insert(&self->places, &made->by_place, place, 0);
     return made;
 }
@@ -59,9 +53,8 @@ static void unshelve(heap *self, block *vacant)
     self->bytes_shelved -= vacant->bytes;
 }
 
-block *heap_block_at(const heap *self, instep_memory flat, int64_t *start)
+block *heap_block_at(const heap *self, tree_key place, int64_t *start)
 {
-    const tree_key place = place_of(flat);
     tree_node *node = tree_last_up_to(&self->places, place);
     if (!node || node->key.major != place.major) {
         return NULL;

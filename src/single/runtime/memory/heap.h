@@ -28,6 +28,7 @@ typedef struct slab {
 // What the pool knows of a block that is on no shelf. The heap zeroes it, and never reads it.
 typedef struct tenancy {
     int64_t asked; // 0 once it is freed.
+    int64_t recent_size;
     bool is_callers;
     bool is_lasting;
     struct lane *origin;
@@ -86,13 +87,13 @@ void heap_move(heap *self, shelf *from, int64_t up_to, shelf *to, int64_t stamp,
 
 void heap_set_first_fit(heap *self, bool is_first_fit);
 
-// The block in which the first byte of a flattened range lies, or null; and how far into it.
-block *heap_block_at(const heap *self, instep_memory flat, int64_t *start);
+// The block at a span's handle and an offset, or null; and how far into it that is.
+block *heap_block_at(const heap *self, tree_key place, int64_t *start);
 
 bool shelf_is_empty(const shelf *asked);
 
 #define EACH_BLOCK(each, heap_pointer)                                                             \
-    for (block *each = heap_first_block(heap_pointer); (each); (each) = heap_next_block(each))
+    for (block * (each) = heap_first_block(heap_pointer); (each); (each) = heap_next_block(each))
 
 static inline block *heap_first_block(const heap *self)
 {

@@ -51,6 +51,25 @@ static void vacate(memory_pool *pool, block *freed, lane *home, int64_t stamp)
     heap_put(&pool->heap, freed, home ? &home->shelf : &pool->idle, stamp, &pool->idle);
 }
 
+// Without events, work is done by the time its call returns.
+static bool is_synchronous(const memory_pool *pool)
+{
+    return !pool->root->backend->record;
+}
+
+void lanes_shelve_recent(memory_pool *pool, lane *own)
+{
+    for (block **list = own->recent; own->recent_count > 0; list++) {
+        while (*list) {
+            block *freed = *list;
+            *list = freed->next;
+            own->recent_count--;
+            pool->bytes_recent -= freed->bytes;
+            vacate(pool, freed, is_synchronous(pool) ? NULL : own, freed->stamp);
+        }
+    }
+}
+
 instep_status lanes_claim(block *used, lane *user)
 {
     for (const claim *each = used->tenancy.claims; each; each = each->next) {
@@ -96,10 +115,8 @@ instep_status lanes_free(memory_pool *pool, lane *own, block *freed)
 {
     tenancy *use = &freed->tenancy;
     lane *holder = lane_holder(own);
-    // Without events, work is done by the time its call returns.
-    const bool is_synchronous = !pool->root->backend->record;
     if (!use->claims && use->origin == holder) {
-        vacate(pool, freed, is_synchronous && holder == own ? NULL : holder, ++holder->stamp);
+        vacate(pool, freed, is_synchronous(pool) && holder == own ? NULL : holder, ++holder->stamp);
         return INSTEP_OK;
     }
     TRY(lanes_claim(freed, own));
@@ -108,7 +125,7 @@ instep_status lanes_free(memory_pool *pool, lane *own, block *freed)
     use->asked = 0;
     for (claim *each = use->claims; each; each = each->next) {
         each->stamp = ++each->lane->stamp;
-        if (is_synchronous && can_mark(each->lane)) {
+        if (is_synchronous(pool) && can_mark(each->lane)) {
             each->lane->passed = each->stamp;
         }
     }
@@ -143,6 +160,7 @@ void lanes_collect(memory_pool *pool)
     }
     lane *each = NULL;
     LIST_FOREACH(each, &pool->lanes, link) {
+        lanes_shelve_recent(pool, each);
         if (each->collected < each->passed) {
             heap_move(&pool->heap, &each->shelf, each->passed, &pool->idle, 0, NULL);
             each->collected = each->passed;
@@ -292,6 +310,7 @@ instep_status lanes_adopt_next(memory_pool *pool, lane *own, bool *adopted)
 // Nothing of the lane's is in flight.
 static void remove_lane(memory_pool *pool, lane *gone)
 {
+    lanes_shelve_recent(pool, gone);
     EACH_BLOCK(each, &pool->heap) {
         drop_claims(each, gone);
         each->tenancy.origin = each->tenancy.origin == gone ? NULL : each->tenancy.origin;

@@ -3,6 +3,7 @@
 
 #include "base/arithmetic.h"
 #include "base/array.h"
+#include "single/runtime/memory/recent.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -16,6 +17,22 @@ static instep_memory memory_of(const instep_device *root, const block *taken, in
     const instep_memory memory = {taken->slab->handle, taken->offset, bytes};
     return root->backend->flat_addresses ? (instep_memory){memory_pointer(memory), 0, bytes}
                                          : memory;
+}
+
+static void count_allocation(memory_pool *pool, int64_t bytes)
+{
+    instep_device_statistics *held = &pool->root->statistics;
+    held->bytes_held += bytes;
+    held->peak_bytes_held = larger(held->peak_bytes_held, held->bytes_held);
+    pool->counts.allocations++;
+    pressure_note(pool);
+}
+
+static void count_free(memory_pool *pool, int64_t bytes)
+{
+    pool->root->statistics.bytes_held -= bytes;
+    pool->counts.frees++;
+    pressure_note(pool);
 }
 
 // ---- The driver
@@ -106,6 +123,7 @@ static bool has_slab_to_trim(const memory_pool *pool)
 void pool_trim(instep_device *device, int64_t kept_bytes)
 {
     memory_pool *pool = pool_lock(device);
+    lanes_collect(pool);
     const bool has_work =
         (pool->pending || pool->heap.bytes_shelved > kept_bytes) && has_slab_to_trim(pool);
     pool_unlock(pool);
@@ -187,6 +205,7 @@ static instep_status take(memory_pool *pool, const request *asked, instep_memory
     TRY(check_lease(own, "allocate"));
     const sizing wanted = asked->lifetime == LASTING ? sizing_unpooled(asked->bytes)
                                                      : sizing_for(&pool->rules, asked->bytes);
+    lanes_shelve_recent(pool, own);
     block *taken = NULL;
     TRY(find_or_grow(pool, own, asked, &wanted, &taken));
     heap_take(&pool->heap, taken, wanted.least);
@@ -198,12 +217,7 @@ static instep_status take(memory_pool *pool, const request *asked, instep_memory
     };
     taken->slab->is_kept |= asked->lifetime == FOR_CALLER && wanted.tier != TIER_UNPOOLED;
     *memory = memory_of(pool->root, taken, taken->bytes);
-
-    instep_device_statistics *held = &pool->root->statistics;
-    held->bytes_held += asked->bytes;
-    held->peak_bytes_held = larger(held->peak_bytes_held, held->bytes_held);
-    pool->counts.allocations++;
-    pressure_note(pool);
+    count_allocation(pool, asked->bytes);
     return INSTEP_OK;
 }
 
@@ -221,12 +235,12 @@ instep_status pool_try(const request *asked, instep_memory *memory)
 // ---- Freeing
 
 // The block of which `memory` is the whole, if it is in use.
-static block *find_in_use(const memory_pool *pool, instep_memory memory, bool is_callers)
+static block *find_in_use(const memory_pool *pool, const instep_memory *memory, bool is_callers)
 {
     int64_t start = 0;
-    block *found = heap_block_at(&pool->heap, device_flatten(pool->root, memory), &start);
-    const bool is_it = found && start == 0 && memory.bytes > 0 &&
-                       found->tenancy.asked == memory.bytes &&
+    block *found = pool_block_at(pool, memory, &start);
+    const bool is_it = found && start == 0 && memory->bytes > 0 &&
+                       found->tenancy.asked == memory->bytes &&
                        found->tenancy.is_callers == is_callers;
     return is_it ? found : NULL;
 }
@@ -235,7 +249,7 @@ static block *find_in_use(const memory_pool *pool, instep_memory memory, bool is
 static instep_status put_back(memory_pool *pool, instep_stream *stream, instep_memory memory,
                               bool is_callers, bool *is_unpooled)
 {
-    block *freed = find_in_use(pool, memory, is_callers);
+    block *freed = find_in_use(pool, &memory, is_callers);
     if (!freed) {
         return FAIL(INSTEP_ERROR_ARGUMENT, "the memory to free is not a whole allocation from "
                                            "instep_device_allocate, or was freed before");
@@ -245,9 +259,7 @@ static instep_status put_back(memory_pool *pool, instep_stream *stream, instep_m
     TRY(check_lease(own, "free"));
     *is_unpooled = freed->slab->tier == TIER_UNPOOLED;
     TRY(lanes_free(pool, own, freed));
-    pool->root->statistics.bytes_held -= memory.bytes;
-    pool->counts.frees++;
-    pressure_note(pool);
+    count_free(pool, memory.bytes);
     return INSTEP_OK;
 }
 
@@ -255,7 +267,7 @@ static instep_status put_back(memory_pool *pool, instep_stream *stream, instep_m
 static void poison_freed(instep_stream *stream, instep_memory memory, bool is_callers)
 {
     memory_pool *pool = pool_lock(stream);
-    const block *freed = find_in_use(pool, memory, is_callers);
+    const block *freed = find_in_use(pool, &memory, is_callers);
     const bool is_alone = freed && freed->slab->tier != TIER_UNPOOLED && !freed->tenancy.claims &&
                           freed->tenancy.origin == stream->lane;
     pool_unlock(pool);
@@ -388,13 +400,30 @@ instep_status instep_device_allocate(instep_stream *stream, int64_t bytes, inste
     if (bytes < 0) {
         return FAIL(INSTEP_ERROR_ARGUMENT, "cannot allocate %" PRId64 " bytes", bytes);
     }
-    return allocate(stream, bytes, FOR_CALLER, memory);
+    memory_pool *pool = pool_lock(stream);
+    const block *taken = recent_take(pool, stream, bytes);
+    if (taken) {
+        *memory = memory_of(pool->root, taken, bytes);
+        count_allocation(pool, bytes);
+    }
+    pool_unlock(pool);
+    return taken ? INSTEP_OK : allocate(stream, bytes, FOR_CALLER, memory);
 }
 
 instep_status instep_device_free(instep_stream *stream, instep_memory memory)
 {
     REFUSE_NULL(stream);
-    return memory.handle ? free_in_order(stream, memory, true) : INSTEP_OK;
+    if (!memory.handle) {
+        return INSTEP_OK;
+    }
+    memory_pool *pool = pool_lock(stream);
+    block *freed = find_in_use(pool, &memory, true);
+    const bool is_done = freed && recent_put(pool, stream, freed);
+    if (is_done) {
+        count_free(pool, memory.bytes);
+    }
+    pool_unlock(pool);
+    return is_done ? INSTEP_OK : free_in_order(stream, memory, true);
 }
 
 instep_status instep_memory_trim(instep_device *device, int64_t kept_bytes)

@@ -35,16 +35,13 @@ double pressure_of(const instep_device *root, int64_t budget,
                        bytes_of_others(root, statistics->bytes_free, statistics->bytes_reserved));
 }
 
-void pressure_note(memory_pool *pool)
+void pressure_update(memory_pool *pool)
 {
     const double threshold = pool->options.pressure_threshold;
-    if (threshold < 0) {
-        return;
-    }
     pressure_watch *watch = &pool->watch;
+    const int64_t taken = pool->heap.bytes_reserved - pool->heap.bytes_shelved - pool->bytes_recent;
     const double now =
-        pressure_at(pool->root, pool->options.budget_bytes,
-                    pool->heap.bytes_reserved - pool->heap.bytes_shelved, watch->bytes_of_others);
+        pressure_at(pool->root, pool->options.budget_bytes, taken, watch->bytes_of_others);
     if (watch->is_in_episode) {
         watch->is_in_episode = now >= END_OF_EPISODE * threshold;
     } else if (now >= threshold) {

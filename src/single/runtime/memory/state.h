@@ -7,6 +7,8 @@
 
 #include <pthread.h>
 
+enum { RECENT_BITS = 6 };
+
 // A stream's place in the pool, or a lease's. A free only takes the lane's next stamp. An event is
 // recorded later, if another stream runs short, and it stands for all stamps so far.
 typedef struct lane {
@@ -17,6 +19,8 @@ typedef struct lane {
     int64_t passed;    // The stream's work is known to be done up to this one.
     int64_t collected; // No block up to this one is left on the shelf.
     void *event;
+    block *recent[1 << RECENT_BITS]; // On their way to the shelf: see recent.h.
+    int64_t recent_count;
     lease *lease; // While the stream captures.
     LIST_ENTRY(lane) link;
 } lane;
@@ -47,6 +51,8 @@ typedef struct memory_pool {
     pthread_mutex_t lock; // Never held while waiting for a stream, or in a callback.
     instep_memory_options options;
     sizing_rules rules;
+    bool keeps_recent;
+    int64_t bytes_recent;
     heap heap;
     shelf idle;     // Free for all.
     block *pending; // Freed, with claims that have not passed.
@@ -79,6 +85,16 @@ static inline void pool_unlock(memory_pool *pool)
     pthread_mutex_unlock(&pool->lock);
 }
 
+// The block in which a range starts, or null; and how far into it.
+static inline block *pool_block_at(const memory_pool *pool, const instep_memory *memory,
+                                   int64_t *start)
+{
+    const tree_key place = pool->root->backend->flat_addresses
+                               ? (tree_key){0, memory_address(*memory)}
+                               : (tree_key){(uintptr_t)memory->handle, (uint64_t)memory->offset};
+    return heap_block_at(&pool->heap, place, start);
+}
+
 // ---- lanes.c
 
 // The stream's lane, which is made at its first use.
@@ -91,6 +107,8 @@ instep_status lanes_claim(block *used, lane *user);
 
 // Frees a block, behind the work of `own` and of its other users. It calls no driver.
 instep_status lanes_free(memory_pool *pool, lane *own, block *freed);
+
+void lanes_shelve_recent(memory_pool *pool, lane *own);
 
 // Makes anyone's what is known to be done with. It calls no driver.
 void lanes_collect(memory_pool *pool);
@@ -150,8 +168,15 @@ instep_status pressure_start(memory_pool *pool);
 // After a change of options. It may give up the lock, to wait for a callback that is running.
 void pressure_configure(memory_pool *pool);
 
+void pressure_update(memory_pool *pool);
+
 // After any change in what is taken.
-void pressure_note(memory_pool *pool);
+static inline void pressure_note(memory_pool *pool)
+{
+    if (pool->options.pressure_threshold > 0) {
+        pressure_update(pool);
+    }
+}
 
 double pressure_of(const instep_device *root, int64_t budget,
                    const instep_memory_statistics *statistics);

@@ -8,7 +8,7 @@ static instep_status find_used(const memory_pool *pool, const char *what, instep
                                block **found)
 {
     int64_t start = 0;
-    *found = heap_block_at(&pool->heap, device_flatten(pool->root, memory), &start);
+    *found = pool_block_at(pool, &memory, &start);
     if (!*found) {
         return INSTEP_OK;
     }
