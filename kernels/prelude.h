@@ -1,4 +1,5 @@
 // The words that let one text compile as CUDA, as OpenCL and, for plain functions, as the host's C.
+// Users' kernels have those that docs/kernels.md lists, whose meaning must therefore last.
 //
 // Everywhere:
 //   u8 to u64, i8 to i64         integers
@@ -15,7 +16,7 @@
 // In kernels:
 //   KERNEL name(MEMORY(a), MEMORY(b), some_struct parameters)
 //   VIEW(type, a)                the memory `a` as a pointer
-//   THREADS, THREAD_INDEX, GROUP_INDEX, SHARED, BARRIER()
+//   THREADS, THREAD_INDEX, GROUP_INDEX, SHARED, BARRIER(), atomic_add_u32
 //   SUM_32_LANES(value, scratch) adds a float or a double over each 32 threads, for the first of
 //                                them: in pairs of neighbours, then pairs of pairs, and so on. The
 //                                whole group must call it; `scratch` is SHARED, one for each

@@ -170,7 +170,7 @@ static void a_mistake_comes_back_with_its_line_and_the_whole_log(void **state)
 static void too_much_shared_memory_is_refused(void **state)
 {
     (void)state;
-    if (!compiles() || compiles_wgsl()) {
+    if (!compiles()) {
         return;
     }
     instep_kernel_source source = saxpy_source;

@@ -119,6 +119,64 @@ static void a_group_shares_memory_and_scalars_keep_their_signs(void **state)
     assert_ok(instep_device_free(test_device, memory));
 }
 
+// The manual promises these words to users.
+static void the_words_of_the_prelude_keep_their_meaning(void **state)
+{
+    (void)state;
+    const instep_backend backend = test_device_info().backend;
+    if (backend != INSTEP_BACKEND_CUDA && backend != INSTEP_BACKEND_OPENCL) {
+        return;
+    }
+    const instep_kernel_source source = {
+        .size = sizeof source,
+        .name = "dot", // OpenCL has a function of this name.
+        .arguments = "double d, float f, double got[12], u64 wide[2], u32 narrow[2]",
+        .groups = "1",
+        .threads = 32,
+        .helpers = "FUNCTION float at(SHARED_POINTER float *a, GLOBAL const u32 *b) {\n"
+                   "    return a[0] + (i8)255 + (i16)(u16)65535 + (u8)(b != 0); }",
+        .body = "SHARED float scratch[THREADS];\n"
+                "const float sum = SUM_32_LANES((float)THREAD_INDEX, scratch);\n"
+                "atomic_add_u64(wide, (u64)1 << 32);\n"
+                "atomic_max_u64(wide + 1, (u64)THREAD_INDEX);\n"
+                "atomic_add_u32(narrow, 2U);\n"
+                "atomic_max_u32(narrow + 1, THREAD_INDEX);\n"
+                "if (THREAD_INDEX == 0) {\n"
+                "    scratch[0] = sum;\n"
+                "    got[0] = at(scratch, narrow);\n"
+                "    got[1] = bits_double(double_bits(d) + 1);\n"
+                "    got[2] = bits_float(float_bits(f) + 1);\n"
+                "    got[3] = square_root(float_size(-f));\n"
+                "    got[4] = lesser_number(f, 3.0F);\n"
+                "    got[5] = greater_number(f, 3.0F);\n"
+                "    got[6] = exponential(f - 4) + logarithm(f - 3);\n"
+                "    got[7] = bf16_to_float(float_to_bf16(f + 0.01F));\n"
+                "    got[8] = fp16_to_float(float_to_fp16(f + 0.01F));\n"
+                "    got[9] = is_nan(bits_float(0x7fc00000)) + 2 * is_nan(f);\n"
+                "    got[10] = FP32 + 10 * FP16;\n"
+                "    UNROLLED for (int i = 0; i < 3; i++) { got[11] += i; }\n"
+                "}",
+    };
+    struct {
+        double got[12];
+        uint64_t wide[2];
+        uint32_t narrow[2];
+    } all = {0};
+    const instep_memory memory = memory_with(&all, sizeof all);
+    instep_kernel *words = kernel_from(&source, NULL, 0);
+    assert_ok(LAUNCH(test_device, words, REAL("d", 1), REAL("f", 4), FIELD(got), FIELD(wide),
+                     FIELD(narrow)));
+    assert_ok(instep_device_read(test_device, memory, &all));
+    const double expected[] = {495, 1 + 0x1p-52, 4 + 0x1p-21, 2, 3, 4, 1, 4, 4.01171875, 1, 71, 3};
+    for (int i = 0; i < COUNT_OF(expected); i++) {
+        assert_near(all.got[i], expected[i], 0);
+    }
+    assert_true(all.wide[0] == 32UL << 32 && all.wide[1] == 31);
+    assert_true(all.narrow[0] == 64 && all.narrow[1] == 31);
+    instep_kernel_destroy(words);
+    assert_ok(instep_device_free(test_device, memory));
+}
+
 static void a_builtin_kernel_is_launched_the_same_way(void **state)
 {
     (void)state;
@@ -241,6 +299,7 @@ int run_kernel_tests(void)
         cmocka_unit_test(a_kernel_covers_its_arrays_and_no_more),
         cmocka_unit_test(defines_and_threads_specialise_it),
         cmocka_unit_test(a_group_shares_memory_and_scalars_keep_their_signs),
+        cmocka_unit_test(the_words_of_the_prelude_keep_their_meaning),
         cmocka_unit_test(a_builtin_kernel_is_launched_the_same_way),
         cmocka_unit_test(threads_build_a_kernel_once_and_launch_it_on_their_streams),
         cmocka_unit_test(queued_launches_outlive_their_kernel),

@@ -8,18 +8,21 @@
 #include "shard/methods/muon/products.h"
 #include "shard/methods/sparse/sparse_kernels.h"
 #include "shard/schedule/device_tables.h"
+#include "single/backend/compile_log.h"
 #include "single/backend/nvrtc_compiler.h"
 #include "single/ops/ops_kernels.h"
 #include "single/runtime/copy_list.h"
 #include "single/runtime/divide.h"
 #include "single/runtime/embedded.h"
 #include "single/runtime/fill.h"
+#include "single/runtime/kernels/declaration.h"
 #include "single/update/step_kernels.h"
 #include "single/update/sum_rows.h"
 
 #include "update/master.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 // Hopper; the oldest that CUDA 13 takes; and one that no NVRTC knows, which gets PTX.
 static const int architectures[] = {90, 75, 999};
@@ -133,7 +136,8 @@ static void every_kernel_compiles(void **state)
     compile_all(lbfgs_kernel_count(), lbfgs_kernel_request);
     compile_all(muon_kernel_count(), muon_kernel_request);
     for (const embedded_file *file = embedded_files; file->path; file++) {
-        if (strstr(file->path, ".cl") && !strstr(compiled_files, file->path)) {
+        const bool has_own_test = strcmp(file->path, "runtime/user.cl") == 0;
+        if (strstr(file->path, ".cl") && !has_own_test && !strstr(compiled_files, file->path)) {
             fail_msg("this test does not compile %s", file->path);
         }
     }
@@ -153,6 +157,42 @@ static void a_mistake_is_reported_with_its_file_and_line(void **state)
     free(text);
 }
 
+static instep_status compile_users(const instep_kernel_source *source, const char *defines)
+{
+    static declaration declared;
+    declared = (declaration){0};
+    assert_ok(declaration_read(source, &(instep_kernel_options){.defines = defines}, &declared));
+    char *text = NULL;
+    assert_ok(user_kernel_c(&declared, source, &text));
+    kernel_image image = {0};
+    const instep_status status = nvrtc_compile(declared.entry, text, 90, &image);
+    assert_true(status != INSTEP_OK ||
+                memmem(image.data, image.bytes, declared.entry, strlen(declared.entry)));
+    free(image.data);
+    free(text);
+    return status;
+}
+
+static void users_kernels_compile_or_give_their_own_lines(void **state)
+{
+    (void)state;
+    instep_kernel_source source = {.size = sizeof source};
+    for (int i = 0; instep_kernel_builtin_name(i); i++) {
+        assert_ok(instep_kernel_builtin_source(instep_kernel_builtin_name(i), &source));
+        assert_ok(compile_users(&source, source.defines[0] == 'T' ? "T=bf16" : "TARGET=fp16"));
+    }
+    source = (instep_kernel_source){
+        .name = "all",
+        .arguments = "double d, i32 s, i64 l, u8 b, const fp16 x[], u32 total[1], double out[]",
+        .groups = "1",
+        .body = "atomic_add_total(0, b); out[GROUP_COUNT] = d + s + l + load_x(THREAD_INDEX);"};
+    assert_ok(compile_users(&source, NULL));
+    source.helpers = "\n\nno_such_type t;";
+    source.body = "\nx[0] = 0;";
+    assert_fails(compile_users(&source, NULL), INSTEP_ERROR_DEVICE, "helpers(3)", "body(2)");
+    assert_non_null(strstr(compile_log(), "body(2)"));
+}
+
 int main(void)
 {
     if (library_load(&nvrtc_library) != INSTEP_OK) {
@@ -160,6 +200,7 @@ int main(void)
     }
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_kernel_compiles),
+        cmocka_unit_test(users_kernels_compile_or_give_their_own_lines),
         cmocka_unit_test(a_mistake_is_reported_with_its_file_and_line),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -84,6 +84,46 @@ static instep_status add_binding(binding_list *list, long number)
     return INSTEP_OK;
 }
 
+// Writes " + <bytes>" for a type, in WGSL, since an array's length may be any constant. A struct
+// counts as one word, so this is a least size.
+static void write_size(const char *type, FILE *out)
+{
+    int arrays = 0;
+    for (; take(&type, "array") && take(&type, "<"); arrays++) {
+    }
+    type = after_blanks(type);
+    const bool is_vector = strncmp(type, "vec", 3) == 0 && type[3] >= '2' && type[3] <= '4';
+    fprintf(out, " + %d", is_vector ? (type[3] == '2' ? 8 : 16) : 4);
+    for (; arrays > 0; arrays--) {
+        type += strcspn(type, ",;");
+        if (!take(&type, ",")) {
+            return;
+        }
+        const char *start = type;
+        for (int depth = 0; *type && *type != ';' && (depth > 0 || !strchr(",>", *type)); type++) {
+            depth += (*type == '(') - (*type == ')');
+        }
+        fprintf(out, " * f32(%.*s)", (int)(type - start), start);
+        (void)take(&type, ",");
+    }
+}
+
+// wgpu does not hold a kernel's workgroup memory against the limit, and a driver may crash on it.
+static void write_memory_check(const char *text, uint32_t most_bytes, FILE *out)
+{
+    fprintf(out, "\nconst_assert /* its workgroup memory must fit */ %u.0 >= 0.0", most_bytes);
+    while (*after_blanks(text)) {
+        const bool is_shared =
+            take(&text, "var") && take(&text, "<") && take(&text, "workgroup") && take(&text, ">");
+        text = after_blanks(text);
+        text += token_length(text);
+        if (is_shared && take(&text, ":")) {
+            write_size(text, out);
+        }
+    }
+    fputs(";\n", out);
+}
+
 static instep_status scan(const char *text, binding_list *list, FILE *out)
 {
     const char *unwritten = text;
@@ -110,12 +150,15 @@ static instep_status scan(const char *text, binding_list *list, FILE *out)
     return INSTEP_OK;
 }
 
-instep_status bindings_read(const char *text, binding_list *list, char **writable)
+instep_status bindings_read(const char *text, uint32_t most_shared_bytes, binding_list *list,
+                            char **writable)
 {
     size_t length = 0;
     FILE *out = open_memstream(writable, &length);
     if (!out) {
         return FAIL_NO_MEMORY();
     }
-    return close_text(out, scan(text, list, out), writable);
+    const instep_status status = scan(text, list, out);
+    write_memory_check(text, most_shared_bytes, out);
+    return close_text(out, status, writable);
 }

@@ -11,5 +11,7 @@ typedef struct binding_list {
     uint32_t numbers[MAX_BINDINGS];
 } binding_list;
 
-// Lists the bindings of group 0. `writable` is the text with all storage made read_write. Free it.
-instep_status bindings_read(const char *text, binding_list *list, char **writable);
+// Lists the bindings of group 0. `writable` is the text with all storage made read_write, and
+// with an assertion that its workgroup memory fits. Free it.
+instep_status bindings_read(const char *text, uint32_t most_shared_bytes, binding_list *list,
+                            char **writable);

@@ -151,7 +151,8 @@ instep_status launcher_build(const webgpu_launcher *self, const kernel_code *cod
     TRY(NEW_ARRAY(*built, 1));
     COPY_TEXT((*built)->entry, code->entry);
     char *text = NULL;
-    instep_status status = bindings_read(code->text, &(*built)->bindings, &text);
+    instep_status status = bindings_read(
+        code->text, self->queue->limits.maxComputeWorkgroupStorageSize, &(*built)->bindings, &text);
     status = status == INSTEP_OK ? compile(self, text, *built) : status;
     free(text);
     return status == INSTEP_OK

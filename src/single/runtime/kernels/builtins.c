@@ -74,7 +74,7 @@ typedef enum operation { SCALE, AXPY, ADD, MULTIPLY } operation;
                      : (x) * (y))
 
 // The arguments are n, a, x, y or else n, x, y, z. The last is the result.
-FUNCTION void compute_on_host(operation how, const instep_host_launch *launch)
+FUNCTION void compute_in(int type, operation how, const instep_host_launch *launch)
 {
     const span part = span_of(launch, 1);
     const bool has_factor = how == SCALE || how == AXPY;
@@ -82,14 +82,32 @@ FUNCTION void compute_on_host(operation how, const instep_host_launch *launch)
     const void *x = launch->arguments[1 + has_factor].pointer;
     const void *y = launch->arguments[2 + has_factor].pointer;
     void *result = launch->arguments[3].pointer;
+#pragma omp simd
     for (i64 i = part.first; i < part.end; i++) {
-        if (part.type == FP64) {
+        if (type == FP64) {
             ((double *)result)[i] = APPLY(how, a, ((const double *)x)[i], ((const double *)y)[i]);
         } else {
-            store_float(
-                part.type, result, i,
-                APPLY(how, (float)a, load_float(part.type, x, i), load_float(part.type, y, i)));
+            store_float(type, result, i,
+                        APPLY(how, (float)a, load_float(type, x, i), load_float(type, y, i)));
         }
+    }
+}
+
+// With a constant type, the loop is vectorised.
+FUNCTION void compute_on_host(operation how, const instep_host_launch *launch)
+{
+    switch (launch->defines[0].integer) {
+    case FP32:
+        compute_in(FP32, how, launch);
+        break;
+    case BF16:
+        compute_in(BF16, how, launch);
+        break;
+    case FP16:
+        compute_in(FP16, how, launch);
+        break;
+    default:
+        compute_in(FP64, how, launch);
     }
 }
 
