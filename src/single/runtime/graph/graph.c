@@ -3,6 +3,7 @@
 #include "base/sized.h"
 #include "single/runtime/cache/kernel_cache.h"
 #include "single/runtime/graph/parts.h"
+#include "single/runtime/profiler/spans.h"
 
 #include <stdlib.h>
 
@@ -56,7 +57,7 @@ instep_status instep_graph_replay(instep_graph *graph)
         TRY(each->hooks->prepare(each->self));
     }
     TRY(device_count_launch(graph->stream));
-    TRY(KEEPER_CALL(graph, replay, graph->kept));
+    TRY(IN_SPAN(graph->stream, GRAPH_SPAN("graph"), KEEPER_CALL(graph, replay, graph->kept)));
     graph->info.replays++;
     // One guest's late error must not keep the others from finishing.
     instep_status last_error = INSTEP_OK;
