@@ -1,7 +1,10 @@
 #include "single/update/courier.h"
 
 #include "base/arithmetic.h"
+#include "base/array.h"
 #include "base/fingerprint.h"
+
+#include <stdlib.h>
 
 instep_status courier_make(instep_device *device, const step_tables *tables,
                            const courier *previous, courier *made)
@@ -12,6 +15,7 @@ instep_status courier_make(instep_device *device, const step_tables *tables,
     const int64_t census_at = settings_at + round_up(tables->settings.bytes, ALIGNMENT);
     const int64_t segments_at = census_at + round_up(census_in(tables->tally).bytes, ALIGNMENT);
     const int64_t each = segments_at + round_up(tables->segments.bytes, ALIGNMENT);
+    TRY(NEW_ARRAY(made->had_gradient, tables->segments.bytes / (int64_t)sizeof(segment)));
     TRY(device_pin(device, each * INSTEP_STEPS_IN_FLIGHT, &made->staging));
     for (int i = 0; i < INSTEP_STEPS_IN_FLIGHT; i++) {
         char *start = (char *)made->staging.data + i * each;
@@ -40,6 +44,7 @@ void courier_free(courier *post)
     if (!post->device) {
         return;
     }
+    free(post->had_gradient);
     device_unpin(post->device, post->staging);
     for (int i = 0; i < INSTEP_STEPS_IN_FLIGHT; i++) {
         device_forget(post->device, post->flights[i].landed);
@@ -58,8 +63,7 @@ bool measures_norm(const step_inputs *inputs)
            isfinite(settings->max_grad_norm);
 }
 
-static void write_inputs(const step_inputs *inputs, int64_t settings_bytes, int32_t tensors,
-                         flight *now)
+static void write_inputs(const step_inputs *inputs, int64_t settings_bytes, flight *now)
 {
     step_settings *settings = now->settings;
     *settings = *inputs->settings;
@@ -77,10 +81,23 @@ static void write_inputs(const step_inputs *inputs, int64_t settings_bytes, int3
     now->census[0] = (u64)inputs->micro_batches;
     now->census[TALLY_ANNOUNCED - TALLY_MICRO_BATCHES] = (u64)(inputs->all_micro_batches + 1);
     now->census[TALLY_FINGERPRINTS - TALLY_MICRO_BATCHES] = mine;
-    u64 *gradients = &now->census[TALLY_GRADIENTS - TALLY_MICRO_BATCHES];
-    for (int32_t t = 0; t < tensors; t++) {
-        gradients[t] = inputs->has_gradient[t];
+}
+
+// The entries for the tensors are written only if they are to be sent, as there may be thousands.
+static instep_status send_census(courier *post, const step_inputs *inputs, int32_t tensors,
+                                 flight *now, const flight *last)
+{
+    enum { COUNTS = TALLY_GRADIENTS - TALLY_MICRO_BATCHES };
+    const bool was_added_to = inputs->ranks > 1;
+    if (!post->is_fresh && !was_added_to &&
+        memcmp(now->census, last->census, COUNTS * sizeof(u64)) == 0 &&
+        (tensors == 0 || memcmp(post->had_gradient, inputs->has_gradient, tensors) == 0)) {
+        return INSTEP_OK;
     }
+    for (int32_t t = 0; t < tensors; t++) {
+        now->census[COUNTS + t] = post->had_gradient[t] = inputs->has_gradient[t];
+    }
+    return device_upload(post->device, now->census, census_in(post->tables->tally));
 }
 
 // Sends only what has changed since the last step: in a steady run on one rank, nothing.
@@ -93,15 +110,11 @@ instep_status courier_send(courier *post, const step_inputs *inputs, work_list *
     TRY(device_wait(post->device, now->landed));
     *earlier = (step_outcome){*now->decided, now->number};
 
-    write_inputs(inputs, tables->settings.bytes, work->tensor_count, now);
+    write_inputs(inputs, tables->settings.bytes, now);
     if (post->is_fresh || memcmp(now->settings, last->settings, tables->settings.bytes) != 0) {
         TRY(device_upload(post->device, now->settings, tables->settings));
     }
-    const instep_memory census = census_in(tables->tally);
-    const bool was_added_to = inputs->ranks > 1;
-    if (post->is_fresh || was_added_to || memcmp(now->census, last->census, census.bytes) != 0) {
-        TRY(device_upload(post->device, now->census, census));
-    }
+    TRY(send_census(post, inputs, work->tensor_count, now, last));
     if (post->gradients_moved) {
         work_list_refresh(post->device, work);
         memcpy(now->segments, work->segments, tables->segments.bytes);

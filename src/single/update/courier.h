@@ -22,7 +22,8 @@ typedef struct courier {
     pinned_memory staging;
     flight flights[INSTEP_STEPS_IN_FLIGHT];
     int64_t departures;
-    bool is_fresh; // The device has been sent nothing yet.
+    bool *had_gradient; // For each tensor, what the device was last told.
+    bool is_fresh;      // The device has been sent nothing yet.
     bool gradients_moved;
 } courier;
 

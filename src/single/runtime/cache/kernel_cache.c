@@ -227,7 +227,7 @@ instep_status kernel_cache_acquire(instep_device *device, const char *name, cons
 
 static bool is_idle(const kernel *known)
 {
-    return known->holders == 0 && !known->is_kept;
+    return known->holders == 0;
 }
 
 // Every driver lets the launches that are queued finish with a kernel that is discarded.
@@ -284,14 +284,6 @@ void kernel_cache_release(instep_device *device, const kernel *released)
     if (!device_has_failed(device)) {
         evict_beyond(device, cache->idle_limit);
     }
-}
-
-void kernel_cache_keep(instep_device *device, const kernel *kept)
-{
-    kernel_cache *cache = device->root->cache;
-    pthread_mutex_lock(&cache->lock);
-    move_to_front(cache, kept)->is_kept = true;
-    pthread_mutex_unlock(&cache->lock);
 }
 
 void kernel_cache_count_hit(instep_device *device)

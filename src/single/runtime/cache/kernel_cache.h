@@ -15,7 +15,6 @@ struct kernel {
     char entry[KERNEL_NAME_CAPACITY];
     store_key key;
     int64_t holders;
-    bool is_kept; // Until the device closes.
     kernel *next;
 };
 
@@ -29,9 +28,6 @@ instep_status kernel_cache_acquire(instep_device *device, const char *name, cons
                                    const kernel **result);
 void kernel_cache_hold_again(instep_device *device, const kernel *held);
 void kernel_cache_release(instep_device *device, const kernel *released);
-
-// Makes a kernel that is held last as long as the device.
-void kernel_cache_keep(instep_device *device, const kernel *kept);
 
 // For a look-up that was answered without the cache, by one who holds the kernel.
 void kernel_cache_count_hit(instep_device *device);
