@@ -83,15 +83,16 @@ static void a_launch_past_a_limit_is_refused(void **state)
     assert_ok(build_source(WORDS RUN "{ words[0] = 1; }", &built));
     static const char parameters[LONGEST_NOTE + 1];
     instep_memory memory = memory_with(parameters, 16);
-    assert_fails(launch_built(built, 1LL << 32, &(kernel_arguments){&memory, 1, NULL, 0}),
-                 INSTEP_ERROR_UNSUPPORTED, "4294967296 groups");
-    assert_fails(
-        launch_built(built, 1, &(kernel_arguments){&memory, 1, parameters, sizeof parameters}),
-        INSTEP_ERROR_UNSUPPORTED, "4097 bytes");
+    const kernel_arguments plain = {.memories = &memory, .memory_count = 1};
+    const kernel_arguments long_winded = {.parameters = parameters,
+                                          .parameter_bytes = sizeof parameters};
+    assert_fails(launch_built(built, 1LL << 32, &plain), INSTEP_ERROR_UNSUPPORTED,
+                 "4294967296 groups");
+    assert_fails(launch_built(built, 1, &long_winded), INSTEP_ERROR_UNSUPPORTED, "4097 bytes");
     assert_refused(launch_built(built, 1, &(kernel_arguments){0}), "@binding(0)", "0 memories");
     memory.bytes = test_device->largest_binding + 1;
-    assert_fails(launch_built(built, 1, &(kernel_arguments){&memory, 1, NULL, 0}),
-                 INSTEP_ERROR_UNSUPPORTED, "could not launch run", "on parts");
+    assert_fails(launch_built(built, 1, &plain), INSTEP_ERROR_UNSUPPORTED, "could not launch run",
+                 "on parts");
     test_device->backend->discard(test_device, built);
     assert_still_works();
 }

@@ -114,10 +114,15 @@ WGPUAdapter webgpu_adapter(int index)
     return offered.adapters[index];
 }
 
-static WGPULimits limits_of(int index)
+WGPULimits webgpu_limits(int index)
 {
     WGPULimits limits = {0};
     wgpu.wgpuAdapterGetLimits(webgpu_adapter(index), &limits);
+    // On NVIDIA's GPUs wgpu offers buffers far larger than the driver will allocate.
+    const uint64_t allowed = offered.facts[index].largest_allocation;
+    if (allowed > 0 && allowed < limits.maxBufferSize) {
+        limits.maxBufferSize = allowed;
+    }
     return limits;
 }
 
@@ -147,7 +152,7 @@ instep_status webgpu_describe(const instep_device_info *info, const instep_devic
 {
     (void)opened;
     WGPUAdapter adapter = webgpu_adapter(info->index);
-    const WGPULimits limits = limits_of(info->index);
+    const WGPULimits limits = webgpu_limits(info->index);
     capabilities->largest_allocation = largest_buffer(&limits);
     capabilities->largest_binding = largest_binding(&limits);
     capabilities->group_threads =
@@ -164,7 +169,7 @@ instep_status webgpu_describe(const instep_device_info *info, const instep_devic
 
 void webgpu_fill_in(instep_device *device)
 {
-    const WGPULimits limits = limits_of(device->info.index);
+    const WGPULimits limits = webgpu_limits(device->info.index);
     device->binding_alignment = binding_alignment(&limits);
     device->largest_binding = largest_binding(&limits);
     WGPUAdapterInfo given = {0};

@@ -9,6 +9,7 @@ instep_status webgpu_list_adapters(device_list *list);
 
 // One of those. It lasts as long as the process.
 WGPUAdapter webgpu_adapter(int index);
+WGPULimits webgpu_limits(int index);
 
 // The backend table's `describe`.
 instep_status webgpu_describe(const instep_device_info *info, const instep_device *opened,

@@ -55,7 +55,6 @@ static void on_device(WGPURequestDeviceStatus status, WGPUDevice device, WGPUStr
 static instep_status request_device(webgpu_queue *self, WGPUAdapter adapter, bool has_clock)
 {
     const WGPUFeatureName timestamps = WGPUFeatureName_TimestampQuery;
-    wgpu.wgpuAdapterGetLimits(adapter, &self->limits);
     WGPUDeviceDescriptor descriptor = {
         .requiredFeatureCount = has_clock,
         .requiredFeatures = &timestamps,
@@ -69,9 +68,10 @@ static instep_status request_device(webgpu_queue *self, WGPUAdapter adapter, boo
     return self->device ? INSTEP_OK : INSTEP_ERROR_UNAVAILABLE;
 }
 
-instep_status queue_open(webgpu_queue *self, WGPUAdapter adapter, bool is_gpu)
+instep_status queue_open(webgpu_queue *self, WGPUAdapter adapter, WGPULimits limits, bool is_gpu)
 {
     const bool has_clock = wgpu.wgpuAdapterHasFeature(adapter, WGPUFeatureName_TimestampQuery);
+    self->limits = limits;
     self->is_gpu = is_gpu;
     TRY(request_device(self, adapter, has_clock));
     self->queue = wgpu.wgpuDeviceGetQueue(self->device);

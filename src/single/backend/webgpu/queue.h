@@ -61,7 +61,7 @@ typedef struct webgpu_queue {
 } webgpu_queue;
 
 // Closing also clears up after an opening that failed.
-instep_status queue_open(webgpu_queue *self, WGPUAdapter adapter, bool is_gpu);
+instep_status queue_open(webgpu_queue *self, WGPUAdapter adapter, WGPULimits limits, bool is_gpu);
 void queue_close(webgpu_queue *self);
 
 static inline int64_t largest_buffer(const WGPULimits *limits)

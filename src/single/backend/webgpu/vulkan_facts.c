@@ -16,6 +16,7 @@ enum {
     MEMORY_PROPERTIES_2 = 1000059006,
     ID_PROPERTIES = 1000071004,
     SM_BUILTINS_PROPERTIES_NV = 1000154001,
+    MAINTENANCE_3_PROPERTIES = 1000168000,
     PCI_BUS_INFO_PROPERTIES_EXT = 1000212000,
     MEMORY_BUDGET_PROPERTIES_EXT = 1000237000,
 };
@@ -61,6 +62,12 @@ typedef struct id_properties {
     unsigned char uuid[16];
     unsigned char unused[32];
 } id_properties;
+
+typedef struct maintenance_properties {
+    chain_link chain;
+    uint32_t descriptors;
+    uint64_t largest_allocation;
+} maintenance_properties;
 
 typedef struct pci_properties {
     chain_link chain;
@@ -191,11 +198,13 @@ int64_t vulkan_free_bytes(void *device)
 
 static void describe(void *device, vulkan_facts *facts)
 {
-    id_properties id = {.chain = {ID_PROPERTIES, NULL}};
+    maintenance_properties limits = {.chain = {MAINTENANCE_3_PROPERTIES, NULL}};
+    id_properties id = {.chain = {ID_PROPERTIES, &limits}};
     device_properties properties = {.chain = {PROPERTIES_2, &id}};
     vulkan.vkGetPhysicalDeviceProperties2(device, &properties);
     *facts =
         (vulkan_facts){.device = device, .vendor = properties.vendor, .model = properties.model};
+    facts->largest_allocation = limits.largest_allocation;
     instep_device_info *info = &facts->info;
     memory_properties memory = {0};
     const uint32_t heap = find_main_heap(device, &memory);

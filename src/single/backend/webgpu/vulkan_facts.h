@@ -7,6 +7,7 @@ typedef struct vulkan_facts {
     void *device;    // A VkPhysicalDevice.
     uint32_t vendor; // As on the PCI bus.
     uint32_t model;
+    uint64_t largest_allocation; // 0 if it is not known.
     instep_device_info info; // Only the UUID, the PCI address, the memory and the compute units.
 } vulkan_facts;
 

@@ -67,7 +67,8 @@ static instep_status build_mover(webgpu_device *self)
 
 static instep_status start(instep_device *device, webgpu_device *self)
 {
-    TRY(queue_open(&self->queue, webgpu_adapter(device->info.index), device->info.is_gpu));
+    const int index = device->info.index;
+    TRY(queue_open(&self->queue, webgpu_adapter(index), webgpu_limits(index), device->info.is_gpu));
     device->stream = self->queue.device;
     webgpu_fill_in(device);
     TRY(launcher_open(&self->launcher, &self->queue));
