@@ -95,7 +95,7 @@ set(in_cuda_toolkit
 instep_vendor_part(CUDA nvrtc.h ${in_cuda_toolkit})
 instep_vendor_part(NCCL nccl.h NEEDS CUDA HINTS ENV NCCL_ROOT ENV NCCL_HOME ${in_cuda_toolkit})
 instep_vendor_part(CUBLAS cublas_v2.h NEEDS CUDA ${in_cuda_toolkit})
-instep_vendor_part(NVTX nvtx3/nvToolsExt.h ${in_cuda_toolkit})
+instep_vendor_part(NVTX nvtx3/nvToolsExt.h NEEDS CUDA ${in_cuda_toolkit})
 instep_vendor_part(OPENCL CL/cl.h ${in_cuda_toolkit})
 instep_vendor_part(CLBLAST clblast_c.h NEEDS OPENCL)
 instep_vendor_part(WEBGPU wgpu.h

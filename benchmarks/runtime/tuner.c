@@ -68,7 +68,8 @@ static const instep_kernel_source multiply = {
     .host = multiply_on_host,
 };
 
-static const char space[] = "THREADS=32,64,128,256,512 ROWS=1,2,4,8 COLUMNS=1,2,4,8";
+// Larger tiles read less, until they run out of registers.
+static const char space[] = "THREADS=64,128,256,512 ROWS=1,2,4,8,16 COLUMNS=1,2,4,8,16";
 
 enum { ARGUMENTS = 6 };
 
@@ -142,8 +143,8 @@ static void report_searches(const char *strategy, choice *choices, int count, do
 
 static void measure_product(bool is_gpu, bool prints)
 {
-    const int64_t m = is_gpu ? 2048 : 16;
-    const int64_t n = 4096;
+    const int64_t m = is_gpu ? 1024 : 16;
+    const int64_t n = 8192;
     const instep_argument arguments[ARGUMENTS] = {
         instep_integer_argument("m", m),     instep_integer_argument("n", n),
         instep_integer_argument("k", DEPTH), random_matrix("a", m * DEPTH),
