@@ -6,8 +6,6 @@
 @group(0) @binding(0) var<storage, read> owners: array<u32>;
 @group(0) @binding(1) var<storage, read> segments: array<u32>;
 
-// A launch has one window on each array, of less than 4 GiB. So of an address only the low word
-// counts, and it may wrap on the way.
 struct block_place {
     tensor: u32,
     number: u32, // In the segment.
@@ -22,16 +20,17 @@ fn find_block(block: u32) -> block_place {
     let tensor = owners[first_byte(0) / 4 + block];
     let number = block - segment_word(tensor, segment_first_block);
     let count = segment_word(tensor, segment_count);
-    let whole_blocks = (count / BLOCK_ELEMENTS)
-        + segment_word(tensor, segment_count + 1) * (0x80000000u / (BLOCK_ELEMENTS / 2));
+    let high_word = segment_word(tensor, segment_count + 1);
+    let whole_blocks = count / BLOCK_ELEMENTS + high_word * (0xffffffffu / BLOCK_ELEMENTS + 1);
     return block_place(tensor, number,
                        select(count % BLOCK_ELEMENTS, BLOCK_ELEMENTS, number < whole_blocks));
 }
 
 // The byte of the binding where the block starts. The launch's arrays are from memory `first` on.
+// Its window on each is less than 4 GiB, so only an address's low word counts, and may wrap.
 fn block_address(place: block_place, first: u32, which: u32, format: u32) -> u32 {
-    let block_bytes = select(BLOCK_ELEMENTS * format_size(format), BYTES_IN_BLOCK, is_bytes(format));
-    let start = segment_word(place.tensor, segment_arrays + 2 * which) + place.number * block_bytes;
+    let stride = select(BLOCK_ELEMENTS * format_size(format), BYTES_IN_BLOCK, is_bytes(format));
+    let start = segment_word(place.tensor, segment_arrays + 2 * which) + place.number * stride;
     return first_byte(first + which) + start - parameter(window_launch_origins + which);
 }
 

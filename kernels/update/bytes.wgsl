@@ -7,7 +7,8 @@ fn is_bytes(format: u32) -> bool {
 
 // The bits of the sizes. An infinity or a NaN counts as a large one.
 fn bytes_sizes(format: u32, values: vec4f) -> vec4u {
-    return min(size_bits(values), bits_of(vec4f(select(0x1p126f, 0x1p60f, format == SIGNED_BYTES))));
+    let large = select(0x1p126f, 0x1p60f, format == SIGNED_BYTES);
+    return min(size_bits(values), bits_of(vec4f(large)));
 }
 
 fn bytes_bases(format: u32, largest_sizes: vec4u) -> vec4u {

@@ -30,13 +30,10 @@ fn are_nan(values: vec4f) -> vec4<bool> {
     return size_bits(values) > INFINITY_BITS;
 }
 
-fn has_16_bits(format: u32) -> bool {
-    return format == BF16 || format == FP16;
-}
-
 // The bytes of one element.
 fn format_size(format: u32) -> u32 {
-    return select(select(1u, 2u, has_16_bits(format) || format == REMAINDER_16), 4u, format == FP32);
+    let is_two = format == BF16 || format == FP16 || format == REMAINDER_16;
+    return select(select(1u, 2u, is_two), 4u, format == FP32);
 }
 
 // From the first `size` words of a quad as it lies in memory, to an element in each lane.

@@ -20,7 +20,8 @@ fn extend(format: u32, values: vec4f) -> vec4u {
     let is_small = abs(values) < vec4f(FP16_LEAST_NORMAL);
     let moved = select(size_bits(values) - FP16_REBIAS, subnormal, is_small);
     let size = min(moved, FP16_INFINITY_BITS << vec4u(13)) << vec4u(3);
-    return select((bits_of(values) & SIGN_BITS) | size, FP16_NAN_BITS << vec4u(16), are_nan(values));
+    let extended = (bits_of(values) & SIGN_BITS) | size;
+    return select(extended, FP16_NAN_BITS << vec4u(16), are_nan(values));
 }
 
 fn extended_values(format: u32, bits: vec4u) -> vec4f {
@@ -54,7 +55,8 @@ fn master_join(format: u32, remainder: u32, held: split_masters) -> vec4f {
         let weights = decode_floats(FP16, held.weights);
         let differences = floats_of(held.remainders);
         let most = max(abs(weights) * 0x1p-11f, vec4f(0x1p-25f));
-        let counts = (size_bits(differences) != vec4u()) & (size_bits(differences) <= bits_of(most));
+        let sizes = size_bits(differences);
+        let counts = (sizes != vec4u()) & (sizes <= bits_of(most));
         return select(weights, weights + differences, counts);
     }
     let bits = held.weights << vec4u(16);

@@ -61,7 +61,8 @@ fn add_4_lanes(first: u32) -> f32 {
 
 fn add_16_lanes(first: u32) -> f32 {
     return add_as_neighbours(vec4f(
-        add_4_lanes(first), add_4_lanes(first + 4), add_4_lanes(first + 8), add_4_lanes(first + 12)));
+        add_4_lanes(first), add_4_lanes(first + 4),
+        add_4_lanes(first + 8), add_4_lanes(first + 12)));
 }
 
 fn tally_word(entry: u32) -> u32 {
@@ -106,6 +107,7 @@ fn measure(at: invocation) {
     }
     workgroupBarrier();
     if lane == 0 && place.count > 0 {
-        deposit_block(block, place, address, add_16_lanes(at.thread) + add_16_lanes(at.thread + 16));
+        let sum = add_16_lanes(at.thread) + add_16_lanes(at.thread + 16);
+        deposit_block(block, place, address, sum);
     }
 }

@@ -1,5 +1,5 @@
-// One fused pass: every byte is read once and written once. A group takes a block, and a thread four
-// elements. INSERT stands for what src/single/update/wgsl_pass.c writes for a pass_plan:
+// One fused pass: every byte is read once and written once. A group takes a block, and a thread
+// four elements. INSERT stands for what src/single/update/wgsl_pass.c writes for a pass_plan:
 //   FORMATS, PASS, READS, NORMS    the plan
 //   fetch, put                     move the words of a quad; the arrays are declared with them
 //   load_values, store_values      all that the pass reads and writes, but for Lookahead's weights
@@ -53,7 +53,8 @@ fn meet_slow_weights() {
     if PASS != PASS_REMEMBER {
         let weights = piece.values[ARRAY_WEIGHTS];
         let slow = floats_of(fetch(ARRAY_SLOW, quad_of(ARRAY_SLOW)));
-        piece.values[ARRAY_WEIGHTS] = weights - piece.constants[VALUE_LOOKAHEAD_LAG] * (weights - slow);
+        let lag = piece.constants[VALUE_LOOKAHEAD_LAG];
+        piece.values[ARRAY_WEIGHTS] = weights - lag * (weights - slow);
     }
     put(ARRAY_SLOW, quad_of(ARRAY_SLOW), bits_of(piece.values[ARRAY_WEIGHTS]));
 }

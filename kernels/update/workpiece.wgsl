@@ -116,10 +116,11 @@ fn load(which: u32) {
 }
 
 fn loaded_bits(which: u32) -> vec4u {
+    let words = piece.words[which];
     if is_callers(which) {
-        return straighten(which, size_of(which), address_of(which), piece.count, piece.words[which]);
+        return straighten(which, size_of(which), address_of(which), piece.count, words);
     }
-    return unpack_quad(size_of(which), piece.words[which]);
+    return unpack_quad(size_of(which), words);
 }
 
 fn decode_plain(which: u32) {

@@ -1,5 +1,6 @@
 // Rules that a user adds, through the public API.
 #include "optimizer/fixture.h"
+#include "support/webgpu.h"
 
 #include <instep/rule.h>
 
@@ -112,6 +113,31 @@ static void the_language_means_what_the_manual_says(void **state)
     instep_optimizer_destroy(optimizer);
 }
 
+// A compiler of WGSL may take it that there is no NaN, and its own min, max and sign lose one.
+static void a_nan_goes_where_the_manual_says(void **state)
+{
+    static const char text[] =
+        "version 1 state largest state least state signum state truths per element:\n"
+        "    largest = maximum(gradient, 1);\n"
+        "    least = minimum(1, gradient);\n"
+        "    signum = sign(gradient);\n"
+        "    truths = (gradient != 1) + 2 * (gradient == gradient) + 4 * (gradient < 1);\n"
+        "    if (gradient) { weight = 7; }\n";
+    instep_optimizer *optimizer = optimizer_following(options_of(state), text);
+    assert_ok(instep_optimizer_set(optimizer, INSTEP_ALL, "skip_nonfinite", 0));
+    add_and_commit(optimizer, ones("w", 3, INSTEP_FP32));
+    step_with(optimizer, NAN);
+    static const char *const keepers[] = {"largest", "least", "signum"};
+    for (int i = 0; i < COUNT_OF(keepers); i++) {
+        float *values = state_of(optimizer, 0, keepers[i]);
+        assert_true(isnan(values[2]));
+        free(values);
+    }
+    assert_state(optimizer, 0, "truths", 1);
+    assert_weights(optimizer, 0, 7);
+    instep_optimizer_destroy(optimizer);
+}
+
 // The device keeps its kernels, so it must tell rules apart by more than their names.
 static void a_name_can_mean_another_rule_in_the_next_optimizer(void **state)
 {
@@ -179,6 +205,7 @@ int main(void)
         cmocka_unit_test(the_language_means_what_the_manual_says),
         cmocka_unit_test(a_name_can_mean_another_rule_in_the_next_optimizer),
     };
+    const struct CMUnitTest in_wgsl[] = {cmocka_unit_test(a_nan_goes_where_the_manual_says)};
     const struct CMUnitTest with_several_ranks[] = {
         cmocka_unit_test(ranks_with_different_texts_cannot_commit)};
     harness_start();
@@ -186,6 +213,9 @@ int main(void)
     int failures = cmocka_run_group_tests(anywhere, NULL, NULL);
     if (compiles) {
         failures += cmocka_run_group_tests(with_a_compiler, NULL, NULL);
+    }
+    if (runs_on_webgpu()) {
+        failures += cmocka_run_group_tests(in_wgsl, NULL, NULL);
     }
     if (compiles && test_ranks > 1) {
         failures += cmocka_run_group_tests(with_several_ranks, NULL, NULL);
