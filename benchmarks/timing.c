@@ -14,7 +14,9 @@ static double measure_copy_bandwidth(void)
     instep_device_info info = {.size = sizeof info};
     check(instep_device_get_info(device, &info));
     const int copies = info.is_gpu ? 8 : 1;
-    const int64_t most = info.is_gpu ? INT64_C(4) << 30 : INT64_C(512) << 20;
+    // Vulkan's drivers allow a buffer less than 4 GiB, and some only 2.
+    const int64_t gibibytes = info.backend == INSTEP_BACKEND_WEBGPU ? 1 : 4;
+    const int64_t most = info.is_gpu ? gibibytes << 30 : INT64_C(512) << 20;
     const int64_t bytes = (most < info.memory_bytes / 8 ? most : info.memory_bytes / 8) & -4096;
     instep_memory source;
     instep_memory target;

@@ -50,6 +50,12 @@ static instep_optimizer *with_masters(void **state, instep_dtype dtype, instep_m
     return optimizer;
 }
 
+// On a GPU, WebGPU's arithmetic may take a subnormal fp32 for zero.
+static bool was_flushed(float got, float expected)
+{
+    return got == 0 && fpclassify(expected) == FP_SUBNORMAL && !has_the_cpus_bits();
+}
+
 static float *visible_weights(instep_optimizer *optimizer)
 {
     const instep_tensor view = weights_of(optimizer, 0);
@@ -83,6 +89,9 @@ static void bf16_masters_are_exact_and_weights_round_ties_away_from_zero(void **
     float *master = state_of(optimizer, 0, "master");
     float *visible = visible_weights(optimizer);
     for (int i = 0; i < COUNT; i++) {
+        if (was_flushed(master[i], float_of(cases[i % COUNT_OF(cases)][0]))) {
+            continue;
+        }
         assert_int_equal(bits_of(master[i]), cases[i % COUNT_OF(cases)][0]);
         assert_int_equal(bits_of(visible[i]) >> 16, cases[i % COUNT_OF(cases)][1]);
     }
@@ -109,7 +118,9 @@ static void fp16_masters_are_exact_and_weights_round_ties_to_even(void **state)
     float *master = state_of(optimizer, 0, "master");
     float *visible = visible_weights(optimizer);
     for (int i = 0; i < MASTERS; i++) {
-        assert_int_equal(bits_of(master[i]), masters[i]);
+        if (!was_flushed(master[i], float_of(masters[i]))) {
+            assert_int_equal(bits_of(master[i]), masters[i]);
+        }
         assert_near(visible[i], visible_weight(INSTEP_FP16, master[i]), 0);
     }
     free(master);
@@ -159,7 +170,8 @@ static void assert_every_half(float *values, instep_dtype dtype, float sign)
 {
     for (int i = 0; i < HALF_VALUES; i++) {
         const float expected = sign * half_value(dtype, (uint16_t)i);
-        if (isnan(expected) ? !isnan(values[i]) : values[i] != expected) {
+        const bool is_right = isnan(expected) ? isnan(values[i]) : values[i] == expected;
+        if (!is_right && !was_flushed(values[i], expected)) {
             fail_msg("%s %#x is %a, not %a", instep_dtype_name(dtype), i, values[i], expected);
         }
     }
