@@ -111,11 +111,6 @@ static const backend_table tables[] = {
 
 instep_status paper_device_open(instep_backend backend, instep_device **device)
 {
-    if (backend == INSTEP_BACKEND_WEBGPU || backend == INSTEP_BACKEND_METAL) {
-        return FAIL(INSTEP_ERROR_UNSUPPORTED,
-                    "a forecast is for cuda, opencl or cpu, and not for %s",
-                    instep_backend_name(backend));
-    }
     if ((unsigned)backend >= (unsigned)COUNT_OF(tables) || !tables[backend].only_counts) {
         return FAIL(INSTEP_ERROR_ARGUMENT, "%d is not an instep_backend", (int)backend);
     }
