@@ -191,7 +191,7 @@ void store_trim(disk_store *store, int64_t bytes)
     // room is made for some time to come.
     const int64_t between_trims = store->limit_bytes / 64;
     const int64_t after_trim = store->limit_bytes - store->limit_bytes / 8;
-    if ((store->bytes_until_trim -= bytes) >= 0) {
+    if (atomic_fetch_sub(&store->bytes_until_trim, bytes) >= bytes) {
         return;
     }
     listing list = list_files(store);

@@ -6,7 +6,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-enum { DEFAULT_THREADS = 256, MOST_THREADS = 1 << 16 };
+enum { MOST_THREADS = 1 << 16 };
 
 static const element_type types[] = {
     {{"float", "fp32", "f32"}, INSTEP_FP32, true, 0, 0, "float", "f32"},

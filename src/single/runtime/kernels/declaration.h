@@ -5,6 +5,8 @@
 
 #include <instep/kernel.h>
 
+enum { DEFAULT_THREADS = 256 };
+
 typedef struct element_type {
     const char *spellings[3]; // Messages use the first.
     instep_dtype dtype;

@@ -68,7 +68,7 @@ static instep_status check_choice(reader values, const define *chosen)
 {
     reader_peek(&values);
     const char *start = values.rest;
-    const char *end = start;
+    const char *end = NULL;
     bool is_listed = false;
     int count = 0;
     define listed = *chosen;

@@ -94,11 +94,6 @@ static instep_status match_names(launch *self, const instep_argument *arguments,
         }
         self->given[index] = &arguments[i];
     }
-    for (int i = 0; i < declared->argument_count; i++) {
-        if (!self->given[i]) {
-            return refuse_name(declared, declared->arguments[i].name.text, "missing");
-        }
-    }
     return INSTEP_OK;
 }
 
@@ -161,6 +156,9 @@ static instep_status take_scalars(launch *self)
     for (int i = 0; i < self->declared->argument_count; i++) {
         const declared_argument *wanted = &self->declared->arguments[i];
         instep_host_value *slot = &self->block.slots[FIRST_ARGUMENT_SLOT + i];
+        if (!self->given[i]) {
+            return refuse_name(self->declared, wanted->name.text, "missing");
+        }
         TRY(check_kind(wanted, self->given[i]));
         if (!wanted->is_array) {
             TRY(wanted->type->is_real ? take_real(self, wanted, self->given[i], slot)

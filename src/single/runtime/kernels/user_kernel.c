@@ -36,6 +36,10 @@ static instep_status write_text(const instep_kernel *made, const instep_kernel_s
 // Compilers would each refuse it in words of their own, and some only after a long time.
 static instep_status check_threads(const instep_kernel *made)
 {
+    // Asking costs more than a hit in the cache. The rare device that allows fewer says so itself.
+    if (made->declared.threads <= DEFAULT_THREADS) {
+        return INSTEP_OK;
+    }
     instep_device_capabilities can = {.size = sizeof can};
     TRY(instep_device_get_capabilities(made->root, &can));
     if (can.group_threads > 0 && made->declared.threads > can.group_threads) {
