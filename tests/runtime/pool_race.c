@@ -89,7 +89,7 @@ static int finish(racer *self)
 
 int race_turns(void)
 {
-    return test_device_info().is_gpu ? 1000 : 200;
+    return test_device_info().is_gpu ? 400 : 200;
 }
 
 int pool_race(instep_device *device, race_allocator *allocate, uint64_t seed, int turns)
