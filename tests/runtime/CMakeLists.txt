@@ -56,6 +56,7 @@ test_program(step_tuning INTERNAL test_step_tuning.c)
 target_link_libraries(test_step_tuning PRIVATE test_profiles)
 target_link_options(test_step_tuning PRIVATE LINKER:--wrap=tuner_run,--wrap=step_tuning_choose)
 test_on_backends(step_tuning RANKS 1 BACKENDS opencl cuda)
+set_property(TEST step_tuning.opencl.1 APPEND PROPERTY LABELS slow) # PoCL compiles each shape.
 test_on_backends(step_tuning RANKS 2 BACKENDS cpu)
 foreach(backend cuda opencl)
     string(TOUPPER ${backend} part)

@@ -1,5 +1,6 @@
 // The profiler of one device.
 #include "runtime/profiles.h"
+#include "runtime/sample_kernels.h"
 #include "runtime/suites.h"
 
 #include <math.h>
@@ -285,6 +286,32 @@ static void a_step_reports_the_bytes_of_its_tensors_that_have_gradients(void **s
     assert_true(encloses(record_named("optimizer step"), record_named("update")));
 }
 
+static void a_users_kernel_has_its_bytes_and_a_replay_is_one_record(void **state)
+{
+    (void)state;
+    instep_kernel_source source = saxpy_source;
+    source.bytes = "12 * n";
+    instep_kernel *saxpy = kernel_from(&source, NULL, 0);
+    const instep_argument arguments[] = {INTEGER("n", 1000), REAL("a", 2), MEMORY("x", first),
+                                         MEMORY("y", second)};
+    instep_graph *graph = NULL;
+    start_profile(0);
+    assert_ok(instep_kernel_launch(test_device, saxpy, arguments, COUNT_OF(arguments)));
+    assert_ok(instep_graph_begin(test_device));
+    assert_fails(instep_profiler_stop(test_device), INSTEP_ERROR_ORDER, "instep_profiler_stop");
+    assert_ok(instep_kernel_launch(test_device, saxpy, arguments, COUNT_OF(arguments)));
+    copy_in_range(test_device, "captured");
+    assert_ok(instep_graph_end(test_device, &graph));
+    assert_ok(instep_graph_replay(graph));
+    assert_ok(instep_graph_replay(graph));
+    instep_graph_destroy(graph);
+    instep_kernel_destroy(saxpy);
+    assert_int_equal(stop_profile().records, 3);
+    assert_int_equal(entry_named(source.name).bytes, 12000);
+    assert_int_equal(entry_named("graph").kind, INSTEP_WORK_GRAPH);
+    assert_int_equal(entry_named("graph").calls, 2);
+}
+
 int run_profiler_tests(void)
 {
     const struct CMUnitTest tests[] = {
@@ -297,6 +324,7 @@ int run_profiler_tests(void)
         cmocka_unit_test(each_stream_is_timed_apart_on_one_clock),
         cmocka_unit_test(names_stay_text_in_the_table_and_the_trace),
         cmocka_unit_test(a_step_reports_the_bytes_of_its_tensors_that_have_gradients),
+        cmocka_unit_test(a_users_kernel_has_its_bytes_and_a_replay_is_one_record),
     };
     return cmocka_run_group_tests(tests, set_up, tear_down);
 }

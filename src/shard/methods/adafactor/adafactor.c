@@ -98,6 +98,7 @@ typedef struct sweep_run {
     void *handle;
     u32 first_tile;
     u32 tiles;
+    int64_t gradient_bytes;
     bool has_gradient; // If none has, the caller may have freed the buffer.
 } sweep_run;
 
@@ -112,7 +113,7 @@ static instep_status launch_run(const instep_optimizer *optimizer, const adafact
         {.handle = run->handle},
     };
     return kernel_launch(optimizer->device, self->sweeps[kind], run->has_gradient ? run->tiles : 0,
-                         KERNEL_ARGUMENTS(memories, launch));
+                         KERNEL_ARGUMENTS_MOVING(memories, launch, run->gradient_bytes));
 }
 
 static instep_status sweep_kind(const instep_optimizer *optimizer, const adafactor *self, int kind,
@@ -131,7 +132,10 @@ static instep_status sweep_kind(const instep_optimizer *optimizer, const adafact
             run = (sweep_run){.handle = handle, .first_tile = stack->first_tile};
         }
         run.tiles += stack->tiles;
-        run.has_gradient |= gradient_is_there(optimizer, stack->tensor);
+        if (gradient_is_there(optimizer, stack->tensor)) {
+            run.has_gradient = true;
+            run.gradient_bytes += tensor->facts.count * format_size((int)stack->gradient_type);
+        }
     }
     return launch_run(optimizer, self, kind, phase, &run);
 }

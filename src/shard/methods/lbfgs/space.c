@@ -162,7 +162,12 @@ static instep_status transfer(vector_space *space, transfer_parameters job)
 {
     TRY(refresh_pieces(space, job.outside));
     job.pool = space->shape;
+    const int64_t vector_bytes =
+        (job.direction == NO_VECTOR ? 1 : 2) * (int64_t)format_size((int)job.pool.type);
+    int64_t bytes = 0;
     for (int32_t i = 0; i < space->piece_count; i++) {
+        const int type = space->pieces[i].types[job.outside];
+        bytes += space->pieces[i].count * (vector_bytes + (type == ABSENT ? 0 : format_size(type)));
         void *handle = find_outside(space, i, job.outside).memory.handle;
         const bool is_last = i + 1 == space->piece_count;
         if (is_last || find_outside(space, i + 1, job.outside).memory.handle != handle) {
@@ -170,7 +175,9 @@ static instep_status transfer(vector_space *space, transfer_parameters job)
             const instep_memory memories[] = {
                 space->block_table, space->piece_table, space->pool, {.handle = handle}};
             TRY(kernel_launch(space->memory.device, space->kernels[LBFGS_TRANSFER],
-                              end - job.first_block, KERNEL_ARGUMENTS(memories, job)));
+                              end - job.first_block,
+                              KERNEL_ARGUMENTS_MOVING(memories, job, bytes)));
+            bytes = 0;
             job.first_block = end;
         }
     }
@@ -205,6 +212,11 @@ instep_status space_place_weights(vector_space *space, int32_t start, double len
 
 // ---- Arithmetic
 
+static int64_t bytes_in_vectors(const vector_space *space, int64_t count)
+{
+    return count * space->shape.length * format_size((int)space->shape.type);
+}
+
 static instep_status send_terms(vector_space *space, const term *terms, int32_t count)
 {
     return device_write(space->memory.device, terms,
@@ -216,9 +228,10 @@ instep_status space_combine(vector_space *space, const term *terms, int32_t coun
     TRY(send_terms(space, terms, count));
     const combine_parameters job = {space->shape, count, target};
     const instep_memory memories[] = {space->term_table, space->pool};
-    return kernel_launch(space->memory.device, space->kernels[LBFGS_COMBINE],
-                         divide_up(space->shape.length, VECTOR_THREADS),
-                         KERNEL_ARGUMENTS(memories, job));
+    return kernel_launch(
+        space->memory.device, space->kernels[LBFGS_COMBINE],
+        divide_up(space->shape.length, VECTOR_THREADS),
+        KERNEL_ARGUMENTS_MOVING(memories, job, bytes_in_vectors(space, count + 1)));
 }
 
 instep_status space_multiply(vector_space *space, const term *terms, int32_t count, int32_t first,
@@ -235,7 +248,8 @@ instep_status space_multiply(vector_space *space, const term *terms, int32_t cou
     TRY(device_fill(optimizer->device, 0, totals));
     TRY(kernel_launch(optimizer->device, space->kernels[LBFGS_PRODUCTS],
                       divide_up(space->blocks * count, SUMS_IN_GROUP),
-                      KERNEL_ARGUMENTS(memories, job)));
+                      KERNEL_ARGUMENTS_MOVING(
+                          memories, job, bytes_in_vectors(space, count + 1 + (first != second)))));
     if (plan_is_sharded(&optimizer->layout)) {
         TRY(transport_reduce(optimizer_group(optimizer), ALL_REDUCE, INSTEP_INT64, INSTEP_SUM,
                              totals, totals));

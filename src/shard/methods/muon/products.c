@@ -92,6 +92,11 @@ instep_status multiply_general(const multiplier *tools, matrix_batch result, mat
     return blas_multiply(tools->device, &product);
 }
 
+static int64_t bytes_in(const multiplier *tools, matrix_batch matrices)
+{
+    return matrices.count * matrices.rows * matrices.columns * instep_dtype_size(tools->type);
+}
+
 static instep_status multiply_in_full(const multiplier *tools, const symmetric_product *product)
 {
     const matrix_batch result = product->result;
@@ -104,7 +109,8 @@ static instep_status multiply_in_full(const multiplier *tools, const symmetric_p
                                        product->diagonal};
         const instep_memory memories[] = {product->left.memory, result.memory};
         TRY(launch(tools, tools->type == INSTEP_FP16 ? LINEAR_FP16 : LINEAR_FP32,
-                   result.count * result.rows, KERNEL_ARGUMENTS(memories, job)));
+                   result.count * result.rows,
+                   KERNEL_ARGUMENTS_MOVING(memories, job, 2 * bytes_in(tools, result))));
         full.beta = 1;
     }
     return blas_multiply(tools->device, &full);
@@ -135,8 +141,10 @@ static instep_status multiply_triangle(const multiplier *tools, const symmetric_
     TRY(DEVICE_CALL(device, map_blocks, &product->right, BLOCK_SIDE, &job.right));
     TRY(DEVICE_CALL(device, map_blocks, &product->result, BLOCK_SIDE, &job.result));
     const instep_memory memories[] = {tools->counter};
+    const int64_t bytes = bytes_in(tools, left) + bytes_in(tools, product->result) +
+                          (job.is_one_operand ? 0 : bytes_in(tools, product->right));
     return launch(tools, TRIANGLE, smaller(job.tiles, device->info.compute_units),
-                  KERNEL_ARGUMENTS(memories, job));
+                  KERNEL_ARGUMENTS_MOVING(memories, job, bytes));
 }
 
 instep_status multiply_symmetric(const multiplier *tools, const symmetric_product *product)
