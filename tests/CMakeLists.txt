@@ -94,13 +94,13 @@ function(test_on_backends name)
     if(NOT arg_EXIT_STATUS)
         set(arg_EXIT_STATUS 0)
     endif()
-    set(labels "")
-    if(arg_SLOW)
-        set(labels slow)
-    endif()
     foreach(backend IN LISTS arg_BACKENDS)
+        set(label ${backend})
+        if(arg_SLOW)
+            set(label slow) # Alone, as CI requires every test that has a backend's label.
+        endif()
         foreach(ranks IN LISTS arg_RANKS)
-            set(run COMMAND ${command} RANKS ${ranks} LABELS ${backend} ${labels}
+            set(run COMMAND ${command} RANKS ${ranks} LABELS ${label}
                 EXIT_STATUS ${arg_EXIT_STATUS} ENVIRONMENT INSTEP_BACKEND=${backend})
             if(ranks EQUAL 1)
                 test_run(${name}.${backend}.1 ${run})

@@ -1,5 +1,6 @@
 // The commit: plans the new parameters, and gets everything that their steps will need. It only
 // ever adds to what earlier commits made, so undoing it is trimming a few lists.
+#include "base/arithmetic.h"
 #include "base/array.h"
 #include "collective/control.h"
 #include "shard/methods/methods.h"
@@ -39,17 +40,40 @@ static instep_status plan_new_parameters(const instep_optimizer *optimizer, plan
     return status;
 }
 
-static instep_status add_buckets(instep_optimizer *optimizer, const plan *made)
+// How far the bucket's memory goes in the arena; at least to `end`.
+static int64_t end_in_arena(const plan_bucket *planned, arena within, int64_t end)
 {
-    static const purpose purposes[ARENA_COUNT] = {
-        [ARENA_WEIGHTS] = FOR_WEIGHTS,
-        [ARENA_GRADIENTS] = FOR_GRADIENTS,
-        [ARENA_WINDOWS] = FOR_BUCKETS,
-    };
-    instep_memory arenas[ARENA_COUNT];
-    for (int i = 0; i < ARENA_COUNT; i++) {
-        TRY(holdings_allocate(&optimizer->memory, purposes[i], made->arena_bytes[i], &arenas[i]));
+    const plan_range ranges[] = {planned->weights, planned->inbox, planned->sum};
+    for (int i = 0; i < COUNT_OF(ranges); i++) {
+        end = ranges[i].arena == within ? larger(end, ranges[i].offset + ranges[i].bytes) : end;
     }
+    return end;
+}
+
+// The arena may be cut between buckets. `bases` gets, for each, where its offsets count from.
+static instep_status allocate_arena(instep_optimizer *optimizer, const plan *made, arena which,
+                                    instep_memory *bases)
+{
+    for (int64_t i = 0, start = 0; i < made->bucket_count; start += bases[i++].bytes) {
+        bases[i].bytes = end_in_arena(&made->buckets[i], which, start) - start;
+    }
+    const purpose use = which == ARENA_WEIGHTS ? FOR_WEIGHTS : FOR_GRADIENTS;
+    TRY(holdings_allocate_ranges(&optimizer->memory, use, bases, made->bucket_count));
+    for (int64_t i = 0, start = 0; i < made->bucket_count; start += bases[i++].bytes) {
+        bases[i].offset -= start;
+    }
+    return INSTEP_OK;
+}
+
+// `bases` has room for two for each bucket.
+static instep_status add_buckets(instep_optimizer *optimizer, const plan *made,
+                                 instep_memory *bases)
+{
+    instep_memory arenas[ARENA_COUNT];
+    TRY(allocate_arena(optimizer, made, ARENA_WEIGHTS, bases));
+    TRY(allocate_arena(optimizer, made, ARENA_GRADIENTS, bases + made->bucket_count));
+    TRY(holdings_allocate(&optimizer->memory, FOR_BUCKETS, made->arena_bytes[ARENA_WINDOWS],
+                          &arenas[ARENA_WINDOWS]));
 
     parameter *const *fresh = optimizer->parameters + optimizer->committed_count;
     const int32_t first = optimizer->bucket_count;
@@ -63,6 +87,8 @@ static instep_status add_buckets(instep_optimizer *optimizer, const plan *made)
     TRY(RESERVE(optimizer->buckets, optimizer->bucket_capacity, first + made->bucket_count));
     for (int32_t i = 0; i < made->bucket_count; i++) {
         const plan_bucket *planned = &made->buckets[i];
+        arenas[ARENA_WEIGHTS] = bases[i];
+        arenas[ARENA_GRADIENTS] = bases[made->bucket_count + i];
         bucket *added = &optimizer->buckets[optimizer->bucket_count++];
         *added = (bucket){
             .plan = *planned,
@@ -220,9 +246,14 @@ static instep_status prepare(instep_optimizer *optimizer, machinery *made)
     memset(optimizer->has_gradient, 0, optimizer->parameter_count * sizeof(bool));
     plan layout = {0};
     instep_status status = plan_new_parameters(optimizer, &layout);
+    instep_memory *bases = NULL;
     if (status == INSTEP_OK) {
-        status = add_buckets(optimizer, &layout);
+        status = NEW_ARRAY(bases, 2 * (int64_t)layout.bucket_count);
     }
+    if (status == INSTEP_OK) {
+        status = add_buckets(optimizer, &layout, bases);
+    }
+    free(bases);
     plan_free(&layout);
     TRY(status);
     TRY(mark_callers_memory(optimizer));

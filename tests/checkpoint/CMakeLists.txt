@@ -26,12 +26,12 @@ checkpoint_program(checkpoint_resume test_resume.c)
 test_on_backends(checkpoint_resume RANKS 4 BACKENDS cpu cuda)
 test_on_backends(checkpoint_resume RANKS 2 BACKENDS opencl)
 test_on_backends(checkpoint_resume RANKS 4 BACKENDS webgpu SLOW)
-test_run(checkpoint_moves.webgpu.2 COMMAND $<TARGET_FILE:test_checkpoint_resume> *_between_backends
-    RANKS 2 LABELS webgpu ENVIRONMENT INSTEP_BACKEND=webgpu)
+test_run(checkpoint_moves.webgpu.1 COMMAND $<TARGET_FILE:test_checkpoint_resume> a_checkpoint_*
+    LABELS webgpu ENVIRONMENT INSTEP_BACKEND=webgpu)
 foreach(part every_rule every_format)
     test_run(checkpoint_resume_${part}.webgpu.1
         COMMAND $<TARGET_FILE:test_checkpoint_resume> ${part}_*
-        LABELS webgpu slow ENVIRONMENT INSTEP_BACKEND=webgpu)
+        LABELS slow ENVIRONMENT INSTEP_BACKEND=webgpu)
     test_run(checkpoint_resume_${part}.cuda.1
         COMMAND $<TARGET_FILE:test_checkpoint_resume> ${part}_*
         LABELS cuda ENVIRONMENT INSTEP_BACKEND=cuda)

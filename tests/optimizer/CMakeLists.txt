@@ -59,7 +59,10 @@ endforeach()
 
 test_program(windows INTERNAL test_windows.c)
 target_link_libraries(test_windows PRIVATE test_trials test_fixture test_references)
-test_on_backends(windows RANKS 1 2 BACKENDS webgpu)
+test_on_backends(windows RANKS 2 BACKENDS webgpu)
+test_on_backends(windows RANKS 1 BACKENDS webgpu SLOW)
+test_run(large_tensor.webgpu.1 COMMAND $<TARGET_FILE:test_windows> a_tensor_can_be_larger_*
+    LABELS webgpu ENVIRONMENT INSTEP_BACKEND=webgpu)
 foreach(program optimizer scenarios)
     test_on_backends(${program} RANKS 1 2 BACKENDS webgpu SLOW)
 endforeach()

@@ -32,7 +32,7 @@ static scenario mixed_scenario(instep_stage stage)
     scenario script = scenario_of_every_rule(test_ranks, DEFAULT_OPTIONS, INSTEP_FP32);
     script.steps = 3;
     script.options.stage = stage;
-    script.options.bucket_bytes = 0;
+    script.options.bucket_bytes = stage == INSTEP_STAGE_3 ? 0 : 1;
     script.options.micro_batches = stage == INSTEP_STAGE_0 ? 1 : 2;
     script.options.offload = stage == INSTEP_STAGE_1 ? 0.6 : 0;
     script.limits.max_norm = 1;

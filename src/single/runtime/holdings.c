@@ -17,6 +17,25 @@ instep_status holdings_allocate(holdings *held, purpose use, int64_t bytes, inst
                   : device_fill(held->device, 0, *memory);
 }
 
+instep_status holdings_allocate_ranges(holdings *held, purpose use, instep_memory *ranges,
+                                       int64_t count)
+{
+    const int64_t reach = held->device->root->largest_binding;
+    for (int64_t first = 0, end = 0; first < count;) {
+        int64_t bytes = 0;
+        for (; end < count && (reach == 0 || bytes == 0 || bytes + ranges[end].bytes <= reach);
+             end++) {
+            bytes += ranges[end].bytes;
+        }
+        instep_memory all = {0};
+        TRY(holdings_allocate(held, use, bytes, &all));
+        for (int64_t offset = 0; first < end; offset += ranges[first++].bytes) {
+            ranges[first] = memory_part(all, offset, ranges[first].bytes);
+        }
+    }
+    return INSTEP_OK;
+}
+
 instep_status holdings_allocate_table(holdings *held, int64_t bytes, const void *data,
                                       instep_memory *memory)
 {

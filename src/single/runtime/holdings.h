@@ -30,6 +30,12 @@ typedef struct holdings {
 // The memory is zeroed; for gradients and buckets, as device_zero_padded does it.
 instep_status holdings_allocate(holdings *held, purpose use, int64_t bytes, instep_memory *memory);
 
+// The same for ranges that have only their sizes so far. They lie end to end in one allocation; or,
+// where kernels reach only `largest_binding` bytes, in one for as many as that holds. So together
+// they may be larger than the device's largest buffer.
+instep_status holdings_allocate_ranges(holdings *held, purpose use, instep_memory *ranges,
+                                       int64_t count);
+
 // A table, holding a copy of `data`.
 instep_status holdings_allocate_table(holdings *held, int64_t bytes, const void *data,
                                       instep_memory *memory);

@@ -82,21 +82,20 @@ static state_cut find_cut(const update_tensor *tensors, int32_t count, int array
 static instep_status allocate_on_device(holdings *held, update_tensor *tensors, int32_t count,
                                         int array)
 {
-    int64_t total = 0;
+    instep_memory *ranges = NULL;
+    TRY(NEW_ARRAY(ranges, count));
     for (int32_t t = 0; t < count; t++) {
-        total += larger(missing_bytes(&tensors[t], array) - tensors[t].hosted[array].bytes, 0);
+        ranges[t].bytes =
+            larger(missing_bytes(&tensors[t], array) - tensors[t].hosted[array].bytes, 0);
     }
-    instep_memory all = {0};
-    TRY(holdings_allocate(held, FOR_STATE, total, &all));
-    int64_t offset = 0;
-    for (int32_t t = 0; t < count; t++) {
-        const int64_t bytes = missing_bytes(&tensors[t], array) - tensors[t].hosted[array].bytes;
-        if (bytes > 0) {
-            tensors[t].arrays[array] = memory_part(all, offset, bytes);
-            offset += bytes;
+    const instep_status status = holdings_allocate_ranges(held, FOR_STATE, ranges, count);
+    for (int32_t t = 0; status == INSTEP_OK && t < count; t++) {
+        if (ranges[t].bytes > 0) {
+            tensors[t].arrays[array] = ranges[t];
         }
     }
-    return INSTEP_OK;
+    free(ranges);
+    return status;
 }
 
 static bool awaits_place(const hosted_part *part)
