@@ -103,7 +103,7 @@ static void info_alone(void **state)
     run_for_json(0, INSTEP "info --json");
     assert_json("backend/", "'cpu'");
     assert_json("transport/", "'self'");
-    assert_json("backends/2/available/", "true");
+    assert_json("backends/4/available/", "true");
     assert_int_equal(json_array_size(at("ranks/")), 1);
     assert_int_equal(json_array_size(at("libraries/")), instep_library_count());
     for (int i = 0; i < instep_library_count(); i++) {
@@ -136,7 +136,7 @@ static void info_goes_on_without_a_world_and_mends_bad_text(void **state)
     const char *error = json_string_value(at("error/"));
     assert_non_null(error);
     assert_non_null(strstr(error, "\"\xef\xbf\xbd\xc3\xa9\xef\xbf\xbd\xef\xbf\xbd\""));
-    assert_json("backends/2/name/", "'cpu'");
+    assert_json("backends/4/name/", "'cpu'");
 }
 
 int main(void)

@@ -58,6 +58,7 @@ target_link_options(test_step_tuning PRIVATE LINKER:--wrap=tuner_run,--wrap=step
 test_on_backends(step_tuning RANKS 1 BACKENDS opencl cuda)
 set_property(TEST step_tuning.opencl.1 APPEND PROPERTY LABELS slow) # PoCL compiles each shape.
 test_on_backends(step_tuning RANKS 2 BACKENDS cpu)
+
 foreach(backend cuda opencl)
     string(TOUPPER ${backend} part)
     if(INSTEP_HAS_${part})

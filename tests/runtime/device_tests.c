@@ -33,6 +33,8 @@ static void limits_and_features_suit_the_backend(void **state)
     const instep_device_capabilities found = capabilities_of(test_device);
     assert_true(found.largest_binding >= 100 << 20);
     assert_true(found.largest_allocation >= found.largest_binding);
+    const int64_t memory_bytes = test_device_info().memory_bytes;
+    assert_true(memory_bytes == 0 || found.largest_allocation <= memory_bytes);
     if (backend == INSTEP_BACKEND_CPU) {
         assert_int_equal(found.group_threads, -1);
         assert_true(found.free_bytes > 0);
@@ -106,7 +108,7 @@ static void what_is_left_over_ends_with_the_device(void **state)
 
     assert_refused(instep_event_record(event, test_device), "another device");
     assert_refused(instep_stream_wait_event(test_device, event), "another device");
-    assert_refused(instep_stream_wait_stream(test_device, stream), "another device");
+    assert_refused(instep_stream_wait_stream(stream, test_device), "another device");
     assert_refused(instep_device_close(stream), "a stream");
     assert_refused(instep_stream_destroy(own), "the device itself");
     assert_ok(instep_device_close(own));

@@ -45,7 +45,7 @@ static void work_is_handed_from_stream_to_stream(void **state)
     instep_stream *const high = stream_with(INSTEP_PRIORITY_HIGH);
     instep_event *filled = event_with(false);
     instep_memory whole;
-    assert_ok(instep_device_allocate(low, 2 * BYTES, &whole));
+    assert_ok(instep_device_allocate(low, 2L * BYTES, &whole));
     const instep_memory front = instep_memory_slice(whole, 0, BYTES);
     const instep_memory back = instep_memory_slice(whole, BYTES, BYTES);
     for (uint8_t value = 1; value <= 4; value++) {
@@ -101,22 +101,22 @@ static void events_tell_the_time_between_them(void **state)
 {
     (void)state;
     instep_stream *other = stream_with(INSTEP_PRIORITY_NORMAL);
-    instep_event *start = event_with(true);
-    instep_event *end = event_with(true);
+    instep_event *earlier = event_with(true);
+    instep_event *later = event_with(true);
     const double before = seconds_now();
-    assert_ok(instep_event_record(start, test_device));
-    assert_ok(instep_event_synchronize(start));
+    assert_ok(instep_event_record(earlier, test_device));
+    assert_ok(instep_event_synchronize(earlier));
     nanosleep(&(struct timespec){.tv_nsec = 20000000}, NULL);
-    assert_ok(instep_event_record(end, other));
+    assert_ok(instep_event_record(later, other));
     double seconds = 0;
     double backwards = 0;
-    assert_ok(instep_event_elapsed(start, end, &seconds));
+    assert_ok(instep_event_elapsed(earlier, later, &seconds));
     assert_true(seconds > 0.019 && seconds < 1.01 * (seconds_now() - before));
     assert_ok(instep_stream_destroy(other));
-    assert_ok(instep_event_elapsed(end, start, &backwards));
+    assert_ok(instep_event_elapsed(later, earlier, &backwards));
     assert_near(backwards, -seconds, 1e-5);
-    instep_event_destroy(start);
-    instep_event_destroy(end);
+    instep_event_destroy(earlier);
+    instep_event_destroy(later);
 }
 
 static void misuse_is_refused(void **state)

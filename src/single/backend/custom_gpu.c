@@ -1,5 +1,6 @@
 // INSTEP_CUSTOM_GPU="name:cores,...". One setting serves a whole cluster, so an entry may well name
 // no device of this host.
+#include "base/arithmetic.h"
 #include "base/environment.h"
 #include "base/log.h"
 #include "base/text.h"
@@ -86,18 +87,23 @@ static instep_status read_entry(const char **text, entry *parsed)
                  : INSTEP_OK;
 }
 
-// The entry that fits best; of equals the longest, as "H100 PCIe" says more than "H100".
+// 0 if it does not fit. Names go from the maker to the variant, so "3080 Ti" says more than
+// "GeForce RTX 3080".
+static int closeness(const entry *candidate, const instep_device_info *device)
+{
+    const name_fit fit = candidate->cores > 0 ? device_name_fit(candidate->name, device) : FITS_NOT;
+    return (int)(fit * sizeof device->name) +
+           (fit == FITS_WORDS ? device_name_reach(candidate->name, device->name) : 0);
+}
+
+// The closest; of equals the last.
 static instep_status find_entry(const char *text, const instep_device_info *device, entry *best)
 {
-    name_fit best_fit = FITS_NOT;
     while (*text) {
         entry next;
         TRY(read_entry(&text, &next));
-        const name_fit fit = next.cores > 0 ? device_name_fit(next.name, device) : FITS_NOT;
-        if (fit > best_fit ||
-            (fit == best_fit && fit != FITS_NOT && strlen(next.name) >= strlen(best->name))) {
+        if (closeness(&next, device) >= larger(closeness(best, device), 1)) {
             *best = next;
-            best_fit = fit;
         }
     }
     return INSTEP_OK;

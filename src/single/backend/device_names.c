@@ -58,43 +58,46 @@ static size_t next_word(const char **text)
     return strspn(*text, in_words);
 }
 
-// Whole words only, as an A10 is no A100. Several may be run together, as in "rtx4090".
-static bool spells_next_words(const char *word, size_t length, const char *name)
+// Whole words only, as an A10 is no A100. Several may be run together, as in "rtx4090". Returns
+// where they end in the name, or null.
+static const char *spell_next_words(const char *word, size_t length, const char *name)
 {
     while (length > 0) {
         const size_t part = next_word(&name);
         if (part == 0 || part > length || strncasecmp(word, name, part) != 0) {
-            return false;
+            return NULL;
         }
         word += part;
         name += part;
         length -= part;
     }
-    return true;
+    return name;
 }
 
-static bool has_word(const char *name, const char *word, size_t length)
+static const char *find_word(const char *name, const char *word, size_t length)
 {
-    for (size_t part = 0; (part = next_word(&name)) > 0; name += part) {
-        if (spells_next_words(word, length, name)) {
-            return true;
-        }
+    const char *end = NULL;
+    for (size_t part = 0; !end && (part = next_word(&name)) > 0; name += part) {
+        end = spell_next_words(word, length, name);
     }
-    return false;
+    return end;
 }
 
-static bool has_all_words(const char *name, const char *typed)
+int device_name_reach(const char *typed, const char *name)
 {
     // Short numbers alone are indexes, though they may also stand in a driver's version.
     enum { SHORTEST_MODEL_NUMBER = 3 };
     bool says_something = false;
+    const char *furthest = name;
     for (size_t length = 0; (length = next_word(&typed)) > 0; typed += length) {
-        if (!has_word(name, typed, length)) {
-            return false;
+        const char *end = find_word(name, typed, length);
+        if (!end) {
+            return 0;
         }
+        furthest = end > furthest ? end : furthest;
         says_something |= length >= SHORTEST_MODEL_NUMBER || strspn(typed, DIGITS) < length;
     }
-    return says_something;
+    return says_something ? (int)(furthest - name) : 0;
 }
 
 name_fit device_name_fit(const char *typed, const instep_device_info *device)
@@ -102,8 +105,8 @@ name_fit device_name_fit(const char *typed, const instep_device_info *device)
     if (is_identity(typed, device)) {
         return FITS_IDENTITY;
     }
-    const bool has_all = has_all_words(device->name, typed);
-    if (is_word(typed, device->name) || (has_all && has_all_words(typed, device->name))) {
+    const bool has_all = device_name_reach(typed, device->name) > 0;
+    if (is_word(typed, device->name) || (has_all && device_name_reach(device->name, typed) > 0)) {
         return FITS_NAME;
     }
     return has_all ? FITS_WORDS : FITS_NOT;

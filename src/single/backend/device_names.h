@@ -13,6 +13,9 @@ typedef enum name_fit {
 
 name_fit device_name_fit(const char *typed, const instep_device_info *device);
 
+// How far into `name` the typed words go; 0 unless it has them all.
+int device_name_reach(const char *typed, const char *name);
+
 // `given` unless it is null or blank; or else INSTEP_DEVICE; or else null.
 const char *device_name_or_default(const char *given);
 

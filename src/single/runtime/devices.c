@@ -36,6 +36,11 @@ static instep_status describe(const backend_table *backend, const instep_device_
         .cache_bytes = -1,
     };
     TRY(backend->describe ? backend->describe(info, opened, &found) : INSTEP_OK);
+    // NVIDIA's Vulkan driver gives the size of its address space.
+    if (info->memory_bytes > 0) {
+        found.largest_allocation = smaller(found.largest_allocation, info->memory_bytes);
+        found.largest_binding = smaller(found.largest_binding, info->memory_bytes);
+    }
     if (found.free_bytes < 0 && opened) {
         found.free_bytes = device_free_bytes(opened);
     }

@@ -1,7 +1,7 @@
 // The caller's events.
 #include "base/array.h"
-#include "base/clock.h"
 #include "base/sized.h"
+#include "single/runtime/stamps.h"
 #include "single/runtime/streams/stream.h"
 
 #include <stdlib.h>
@@ -11,8 +11,7 @@ struct instep_event {
     instep_device *root;
     bool is_timed;
     bool is_recorded;
-    void *native;
-    double clock;          // Where the backend has no stamps.
+    stamp mark;
     int64_t stream_number; // That stream may be gone.
     int64_t position;
 };
@@ -30,9 +29,6 @@ instep_status instep_event_create(instep_device *device, const instep_event_opti
     TRY(device_check(device));
     instep_event_options asked;
     TRY(SIZED_READ(instep_event_options, options, &asked));
-    if (asked.timed && device->backend->record && !device->backend->stamp) {
-        return FAIL(INSTEP_ERROR_UNSUPPORTED, "%s cannot time events", device->info.name);
-    }
     TRY(NEW_ARRAY(*event, 1));
     **event = (instep_event){{.destroy = destroy}, device->root, .is_timed = asked.timed != 0};
     device_add_dependent(device, &(*event)->dependent);
@@ -43,7 +39,7 @@ void instep_event_destroy(instep_event *event)
 {
     if (event) {
         device_remove_dependent(event->root, &event->dependent);
-        device_forget(event->root, event->native);
+        device_forget(event->root, event->mark.event);
         free(event);
     }
 }
@@ -54,12 +50,8 @@ instep_status instep_event_record(instep_event *event, instep_stream *stream)
     TRY(event->is_timed ? device_check_running(stream, "recording a timed event")
                         : device_check(stream));
     TRY(stream_check_same_device(stream, event->root, "the event"));
-    if (event->is_timed && stream->backend->stamp) {
-        TRY(DEVICE_CALL(stream, stamp, &event->native));
-    } else {
-        TRY(device_record(stream, &event->native));
-        event->clock = event->is_timed ? clock_seconds() : 0;
-    }
+    TRY(event->is_timed ? stamp_take(stream, &event->mark)
+                        : device_record(stream, &event->mark.event));
     event->is_recorded = true;
     event->stream_number = stream->number;
     event->position = stream_position(stream);
@@ -83,7 +75,7 @@ instep_status instep_event_query(instep_event *event, int32_t *reached)
     TRY(check_recorded(event, __func__));
     REFUSE_NULL(reached);
     bool is_reached = true;
-    TRY(device_poll(event->root, event->native, &is_reached));
+    TRY(device_poll(event->root, event->mark.event, &is_reached));
     if (is_reached) {
         stream_note_progress(event->root, event->stream_number, event->position);
     }
@@ -94,7 +86,7 @@ instep_status instep_event_query(instep_event *event, int32_t *reached)
 instep_status instep_event_synchronize(instep_event *event)
 {
     TRY(check_recorded(event, __func__));
-    TRY(device_wait(event->root, event->native));
+    TRY(device_wait(event->root, event->mark.event));
     stream_note_progress(event->root, event->stream_number, event->position);
     return INSTEP_OK;
 }
@@ -104,7 +96,7 @@ instep_status instep_stream_wait_event(instep_stream *stream, instep_event *even
     TRY(device_check(stream));
     TRY(check_recorded(event, __func__));
     TRY(stream_check_same_device(stream, event->root, "the event"));
-    return device_follow(stream, event->native);
+    return device_follow(stream, event->mark.event);
 }
 
 instep_status instep_event_elapsed(instep_event *start, instep_event *end, double *seconds)
@@ -121,9 +113,5 @@ instep_status instep_event_elapsed(instep_event *start, instep_event *end, doubl
     }
     TRY(instep_event_synchronize(start));
     TRY(instep_event_synchronize(end));
-    if (start->root->backend->stamp) {
-        return DEVICE_CALL(start->root, seconds_between, start->native, end->native, seconds);
-    }
-    *seconds = end->clock - start->clock;
-    return INSTEP_OK;
+    return stamp_seconds_between(start->root, &start->mark, &end->mark, seconds);
 }
