@@ -199,6 +199,7 @@ static instep_status take_array(launch *self, int index)
     const instep_argument *given = self->given[index];
     const char *name = wanted->name.text;
     const instep_dtype dtype = wanted->type->dtype;
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): take_scalars has seen that it is given.
     if (dtype_or(given->dtype, dtype) != dtype) {
         return FAIL(INSTEP_ERROR_ARGUMENT, "%s holds %s, but is declared an array of %s", name,
                     instep_dtype_name(given->dtype), instep_dtype_name(dtype));
