@@ -256,7 +256,8 @@ fn fp64_divide(a: fp64, b: fp64) -> fp64 {
     let sign_bit = fp64_sign(a ^ b);
     var result = pack(sign_bit, unpacked(digits, over.exponent - under.exponent - 55));
     result = select(fp64(0, sign_bit), result, fp64_is_finite(b));
-    result = select(result, FP64_INFINITY | fp64(0, sign_bit), !fp64_is_finite(a) | fp64_is_zero(b));
+    let is_infinite = !fp64_is_finite(a) | fp64_is_zero(b);
+    result = select(result, FP64_INFINITY | fp64(0, sign_bit), is_infinite);
     let is_invalid = (fp64_is_zero(a) & fp64_is_zero(b)) | !(fp64_is_finite(a) | fp64_is_finite(b));
     return unless_nan(a, b, select(result, FP64_INVALID, is_invalid));
 }
@@ -276,5 +277,6 @@ fn fp64_square_root(a: fp64) -> fp64 {
     let first = estimate(int64_of(guess), int64_subtract(square, int64_product(guess, guess)));
     let digits = settle(refine_root(refine_root(first)));
     let root = select(pack(0, unpacked(digits, (size.exponent >> 1) - 29)), a, !fp64_is_finite(a));
-    return unless_nan(a, a, select(select(root, FP64_INVALID, fp64_sign(a) != 0), a, fp64_is_zero(a)));
+    let unless_zero = select(root, FP64_INVALID, fp64_sign(a) != 0);
+    return unless_nan(a, a, select(unless_zero, a, fp64_is_zero(a)));
 }

@@ -7,7 +7,3 @@
 fn parameter(word: u32) -> u32 {
     return parameter_words[word / 4][word % 4];
 }
-
-fn wide_parameter(word: u32) -> int64 {
-    return int64(parameter(word), parameter(word + 1));
-}

@@ -19,6 +19,10 @@ fn stretch_word(part: u32, field: u32) -> u32 {
 }
 
 fn stretch_value(part: u32, steps: fp64, as_set: fp64) -> fp64 {
+    // A list of milestones is hundreds of these.
+    if stretch_word(part, stretch_curve) == CURVE_FLAT {
+        return stretch(part, stretch_to);
+    }
     for (var i = 0u; i < REGISTER_CURVE; i++) {
         hold(i, stretch(part, 2 * i));
     }

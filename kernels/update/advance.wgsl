@@ -144,7 +144,8 @@ fn begin_other_pass(which: u32) -> bool {
         return is_new;
     }
     if which == PASS_PERTURB {
-        put_constant(coefficients_noise_key, noise_key(part(segment_seed), ~record(progress_steps)));
+        let key = noise_key(part(segment_seed), ~record(progress_steps));
+        put_constant(coefficients_noise_key, key);
         let rho = option(OPTION_SAM_RHO);
         put_value(VALUE_GRADIENT_FACTOR,
                   fp64_divide(fp64_multiply(verdict(verdict_gradient_factor), rho),

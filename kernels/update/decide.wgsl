@@ -108,7 +108,8 @@ fn rescale_loss(scale: fp64, overflowed: bool) {
     let most = select(fp64_two_to_the(48), scale, fp64_less(fp64_two_to_the(48), scale));
     let factor = select(step_settings_growth_factor, step_settings_backoff_factor, overflowed);
     let wanted = fp64_multiply(scale, setting(factor));
-    let next = select(select(wanted, most, fp64_less(most, wanted)), least, fp64_less(wanted, least));
+    let capped = select(wanted, most, fp64_less(most, wanted));
+    let next = select(capped, least, fp64_less(wanted, least));
     scaler[scaler_at(loss_scaler_scale)] = fp64_to_float(next);
     scaler[scaler_at(loss_scaler_clean_steps)] = 0;
 }

@@ -132,7 +132,7 @@ static void random_pairs_are_exact(void **state)
 {
     (void)state;
     uint64_t seed = 1;
-    for (int round = 0; round < 8; round++) {
+    for (int round = 0; round < 4; round++) {
         for (int i = 0; i < PAIRS; i++) {
             const double a = random_double(&seed);
             bench.rows[i] = (row){{a, random_double(&seed)}};

@@ -22,20 +22,31 @@ static const char *const texts[] = {
     "warmup(20) * cosine(3000) * layer_decay(0.8, 12, 3)",
 };
 
-// The first slot has no schedule, and the last has a product of as many factors as a list can give.
-enum { SLOTS = COUNT_OF(texts) + 2 };
+// The first slot has no schedule, and the last has as much as WebGPU allows.
+enum { SLOTS = COUNT_OF(texts) + 2, MOST_CURVES = 16, MOST_STRETCHES = 8192 };
+
+// The curves are of the kind that takes most turns of a loop.
+static schedule *long_schedule(int curves, int stretches)
+{
+    char text[2048] = "constant(1)";
+    for (int i = 0; i < curves; i++) {
+        APPEND_TEXT(text, " * cosine_restarts(%d, 2)", i + 1);
+    }
+    schedule *made = NULL;
+    assert_ok(schedule_read(text, 0, NULL, &made));
+    while (made->count < stretches) {
+        const stretch factor = {.begin = 1e15, .end = INFINITY, .to = 0.9999};
+        assert_ok(schedule_add(made, factor, NULL));
+    }
+    return made;
+}
 
 static void read_schedules(schedule **slots)
 {
     for (int i = 0; i < COUNT_OF(texts); i++) {
         assert_ok(schedule_read(texts[i], 0, NULL, &slots[i + 1]));
     }
-    char longest[2048] = "multi_step([1";
-    for (int milestone = 2; milestone <= 256; milestone++) {
-        APPEND_TEXT(longest, ", %d", milestone);
-    }
-    APPEND_TEXT(longest, "], 0.99)");
-    assert_ok(schedule_read(longest, 0, NULL, &slots[SLOTS - 1]));
+    slots[SLOTS - 1] = long_schedule(MOST_CURVES, MOST_STRETCHES);
 }
 
 static void assert_step_scheduled(schedule *const *slots, const schedule_tables *tables,
@@ -75,7 +86,9 @@ static void every_curve_has_the_cpus_bits(void **state)
                         .decided = memory_with(&(verdict){0}, sizeof(verdict))};
     schedule_tables tables;
     assert_ok(schedule_tables_make(test_device, slots, SLOTS, &tables));
-    for (int64_t steps = 0; steps < (int64_t)1 << 56; steps += steps < 128 ? 1 : steps / 3) {
+    for (int64_t steps = 0; steps < (int64_t)1 << 58; steps += steps < 24     ? 1
+                                                               : steps < 2000 ? steps / 5
+                                                                              : 30 * steps) {
         assert_step_scheduled(slots, &tables, &step, set, steps);
     }
     schedule_tables_free(test_device, &tables);
@@ -86,8 +99,24 @@ static void every_curve_has_the_cpus_bits(void **state)
     }
 }
 
+static void longer_schedules_are_refused(void **state)
+{
+    (void)state;
+    schedule *slots[] = {long_schedule(MOST_CURVES + 1, 0), long_schedule(1, MOST_STRETCHES + 1)};
+    schedule_tables tables;
+    assert_fails(schedule_tables_make(test_device, slots, 1, &tables), INSTEP_ERROR_UNSUPPORTED,
+                 "16 curves");
+    assert_fails(schedule_tables_make(test_device, slots + 1, 1, &tables), INSTEP_ERROR_UNSUPPORTED,
+                 "8192 pieces");
+    schedule_free(slots[0]);
+    schedule_free(slots[1]);
+}
+
 int run_schedule_tests(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(every_curve_has_the_cpus_bits)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_curve_has_the_cpus_bits),
+        cmocka_unit_test(longer_schedules_are_refused),
+    };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

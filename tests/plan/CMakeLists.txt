@@ -6,6 +6,7 @@ set(agreement COMMAND $<TARGET_FILE:test_plan_agreement>)
 test_run(plan_agreement.cpu.8 ${agreement} RANKS 8 LABELS cpu
     ENVIRONMENT INSTEP_BACKEND=cpu INSTEP_THREADS=1)
 test_on_backends(plan_agreement RANKS 2 BACKENDS cuda)
+test_on_backends(plan_agreement RANKS 2 BACKENDS webgpu SLOW)
 test_run(plan_driver.cuda.2 ${agreement} 4500 RANKS 2 LABELS cuda
     ENVIRONMENT INSTEP_BACKEND=cuda INSTEP_TRANSPORT=mpi INSTEP_MESSAGE_SIZE=32M)
 set_tests_properties(plan_driver.cuda.2 PROPERTIES RUN_SERIAL ON)

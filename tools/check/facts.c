@@ -154,10 +154,11 @@ void add_placement(const instep_world_info *info, const instep_device_info *devi
     json_decref(placement);
     json_object_set_new(facts, "backend", json_string(instep_backend_name(info->backend)));
     json_object_set_new(facts, "transport", json_string(instep_transport_name(info->transport)));
-    if (info->backend == INSTEP_BACKEND_OPENCL) {
-        json_t *opencl = describe_backend(INSTEP_BACKEND_OPENCL);
-        json_object_set_new(facts, "gpus", list_gpus(opencl));
-        json_decref(opencl);
+    // CUDA's are listed already, and also stand for those that the CPU backend leaves idle.
+    if (info->backend != INSTEP_BACKEND_CUDA && info->backend != INSTEP_BACKEND_CPU) {
+        json_t *backend = describe_backend(info->backend);
+        json_object_set_new(facts, "gpus", list_gpus(backend));
+        json_decref(backend);
     }
     hwloc_topology_t machine = NULL;
     if (hwloc_topology_init(&machine) == 0) {

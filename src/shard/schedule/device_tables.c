@@ -38,6 +38,30 @@ kernel_request schedule_kernel_request(int index)
     };
 }
 
+// Within these, a slot takes fewer turns of a loop than a software driver allows a thread.
+static instep_status check_for_calculator(const schedule *checked)
+{
+    enum { MAX_STRETCHES = 8192, MAX_CURVES_AT_ONCE = 16 };
+    if (checked->count > MAX_STRETCHES) {
+        return FAIL(INSTEP_ERROR_UNSUPPORTED,
+                    "on WebGPU a schedule can have at most %d pieces and milestones",
+                    MAX_STRETCHES);
+    }
+    const stretch *end = checked->parts + checked->count;
+    for (const stretch *newest = checked->parts; newest < end; newest++) {
+        int curves = 0;
+        for (const stretch *part = checked->parts; newest->curve != CURVE_FLAT && part < end;
+             part++) {
+            curves += part->curve != CURVE_FLAT && stretch_acts(part, newest->begin);
+        }
+        if (curves > MAX_CURVES_AT_ONCE) {
+            return FAIL(INSTEP_ERROR_UNSUPPORTED,
+                        "on WebGPU a schedule can multiply at most %d curves", MAX_CURVES_AT_ONCE);
+        }
+    }
+    return INSTEP_OK;
+}
+
 static instep_status load_program(instep_device *device, instep_memory *loaded)
 {
     _Static_assert(offsetof(stretch, curve) == REGISTER_CURVE * sizeof(double),
@@ -97,6 +121,9 @@ static instep_status fill(instep_device *device, schedule *const *slots, schedul
     const kernel_request request = schedule_kernel_request(0);
     TRY(kernel_get(device, &request, &tables->apply));
     if (device->backend->compiles_wgsl) {
+        for (int64_t slot = 0; slot < tables->slot_count; slot++) {
+            TRY(slots[slot] ? check_for_calculator(slots[slot]) : INSTEP_OK);
+        }
         TRY(load_program(device, &tables->program));
     }
     tables->staging = array_new(scheduled_offset(tables), 1);

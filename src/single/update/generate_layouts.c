@@ -49,7 +49,7 @@ static const constant constants[] = {
     VALUE(BIN_SPAN), VALUE(BIN_INFINITE), VALUE(BIN_NAN),
     VALUE(ALARM_NONE), VALUE(ALARM_SKIPS), VALUE(ALARM_MISMATCH),
     VALUE(SUM_THREADS), VALUE(SUM_ELEMENTS),
-    VALUE(ROLE_FACTOR),
+    VALUE(CURVE_FLAT), VALUE(ROLE_FACTOR),
     VALUE(REGISTER_CURVE), VALUE(REGISTER_ROLE), VALUE(REGISTER_STEP), VALUE(REGISTER_SET),
     VALUE(REGISTERS), VALUE(IMMEDIATE),
     VALUE(DO_STOP), VALUE(DO_JUMP_UNLESS), VALUE(DO_NEGATE), VALUE(DO_OR), VALUE(DO_AND),
@@ -103,8 +103,8 @@ static const constant constants[] = {
     FIELD(tensor_scope, epsilon), FIELD(tensor_scope, norms), FIELD(tensor_scope, carried),
     FIELD(tensor_scope, values), WORDS(tensor_scope),
 
-    WORDS(stretch), FIELD(stretch, begin), FIELD(stretch, end), FIELD(stretch, curve),
-    FIELD(stretch, role),
+    WORDS(stretch), FIELD(stretch, begin), FIELD(stretch, end), FIELD(stretch, to),
+    FIELD(stretch, curve), FIELD(stretch, role),
 
     FIELD(apply_parameters, slots),
 };
