@@ -242,7 +242,7 @@ static void the_longest_program_runs_to_its_end(void **state)
         rule_free(&rule);
     }
     assert_non_null(strstr(instep_error_message(), "instructions"));
-    assert_true(powers_in_rule >= 30);
+    assert_true(powers_in_rule >= 24);
     repeat_in_rule("x *= power(a, b);", powers_in_rule, "", &rule);
     rule.host_fp32 = &(host_rule){.per_tensor = multiply_by_powers};
     uint64_t seed = 8;

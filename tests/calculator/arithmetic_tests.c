@@ -64,7 +64,7 @@ static row on_host(double a, double b)
 // Of the first `count` rows. Which NaN two NaNs give is the compiler's choice.
 static void assert_rows_right(int count)
 {
-    const kernel_arguments arguments = {&bench.memory, 1, NULL, 0};
+    const kernel_arguments arguments = {.memories = &bench.memory, .memory_count = 1};
     assert_ok(device_write(test_device, bench.rows, bench.memory));
     assert_ok(DEVICE_CALL(test_device, launch, &bench.code, bench.built,
                           (count + THREADS - 1) / THREADS, &arguments));

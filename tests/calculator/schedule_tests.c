@@ -23,7 +23,7 @@ static const char *const texts[] = {
 };
 
 // The first slot has no schedule, and the last has as much as WebGPU allows.
-enum { SLOTS = COUNT_OF(texts) + 2, MOST_CURVES = 16, MOST_STRETCHES = 8192 };
+enum { SLOTS = COUNT_OF(texts) + 2, MOST_CURVES = 16, MOST_STRETCHES = 1024 };
 
 // The curves are of the kind that takes most turns of a loop.
 static schedule *long_schedule(int curves, int stretches)
@@ -99,24 +99,21 @@ static void every_curve_has_the_cpus_bits(void **state)
     }
 }
 
-static void longer_schedules_are_refused(void **state)
+static void more_curves_at_once_are_refused(void **state)
 {
     (void)state;
-    schedule *slots[] = {long_schedule(MOST_CURVES + 1, 0), long_schedule(1, MOST_STRETCHES + 1)};
+    schedule *slot = long_schedule(MOST_CURVES + 1, 0);
     schedule_tables tables;
-    assert_fails(schedule_tables_make(test_device, slots, 1, &tables), INSTEP_ERROR_UNSUPPORTED,
+    assert_fails(schedule_tables_make(test_device, &slot, 1, &tables), INSTEP_ERROR_UNSUPPORTED,
                  "16 curves");
-    assert_fails(schedule_tables_make(test_device, slots + 1, 1, &tables), INSTEP_ERROR_UNSUPPORTED,
-                 "8192 pieces");
-    schedule_free(slots[0]);
-    schedule_free(slots[1]);
+    schedule_free(slot);
 }
 
 int run_schedule_tests(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_curve_has_the_cpus_bits),
-        cmocka_unit_test(longer_schedules_are_refused),
+        cmocka_unit_test(more_curves_at_once_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -43,8 +43,10 @@ void assert_twins_agree(const twin_launch *launch)
         on_host.memory[count] = tables[count].data;
     }
     const kernel *built = NULL;
-    const kernel_arguments arguments = {memories, count, launch->parameters,
-                                        launch->parameter_bytes};
+    const kernel_arguments arguments = {.memories = memories,
+                                        .memory_count = count,
+                                        .parameters = launch->parameters,
+                                        .parameter_bytes = launch->parameter_bytes};
     assert_ok(kernel_get(test_device, &launch->request, &built));
     assert_ok(kernel_launch(test_device, built, launch->groups, &arguments));
     launch->request.host[ISA_BASELINE](&on_host, 0, launch->groups);

@@ -9,6 +9,7 @@
 #include "plan/job.h"
 #include "single/runtime/device.h"
 #include "support/checks.h"
+#include "support/webgpu.h"
 
 #include <instep/mpi.h>
 
@@ -174,7 +175,9 @@ static int compare_jobs(const job *jobs, int count, int ranks)
     if (test_rank < ranks) {
         assert_ok(instep_world_create_mpi(members.ranks, NULL, &members.world));
         for (int i = 0; i < count; i++) {
-            wrong += !agrees(jobs[i], &members);
+            if (!jobs[i].rule || !rule_is_refused(jobs[i].rule)) {
+                wrong += !agrees(jobs[i], &members);
+            }
         }
         instep_world_destroy(members.world);
         MPI_Comm_free(&members.ranks);

@@ -86,10 +86,12 @@ double factor_at(void *context, int32_t group, int64_t step)
 void check_rates(instep_optimizer *optimizer, const double *rates, int count, const char *file,
                  int line)
 {
+    // The mean over several ranks takes another rounding or two, which shows in fp32.
+    const double tolerance = widest_weights() == INSTEP_FP32 && test_ranks > 1 ? 0x1p-22 : 1e-14;
     for (int i = 0; i < count; i++) {
         char what[32];
         snprintf(what, sizeof what, "rate %d of the list", i);
-        check_near(probe_step(optimizer), as_probed(rates[i]), 1e-14 * fabs(rates[i]), what, file,
-                   line);
+        check_near(probe_step(optimizer), as_probed(rates[i]), tolerance * fabs(rates[i]), what,
+                   file, line);
     }
 }

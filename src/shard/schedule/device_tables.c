@@ -38,15 +38,10 @@ kernel_request schedule_kernel_request(int index)
     };
 }
 
-// Within these, a slot takes fewer turns of a loop than a software driver allows a thread.
+// Within this limit, a slot takes fewer turns of a loop than a software driver allows a thread.
 static instep_status check_for_calculator(const schedule *checked)
 {
-    enum { MAX_STRETCHES = 8192, MAX_CURVES_AT_ONCE = 16 };
-    if (checked->count > MAX_STRETCHES) {
-        return FAIL(INSTEP_ERROR_UNSUPPORTED,
-                    "on WebGPU a schedule can have at most %d pieces and milestones",
-                    MAX_STRETCHES);
-    }
+    enum { MAX_CURVES_AT_ONCE = 16 };
     const stretch *end = checked->parts + checked->count;
     for (const stretch *newest = checked->parts; newest < end; newest++) {
         int curves = 0;
