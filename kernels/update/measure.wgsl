@@ -23,16 +23,29 @@ fn fetch(which: u32, index: u32) -> vec4u {
     return wide_gradients[index];
 }
 
-fn row_squares(quad: u32, row: u32) -> vec4f {
+// A GPU's compiler would fuse and reorder the operations in one way for aligned blocks, and in
+// another for the rest. It cannot see that a block's number has no top bit, so this stops it.
+fn as_rounded(values: vec4f) -> vec4f {
+    return floats_of(bits_of(values) | vec4u(parameter(launch_range_first) >> 31));
+}
+
+fn add_squares(sums: vec4f, gradients: vec4f) -> vec4f {
+    return as_rounded(sums + as_rounded(gradients * gradients));
+}
+
+fn whole_row(quad: u32, row: u32) -> vec4f {
     let words = fetch(ARRAY_GRADIENT, quad + row * MEASURE_LANES);
-    let gradients = decode_floats(GRADIENT, unpack_quad(SIZE, words));
-    return gradients * gradients;
+    return decode_floats(GRADIENT, unpack_quad(SIZE, words));
+}
+
+fn add_4_rows(sums: vec4f, quad: u32, row: u32) -> vec4f {
+    let two = add_squares(add_squares(sums, whole_row(quad, row)), whole_row(quad, row + 1));
+    return add_squares(add_squares(two, whole_row(quad, row + 2)), whole_row(quad, row + 3));
 }
 
 // With no loop, all its loads are in flight at once.
 fn whole_columns(quad: u32) -> vec4f {
-    return row_squares(quad, 0) + row_squares(quad, 1) + row_squares(quad, 2) + row_squares(quad, 3)
-        + row_squares(quad, 4) + row_squares(quad, 5) + row_squares(quad, 6) + row_squares(quad, 7);
+    return add_4_rows(add_4_rows(vec4f(), quad, 0), quad, 4);
 }
 
 // By the bits, as a compiler may move a factor to after the squaring.
@@ -48,8 +61,7 @@ fn any_columns(place: block_place, address: u32, first: u32, stride: u32, halvin
         let start = address + index * SIZE;
         let words = fetch(ARRAY_GRADIENT, start / (QUAD * SIZE));
         let bits = straighten(ARRAY_GRADIENT, SIZE, start, count_in_quad(place, index), words);
-        let gradients = halved(decode_floats(GRADIENT, bits), halvings);
-        sums += gradients * gradients;
+        sums = add_squares(sums, halved(decode_floats(GRADIENT, bits), halvings));
     }
     return sums;
 }
@@ -100,11 +112,13 @@ fn measure(at: invocation) {
             place.count = 0;
         }
     }
+    var columns: vec4f;
     if place.count == BLOCK_ELEMENTS && address % (QUAD * SIZE) == 0 {
-        lane_sums[at.thread] = add_as_neighbours(whole_columns(address / (QUAD * SIZE) + lane));
+        columns = whole_columns(address / (QUAD * SIZE) + lane);
     } else {
-        lane_sums[at.thread] = add_as_neighbours(any_columns(place, address, lane * QUAD, ROW, 0));
+        columns = any_columns(place, address, lane * QUAD, ROW, 0);
     }
+    lane_sums[at.thread] = add_as_neighbours(columns);
     workgroupBarrier();
     if lane == 0 && place.count > 0 {
         let sum = add_16_lanes(at.thread) + add_16_lanes(at.thread + 16);
