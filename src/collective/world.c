@@ -21,6 +21,7 @@
 #include "collective/world_options.h"
 #include "single/backend/device_names.h"
 #include "single/runtime/graph/graph.h"
+#include "single/runtime/memory/pool.h"
 
 #include <instep/mpi.h>
 
@@ -142,6 +143,7 @@ static void stop(instep_world *world, bool may_finalize)
 {
     tracing_close(world);
     if (world->device) {
+        pool_stop(world->device); // Its callback may wait for the streams, which asks NCCL.
         graph_destroy_all(world->device);
     }
     channels_close(world);

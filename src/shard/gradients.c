@@ -65,7 +65,11 @@ static instep_status find_own(instep_optimizer *optimizer, const parameter *owne
         return inbox_place(optimizer, owner, memory);
     }
     *memory = owner->gradient;
-    return check_is_bound(owner);
+    TRY(check_is_bound(owner));
+    // A graph keeps the memory that is checked in its capture, and this may have been bound before.
+    return optimizer->device->capture
+               ? device_check_memory(optimizer->device, "the gradient", *memory, 1)
+               : INSTEP_OK;
 }
 
 instep_status instep_optimizer_view_gradient(instep_optimizer *optimizer, int32_t number,
@@ -190,7 +194,7 @@ static inline instep_status check_was_written(const parameter *owner)
 
 static inline instep_status report_own(instep_optimizer *optimizer, parameter *owner)
 {
-    if (optimizer->route != ROUTE_DIRECT) {
+    if (optimizer->route != ROUTE_DIRECT || optimizer->device->capture) {
         instep_memory source = {0};
         TRY(find_own(optimizer, owner, &source));
         TRY(take(optimizer, owner, source));

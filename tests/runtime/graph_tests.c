@@ -2,6 +2,7 @@
 #include "runtime/suites.h"
 #include "support/harness.h"
 
+#include <pthread.h>
 #include <string.h>
 
 enum { BYTES = 1 << 16 };
@@ -74,20 +75,101 @@ static void a_stream_that_waits_for_captured_work_joins_the_graph(void **state)
     assert_ok(instep_stream_wait_event(streams[1], event));
     assert_ok(instep_device_copy(streams[1], source, target));
     assert_fails(instep_graph_end(streams[1], NULL), INSTEP_ERROR_ORDER, "not called on this");
+    assert_fails(instep_stream_wait_event(test_device, event), INSTEP_ERROR_UNSUPPORTED,
+                 "begin the capture on the device");
     assert_ok(instep_device_fill(test_device, 5, apart));
     assert_holds(test_device, apart, 5);
     instep_graph *graph = end_capture(streams[0]);
-    assert_ok(instep_event_synchronize(event));
     assert_holds(streams[1], target, 2);
 
     assert_ok(instep_graph_replay(graph));
-    assert_holds(streams[0], target, 3);
+    assert_fails(instep_event_synchronize(event), INSTEP_ERROR_ORDER, "capture that is over");
+    assert_fails(instep_stream_wait_event(streams[1], event), INSTEP_ERROR_ORDER, "is over");
+    assert_ok(instep_event_record(event, streams[0]));
+    assert_ok(instep_event_synchronize(event));
+    assert_holds(streams[1], target, 3);
     assert_fails(instep_stream_destroy(streams[0]), INSTEP_ERROR_ORDER, "has graphs");
     assert_ok(instep_stream_destroy(streams[1]));
     assert_ok(instep_graph_replay(graph));
     instep_graph_destroy(graph);
     instep_event_destroy(event);
     assert_ok(instep_stream_destroy(streams[0]));
+}
+
+enum { COPIES = 3000 };
+
+typedef struct copier {
+    instep_stream *stream;
+    instep_memory source;
+    instep_memory target;
+    pthread_barrier_t *start;
+} copier;
+
+static void *copy_again_and_again(void *context)
+{
+    const copier *self = context;
+    pthread_barrier_wait(self->start);
+    for (int i = 0; i < COPIES; i++) {
+        instep_device_copy(self->stream, self->source, self->target);
+    }
+    return NULL;
+}
+
+static void the_streams_of_a_capture_may_be_on_different_threads(void **state)
+{
+    (void)state;
+    pthread_barrier_t start;
+    copier copiers[2];
+    pthread_barrier_init(&start, NULL, COUNT_OF(copiers));
+    for (int i = 0; i < COUNT_OF(copiers); i++) {
+        instep_stream *stream = NULL;
+        assert_ok(instep_stream_create(test_device, NULL, &stream));
+        copiers[i] = (copier){stream, filled_with(stream, 1), filled_with(stream, 2), &start};
+    }
+    assert_ok(instep_graph_begin(copiers[0].stream));
+    assert_ok(instep_stream_wait_stream(copiers[1].stream, copiers[0].stream));
+    pthread_t thread;
+    assert_int_equal(pthread_create(&thread, NULL, copy_again_and_again, &copiers[1]), 0);
+    copy_again_and_again(&copiers[0]);
+    pthread_join(thread, NULL);
+    instep_graph *graph = end_capture(copiers[0].stream);
+    instep_graph_info info = {.size = sizeof info};
+    assert_ok(instep_graph_get_info(graph, &info));
+    assert_int_equal(info.operations, 2 * COPIES);
+    instep_graph_destroy(graph);
+    for (int i = 0; i < COUNT_OF(copiers); i++) {
+        assert_ok(instep_device_free(test_device, copiers[i].source));
+        assert_ok(instep_device_free(test_device, copiers[i].target));
+        assert_ok(instep_stream_destroy(copiers[i].stream));
+    }
+    pthread_barrier_destroy(&start);
+}
+
+static instep_status join_capture(void *captured_event, instep_stream *stream)
+{
+    assert_fails(instep_graph_begin(stream), INSTEP_ERROR_ARGUMENT, "a task's stream");
+    return instep_stream_wait_event(stream, captured_event);
+}
+
+static void a_capture_is_never_left_with_a_stream_that_is_gone(void **state)
+{
+    (void)state;
+    instep_stream *stream = NULL;
+    instep_event *event = NULL;
+    instep_scheduler *scheduler = NULL;
+    assert_ok(instep_stream_create(test_device, NULL, &stream));
+    assert_ok(instep_event_create(test_device, NULL, &event));
+    assert_ok(instep_scheduler_create(test_device, NULL, &scheduler));
+    assert_ok(instep_graph_begin(stream));
+    assert_ok(instep_event_record(event, stream));
+    const instep_task task = {.size = sizeof task, .run = join_capture, .context = event};
+    assert_ok(instep_scheduler_submit(scheduler, &task));
+    assert_fails(instep_scheduler_destroy(scheduler), INSTEP_ERROR_ORDER, "joined the capture");
+    assert_fails(instep_stream_destroy(stream), INSTEP_ERROR_ORDER, "is capturing");
+    assert_ok(instep_graph_end(stream, NULL));
+    assert_ok(instep_scheduler_destroy(scheduler));
+    assert_ok(instep_stream_destroy(stream));
+    instep_event_destroy(event);
 }
 
 static void pooled_memory_stays_the_graphs_after_it_is_freed(void **state)
@@ -133,6 +215,7 @@ static void calls_that_block_are_refused_and_the_capture_goes_on(void **state)
     assert_fails(instep_device_write(test_device, host, memory), INSTEP_ERROR_ORDER, "capturing");
     assert_fails(instep_device_read(test_device, memory, host), INSTEP_ERROR_ORDER, "capturing");
     assert_fails(instep_device_synchronize(test_device), INSTEP_ERROR_ORDER, "capturing");
+    assert_fails(instep_world_set_timing(test_world, true), INSTEP_ERROR_ORDER, "capturing");
     assert_fails(instep_graph_begin(test_device), INSTEP_ERROR_ORDER, "already");
     assert_fails(instep_graph_replay(empty), INSTEP_ERROR_ORDER, "capturing");
     instep_graph_destroy(empty);
@@ -174,6 +257,8 @@ int run_graph_tests(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(work_runs_at_each_replay_and_not_before),
         cmocka_unit_test(a_stream_that_waits_for_captured_work_joins_the_graph),
+        cmocka_unit_test(the_streams_of_a_capture_may_be_on_different_threads),
+        cmocka_unit_test(a_capture_is_never_left_with_a_stream_that_is_gone),
         cmocka_unit_test(pooled_memory_stays_the_graphs_after_it_is_freed),
         cmocka_unit_test(calls_that_block_are_refused_and_the_capture_goes_on),
         cmocka_unit_test(a_product_is_captured_on_cuda_and_refused_elsewhere),

@@ -267,6 +267,28 @@ static void a_lease_serves_its_capture_alone(void **state)
     device_close(device);
 }
 
+static void what_outlasts_its_graph_is_freed_behind_its_stream(void **state)
+{
+    (void)state;
+    instep_device *device = model_open(true, NO_FLAW, 1);
+    instep_stream *other = NULL;
+    assert_ok(instep_stream_create(device, NULL, &other));
+    lease *held = NULL;
+    assert_ok(lease_open(device, &held));
+    device->capture = (struct instep_graph *)&held;
+    instep_memory memory;
+    assert_ok(instep_device_allocate(device, 20 * MIB, &memory));
+    device->capture = NULL;
+    lease_seal(device);
+    lease_close(held);
+    model_use(device, memory);
+    assert_ok(instep_device_free(other, memory));
+    assert_ok(instep_device_allocate(other, 20 * MIB, &memory));
+    model_check(other, memory, NULL);
+    assert_int_equal(model.faults, 0);
+    device_close(device);
+}
+
 static void *leave_the_device(void *unused)
 {
     nanosleep(&(struct timespec){.tv_nsec = 20000000}, NULL);
@@ -311,6 +333,7 @@ int run_pool_order_tests(void)
         cmocka_unit_test(the_model_notices_all_that_is_left_out),
         cmocka_unit_test(the_fast_path_calls_no_driver),
         cmocka_unit_test(a_lease_serves_its_capture_alone),
+        cmocka_unit_test(what_outlasts_its_graph_is_freed_behind_its_stream),
         cmocka_unit_test(other_processes_are_watched_and_waited_for),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

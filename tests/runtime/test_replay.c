@@ -322,6 +322,34 @@ static void a_graph_holds_one_whole_step_or_none(void **state)
     instep_optimizer_destroy(optimizer);
 }
 
+static int64_t bytes_pending(void)
+{
+    instep_memory_statistics statistics = {.size = sizeof statistics};
+    assert_ok(instep_memory_trim(test_device, 0));
+    assert_ok(instep_memory_get_statistics(test_device, &statistics));
+    return statistics.bytes_pending;
+}
+
+static void a_graph_keeps_a_gradient_that_was_bound_before(void **state)
+{
+    (void)state;
+    static const setting binding = {"adamw", .binds_gradients = true};
+    const twin tested = twin_create(&binding);
+    instep_memory gradient;
+    assert_ok(instep_device_allocate(test_device, bytes_of(0), &gradient));
+    assert_ok(instep_optimizer_bind_gradient(tested.optimizer, 0, gradient));
+    assert_ok(instep_graph_begin(test_device));
+    assert_ok(instep_optimizer_gradient_ready(tested.optimizer, 0, NULL));
+    assert_ok(instep_optimizer_step(tested.optimizer));
+    instep_graph *graph = NULL;
+    assert_ok(instep_graph_end(test_device, &graph));
+    const int64_t before = bytes_pending();
+    assert_ok(instep_device_free(test_device, gradient));
+    assert_true(bytes_pending() >= before + gradient.bytes);
+    instep_graph_destroy(graph);
+    instep_optimizer_destroy(tested.optimizer);
+}
+
 static void exchanges_over_mpi_are_refused(void **state)
 {
     (void)state;
@@ -342,6 +370,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(a_replay_brings_late_errors),
         cmocka_unit_test(a_graph_that_is_out_of_date_is_refused),
         cmocka_unit_test(a_graph_holds_one_whole_step_or_none),
+        cmocka_unit_test(a_graph_keeps_a_gradient_that_was_bound_before),
     };
     const struct CMUnitTest methods[] = {
         cmocka_unit_test(methods_replay_where_their_work_can_be_captured)};

@@ -34,7 +34,6 @@ instep_status instep_cuda_set_stream(instep_device *device, struct CUstream_st *
                                               "thread, and NCCL has its own; create a stream");
     }
 #endif
-    TRY(device_check_running(device, __func__));
     TRY(stream_mark_end(device));
     // Another thread may record an event on it, which must come behind the old stream's work.
     pthread_mutex_lock(&device->root->lists_lock);

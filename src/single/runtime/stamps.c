@@ -4,6 +4,7 @@
 
 instep_status stamp_take(instep_stream *stream, stamp *taken)
 {
+    TRY(stream->capture ? device_check_running(stream, "taking a time") : INSTEP_OK);
     if (stream->backend->stamp) {
         TRY(DEVICE_CALL(stream, stamp, &taken->event));
         // Asking makes a backend that gathers its work submit it, or the time would be taken late.

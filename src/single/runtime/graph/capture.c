@@ -5,10 +5,25 @@
 #include "single/runtime/streams/stream.h"
 
 #include <pthread.h>
+#include <string.h>
 
-// For each device's `capturing`, and that graph's events: streams that take no part in a capture
-// still look at them, from any thread.
+// For each device's `capturing`, and that graph's lists. Streams that take no part in a capture
+// still look at its events, from any thread.
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+instep_status capture_append(void *items_address, int64_t *count, int64_t *capacity,
+                             const void *item, size_t item_size)
+{
+    pthread_mutex_lock(&lock);
+    const instep_status status = array_reserve(items_address, capacity, *count + 1, item_size);
+    if (status == INSTEP_OK) {
+        char *items = NULL;
+        memcpy(&items, items_address, sizeof items);
+        memcpy(items + (size_t)(*count)++ * item_size, item, item_size);
+    }
+    pthread_mutex_unlock(&lock);
+    return status;
+}
 
 // ---- Events
 
@@ -28,16 +43,9 @@ static instep_graph *find_event(const instep_device *device, void *event, bool r
     return found;
 }
 
-static instep_status add_event(instep_graph *graph, void *event)
+bool capture_has_event(const instep_device *device, void *event)
 {
-    pthread_mutex_lock(&lock);
-    const instep_status status =
-        RESERVE(graph->events, graph->event_capacity, graph->event_count + 1);
-    if (status == INSTEP_OK) {
-        graph->events[graph->event_count++] = event;
-    }
-    pthread_mutex_unlock(&lock);
-    return status;
+    return find_event(device, event, false) != NULL;
 }
 
 void capture_forget(instep_device *device, void *event)
@@ -55,12 +63,14 @@ instep_status capture_record(instep_stream *stream, void **event)
         // The CPU has no events, but a stream that follows this one must still join the capture.
         *event = stream->capture ? (void *)++tokens : NULL;
     }
-    return stream->capture ? add_event(stream->capture, *event) : INSTEP_OK;
+    instep_graph *graph = stream->capture;
+    return graph ? CAPTURE_APPEND(graph->events, graph->event_count, graph->event_capacity, event)
+                 : INSTEP_OK;
 }
 
 instep_status capture_check_reachable(instep_device *device, void *event)
 {
-    return find_event(device, event, false)
+    return capture_has_event(device, event)
                ? FAIL(INSTEP_ERROR_ORDER, "the host cannot wait for work that is going into a "
                                           "graph; call instep_graph_end first")
                : INSTEP_OK;
@@ -68,16 +78,28 @@ instep_status capture_check_reachable(instep_device *device, void *event)
 
 // ---- Streams
 
+// A thread that waits for every stream must not record its event in the capture.
+static void set_capture(instep_stream *stream, instep_graph *graph)
+{
+    pthread_mutex_lock(&stream->root->lists_lock);
+    stream->capture = graph;
+    pthread_mutex_unlock(&stream->root->lists_lock);
+}
+
 // Replays do not wait for what a stream has queued before, so this does.
 static instep_status add_member(instep_graph *graph, instep_stream *stream)
 {
     TRY(device_synchronize(stream));
-    TRY(RESERVE(graph->members, graph->member_capacity, graph->member_count + 1));
-    member *added = &graph->members[graph->member_count];
-    added->stream = stream;
-    TRY(lease_open(stream, &added->memory));
-    graph->member_count++;
-    stream->capture = graph;
+    member added = {.stream = stream};
+    TRY(lease_open(stream, &added.memory));
+    const instep_status status =
+        CAPTURE_APPEND(graph->members, graph->member_count, graph->member_capacity, &added);
+    if (status != INSTEP_OK) {
+        lease_seal(stream);
+        lease_close(added.memory);
+        return status;
+    }
+    set_capture(stream, graph);
     return INSTEP_OK;
 }
 
@@ -87,7 +109,14 @@ instep_status capture_follow(instep_stream *stream, void *event)
     if (!graph && stream->capture) {
         return device_wait(stream, event); // A graph can depend on nothing outside it.
     }
-    TRY(graph && !stream->capture ? add_member(graph, stream) : INSTEP_OK);
+    const bool joins = graph && !stream->capture;
+    // CUDA's default stream cannot join. Nor would an optimizer's copies around each replay, which
+    // go on the device's stream, be in order with a replay on another.
+    if (joins && stream == stream->root) {
+        return FAIL(INSTEP_ERROR_UNSUPPORTED, "the device's own stream cannot join the capture of "
+                                              "another; begin the capture on the device");
+    }
+    TRY(joins ? add_member(graph, stream) : INSTEP_OK);
     return stream->backend->follow ? DEVICE_CALL(stream, follow, event) : INSTEP_OK;
 }
 
@@ -108,7 +137,7 @@ static void dismiss_members(instep_graph *graph)
     graph->root->capturing = NULL;
     pthread_mutex_unlock(&lock);
     for (int64_t i = 0; i < graph->member_count; i++) {
-        graph->members[i].stream->capture = NULL;
+        set_capture(graph->members[i].stream, NULL);
         lease_seal(graph->members[i].stream);
     }
 }
@@ -143,6 +172,10 @@ static instep_status begin(instep_graph *graph)
 instep_status instep_graph_begin(instep_stream *stream)
 {
     TRY(device_check(stream));
+    if (stream != stream->root && !stream->is_callers) {
+        return FAIL(INSTEP_ERROR_ARGUMENT,
+                    "a graph cannot begin on a task's stream, which it would have to keep");
+    }
     instep_graph *graph = NULL;
     TRY(NEW_ARRAY(graph, 1));
     graph->root = stream->root;

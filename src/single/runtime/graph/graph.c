@@ -1,5 +1,4 @@
 // A graph once it is captured: its replays, its guests and its end.
-#include "base/array.h"
 #include "base/sized.h"
 #include "single/runtime/cache/kernel_cache.h"
 #include "single/runtime/graph/parts.h"
@@ -11,21 +10,19 @@
 
 instep_status graph_add_guest(instep_graph *graph, const guest_hooks *hooks, void *self)
 {
+    const guest added = {hooks, self};
     const instep_status status =
-        RESERVE(graph->guests, graph->guest_capacity, graph->guest_count + 1);
+        CAPTURE_APPEND(graph->guests, graph->guest_count, graph->guest_capacity, &added);
     if (status != INSTEP_OK) {
         hooks->leave(self);
-        return status;
     }
-    graph->guests[graph->guest_count++] = (guest){hooks, self};
-    return INSTEP_OK;
+    return status;
 }
 
 instep_status graph_hold_kernel(instep_graph *graph, const kernel *launched)
 {
-    TRY(RESERVE(graph->kernels, graph->kernel_capacity, graph->kernel_count + 1));
+    TRY(CAPTURE_APPEND(graph->kernels, graph->kernel_count, graph->kernel_capacity, &launched));
     kernel_cache_hold_again(graph->root, launched);
-    graph->kernels[graph->kernel_count++] = launched;
     return INSTEP_OK;
 }
 

@@ -35,5 +35,6 @@ instep_status graph_check_sees(const instep_stream *stream, const char *library)
 
 instep_status capture_record(instep_stream *stream, void **event);
 instep_status capture_follow(instep_stream *stream, void *event);
+bool capture_has_event(const instep_device *device, void *event);
 instep_status capture_check_reachable(instep_device *device, void *event);
 void capture_forget(instep_device *device, void *event);

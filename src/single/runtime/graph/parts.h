@@ -43,6 +43,13 @@ struct instep_graph {
     (device_enter((graph)->stream),                                                                \
      device_leave_with((graph)->stream, (graph)->keeper->slot((graph)->stream, __VA_ARGS__)))
 
+// Adds `*item` to a list of the capture's, whose streams may be on different threads.
+#define CAPTURE_APPEND(items, count, capacity, item)                                               \
+    capture_append(&(items), &(count), &(capacity), item, sizeof *(items))
+
+instep_status capture_append(void *items_address, int64_t *count, int64_t *capacity,
+                             const void *item, size_t item_size);
+
 // Makes a captured graph the caller's, until it or its device is destroyed.
 void graph_adopt(instep_graph *graph);
 

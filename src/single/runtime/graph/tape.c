@@ -31,13 +31,12 @@ typedef struct tape {
 static instep_status append(instep_stream *stream, operation next)
 {
     tape *self = stream->capture->kept;
-    const instep_status status = RESERVE(self->operations, self->capacity, self->count + 1);
+    const instep_status status =
+        CAPTURE_APPEND(self->operations, self->count, self->capacity, &next);
     if (status != INSTEP_OK) {
         free(next.copies);
-        return status;
     }
-    self->operations[self->count++] = next;
-    return INSTEP_OK;
+    return status;
 }
 
 instep_status tape_upload(instep_stream *stream, const void *source, instep_memory target)

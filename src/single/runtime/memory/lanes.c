@@ -357,13 +357,21 @@ static instep_status add_lease(memory_pool *pool, instep_stream *stream, lease *
 
 instep_status lease_open(instep_stream *stream, lease **opened)
 {
-    // A graph may be replayed on any stream, so a capture takes only idle memory. This makes idle
-    // what a trial run has just freed.
+    // Replays may be queued on another stream than this, so a capture takes only idle memory. This
+    // makes idle what a trial run has just freed.
     TRY(pool_before_wait(stream) > 0 ? device_synchronize(stream) : INSTEP_OK);
     memory_pool *pool = pool_lock(stream);
     const instep_status status = add_lease(pool, stream, opened);
     pool_unlock(pool);
     return status;
+}
+
+// What is still in use may outlast the graph, and a free must then wait for the stream's work.
+static void pass_to_stream(block *used, lease *held, lane *own)
+{
+    if (lanes_claim(used, &held->lane) == INSTEP_OK) {
+        used->tenancy.origin = own;
+    }
 }
 
 void lease_seal(instep_stream *stream)
@@ -378,6 +386,8 @@ void lease_seal(instep_stream *stream)
                 each->tenancy.origin = &held->lane;
                 each->next = held->sealed;
                 held->sealed = each;
+            } else if (each->tenancy.origin == &held->lane && each->tenancy.asked > 0) {
+                pass_to_stream(each, held, stream->lane);
             }
         }
         pressure_note(pool);

@@ -6,7 +6,7 @@
 // Reads the environment. Nothing is asked of the driver.
 instep_status pool_open(instep_device *root);
 
-// Ends the watchdog. This is safe on a device that is stuck.
+// Ends the watchdog, unless it has ended. This is safe on a device that is stuck.
 void pool_stop(instep_device *root);
 
 // Frees all memory, in use or not. The device has settled, and its forks are closed.

@@ -160,7 +160,7 @@ void pressure_configure(memory_pool *pool)
 void pool_stop(instep_device *root)
 {
     memory_pool *pool = pool_lock(root);
-    const bool has_thread = pool->watch.has_thread;
+    const bool has_thread = pool->watch.has_thread && !pool->watch.is_stopping;
     pool->watch.is_stopping = true;
     pthread_cond_broadcast(&pool->watch.changed);
     pool_unlock(pool);

@@ -1,6 +1,7 @@
 // The caller's events.
 #include "base/array.h"
 #include "base/sized.h"
+#include "single/runtime/graph/graph.h"
 #include "single/runtime/stamps.h"
 #include "single/runtime/streams/stream.h"
 
@@ -11,6 +12,7 @@ struct instep_event {
     instep_device *root;
     bool is_timed;
     bool is_recorded;
+    bool is_captured;
     stamp mark;
     int64_t stream_number; // That stream may be gone.
     int64_t position;
@@ -53,18 +55,25 @@ instep_status instep_event_record(instep_event *event, instep_stream *stream)
     TRY(event->is_timed ? stamp_take(stream, &event->mark)
                         : device_record(stream, &event->mark.event));
     event->is_recorded = true;
+    event->is_captured = stream->capture != NULL;
     event->stream_number = stream->number;
     event->position = stream_position(stream);
     return INSTEP_OK;
 }
 
-// CUDA takes such an event for reached, which turns a forgotten call into a race.
+// To take an event that is in no stream for reached would turn a forgotten call into a race.
 static instep_status check_recorded(const instep_event *event, const char *call)
 {
     if (!event) {
         return FAIL(INSTEP_ERROR_ARGUMENT, "%s: the event is null", call);
     }
     TRY(device_check(event->root));
+    if (event->is_captured && !capture_has_event(event->root, event->mark.event)) {
+        return FAIL(INSTEP_ERROR_ORDER,
+                    "%s: the event was last recorded in a capture that is over, and replays do not "
+                    "record it; do that after instep_graph_replay",
+                    call);
+    }
     return event->is_recorded
                ? INSTEP_OK
                : FAIL(INSTEP_ERROR_ORDER, "%s: the event has never been recorded", call);

@@ -32,9 +32,9 @@ typedef struct lane {
     int64_t finished;
     int64_t submitted;
     int64_t load;
-    int64_t joined; // How many the home stream has waited for,
-    int64_t
-        awaited[INSTEP_MAX_SCHEDULER_STREAMS]; // and how many of each other lane's this one has.
+    int64_t joined; // How many the home stream has waited for.
+    // How many of each other lane's this one has waited for.
+    int64_t awaited[INSTEP_MAX_SCHEDULER_STREAMS];
 } lane;
 
 struct instep_scheduler {
@@ -145,10 +145,17 @@ static instep_status check_outside_task(const instep_scheduler *self, const char
 
 instep_status instep_scheduler_destroy(instep_scheduler *scheduler)
 {
-    if (scheduler) {
-        TRY(check_outside_task(scheduler, __func__));
-        destroy(&scheduler->dependent);
+    if (!scheduler) {
+        return INSTEP_OK;
     }
+    TRY(check_outside_task(scheduler, __func__));
+    EACH_LANE(scheduler) {
+        if (each->stream->capture) {
+            return FAIL(INSTEP_ERROR_ORDER, "a task of the scheduler to destroy has joined the "
+                                            "capture of a graph; call instep_graph_end first");
+        }
+    }
+    destroy(&scheduler->dependent);
     return INSTEP_OK;
 }
 
