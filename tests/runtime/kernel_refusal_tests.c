@@ -19,7 +19,7 @@ static bool compiles_wgsl(void)
 static instep_status create(instep_kernel_source source, const char *defines, int64_t threads)
 {
     const instep_kernel_options options = {sizeof options, defines, threads};
-    instep_kernel *created = NULL;
+    instep_kernel *created = (instep_kernel *)&source;
     const instep_status status = instep_kernel_create(test_device, &source, &options, &created);
     assert_true((created != NULL) == (status == INSTEP_OK));
     instep_kernel_destroy(created);
@@ -167,6 +167,20 @@ static void a_mistake_comes_back_with_its_line_and_the_whole_log(void **state)
     assert_blamed("body", compiles_wgsl() ? 1 : 12);
 }
 
+static void no_text_may_include_a_file(void **state)
+{
+    (void)state;
+    if (!compiles()) {
+        return;
+    }
+    instep_kernel_source source = saxpy_source;
+    source.body = source.wgsl_body = "#include \"/dev/null\"";
+    assert_refused(create(source, NULL, 0), "cannot #include");
+    source = saxpy_source;
+    source.helpers = source.wgsl_helpers = "// First.\r\n\n\t#  include <stdint.h>\n";
+    assert_refused(create(source, NULL, 0), "cannot #include");
+}
+
 static void too_much_shared_memory_is_refused(void **state)
 {
     (void)state;
@@ -248,6 +262,7 @@ int run_kernel_refusal_tests(void)
         REFUSAL_TEST(bad_choices_are_refused),
         REFUSAL_TEST(a_missing_text_is_named),
         REFUSAL_TEST(a_mistake_comes_back_with_its_line_and_the_whole_log),
+        REFUSAL_TEST(no_text_may_include_a_file),
         REFUSAL_TEST(too_much_shared_memory_is_refused),
         REFUSAL_TEST(bad_launches_are_refused),
     };

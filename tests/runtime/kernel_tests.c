@@ -119,6 +119,38 @@ static void a_group_shares_memory_and_scalars_keep_their_signs(void **state)
     assert_ok(instep_device_free(test_device, memory));
 }
 
+static void flag_on_host(const instep_host_launch *launch)
+{
+    ((uint8_t *)launch->arguments[0].pointer)[1] = 0x0f;
+    ((uint16_t *)launch->arguments[1].pointer)[0] = 0x4000;
+}
+
+static void all_threads_may_store_one_value_in_a_narrow_element(void **state)
+{
+    (void)state;
+    const char *text = "store_value(1, 15); store_i(0, 2.0f);";
+    const instep_kernel_source source = {
+        .size = sizeof source,
+        .name = "flag",
+        .arguments = "u8 value[2], bf16 i[1]", // Names that the accessors might have taken.
+        .groups = "1",
+        .body = text,
+        .wgsl_body = text,
+        .host = flag_on_host,
+    };
+    struct {
+        uint8_t value[2];
+        uint16_t i[1];
+    } all = {{7, 0x3c}, {0x3f80}};
+    const instep_memory memory = memory_with(&all, sizeof all);
+    instep_kernel *flag = kernel_from(&source, NULL, 0);
+    assert_ok(LAUNCH(test_device, flag, FIELD(value), FIELD(i)));
+    assert_ok(instep_device_read(test_device, memory, &all));
+    assert_true(all.value[0] == 7 && all.value[1] == 0x0f && all.i[0] == 0x4000);
+    instep_kernel_destroy(flag);
+    assert_ok(instep_device_free(test_device, memory));
+}
+
 // The manual promises these words to users.
 static void the_words_of_the_prelude_keep_their_meaning(void **state)
 {
@@ -299,6 +331,7 @@ int run_kernel_tests(void)
         cmocka_unit_test(a_kernel_covers_its_arrays_and_no_more),
         cmocka_unit_test(defines_and_threads_specialise_it),
         cmocka_unit_test(a_group_shares_memory_and_scalars_keep_their_signs),
+        cmocka_unit_test(all_threads_may_store_one_value_in_a_narrow_element),
         cmocka_unit_test(the_words_of_the_prelude_keep_their_meaning),
         cmocka_unit_test(a_builtin_kernel_is_launched_the_same_way),
         cmocka_unit_test(threads_build_a_kernel_once_and_launch_it_on_their_streams),

@@ -184,6 +184,8 @@ instep_status instep_kernel_builtin_source(const char *name, instep_kernel_sourc
 instep_status instep_kernel_create_builtin(instep_device *device, const char *name,
                                            const char *defines, instep_kernel **created)
 {
+    REFUSE_NULL(created);
+    *created = NULL;
     instep_kernel_source source = {.size = sizeof source};
     TRY(instep_kernel_builtin_source(name, &source));
     const instep_kernel_options options = {.size = sizeof options, .defines = defines};

@@ -8,20 +8,21 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+// The macros' parameters have names that no array can have.
 static void write_accessors(FILE *out, const declared_argument *array)
 {
     const char *name = array->name.text;
     const instep_dtype dtype = array->type->dtype;
+    char decode[32] = "";
+    char encode[32] = "";
     if (dtype == INSTEP_BF16 || dtype == INSTEP_FP16) {
-        fprintf(out, "#define load_%s(i) load_float(%d, %s, i)\n", name, (int)dtype, name);
-        fprintf(out, "#define store_%s(i, value) (%s[i] = float_to_half(%d, value))\n", name, name,
-                (int)dtype);
-    } else {
-        fprintf(out, "#define load_%s(i) (%s[i])\n", name, name);
-        fprintf(out, "#define store_%s(i, value) (%s[i] = (value))\n", name, name);
+        FORMAT_TEXT(decode, "%s_to_float", instep_dtype_name(dtype));
+        FORMAT_TEXT(encode, "float_to_%s", instep_dtype_name(dtype));
     }
+    fprintf(out, "#define load_%s(_i) %s(%s[_i])\n", name, decode, name);
+    fprintf(out, "#define store_%s(_i, _value) (%s[_i] = %s(_value))\n", name, name, encode);
     if (array->type->most == UINT32_MAX) {
-        fprintf(out, "#define atomic_add_%s(i, value) atomic_add_u32(%s + (i), value)\n", name,
+        fprintf(out, "#define atomic_add_%s(_i, _value) atomic_add_u32(%s + (_i), _value)\n", name,
                 name);
     }
 }

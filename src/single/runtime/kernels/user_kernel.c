@@ -9,28 +9,42 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
+
+// The cache would not see the file change, and would go on giving the old kernel.
+static instep_status refuse_includes(const char *text)
+{
+    for (const char *line = text; line; line = strchr(line, '\n')) {
+        reader from = {.rest = line};
+        if (reader_take(&from, '#') && reader_peek(&from) &&
+            strncmp(from.rest, "include", strlen("include")) == 0) {
+            return FAIL(INSTEP_ERROR_ARGUMENT,
+                        "a text cannot #include a file; put what the file holds in the helpers");
+        }
+        line = from.rest;
+    }
+    return INSTEP_OK;
+}
+
+static instep_status refuse_missing(const backend_table *backend, const char *field)
+{
+    return FAIL(INSTEP_ERROR_UNSUPPORTED, "its source has no `%s`, which the %s backend needs",
+                field, instep_backend_name(backend->id));
+}
 
 static instep_status write_text(const instep_kernel *made, const instep_kernel_source *source,
                                 char **text)
 {
     const backend_table *backend = made->root->backend;
-    const char *missing = NULL;
     if (!backend->build) {
-        missing = source->host ? NULL : "host";
-    } else if (backend->compiles_wgsl) {
-        missing = source->wgsl_body ? NULL : "wgsl_body";
-    } else {
-        missing = source->body ? NULL : "body";
+        return source->host ? INSTEP_OK : refuse_missing(backend, "host");
     }
-    if (missing) {
-        return FAIL(INSTEP_ERROR_UNSUPPORTED, "its source has no `%s`, which the %s backend needs",
-                    missing, instep_backend_name(backend->id));
-    }
-    if (!backend->build) {
-        return INSTEP_OK;
-    }
-    return backend->compiles_wgsl ? user_kernel_wgsl(&made->declared, source, text)
-                                  : user_kernel_c(&made->declared, source, text);
+    const bool is_wgsl = backend->compiles_wgsl;
+    const char *body = is_wgsl ? source->wgsl_body : source->body;
+    TRY(body ? refuse_includes(body) : refuse_missing(backend, is_wgsl ? "wgsl_body" : "body"));
+    TRY(refuse_includes(is_wgsl ? source->wgsl_helpers : source->helpers));
+    return is_wgsl ? user_kernel_wgsl(&made->declared, source, text)
+                   : user_kernel_c(&made->declared, source, text);
 }
 
 // Compilers would each refuse it in words of their own, and some only after a long time.
@@ -84,9 +98,10 @@ instep_status instep_kernel_create(instep_device *device, const instep_kernel_so
                                    const instep_kernel_options *options, instep_kernel **created)
 {
     compile_log_clear();
+    REFUSE_NULL(created);
+    *created = NULL;
     TRY(device_check(device));
     REFUSE_NULL(source);
-    REFUSE_NULL(created);
     instep_kernel_source given;
     instep_kernel_options chosen;
     TRY(SIZED_READ(instep_kernel_source, source, &given));

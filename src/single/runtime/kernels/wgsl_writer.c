@@ -17,7 +17,8 @@ static bool mentions(const instep_kernel_source *source, const char *prefix, con
            (source->wgsl_helpers && strstr(source->wgsl_helpers, call));
 }
 
-// Stores are of whole words, so a narrow element is changed atomically, beside its neighbours.
+// Stores are of whole words, so a narrow element is changed atomically, beside its neighbours. Its
+// bits are cleared and set, never flipped, as many threads may store the same value in it.
 static void write_bits(FILE *out, const declared_argument *array, bool adds)
 {
     const char *name = array->name.text;
@@ -40,9 +41,9 @@ static void write_bits(FILE *out, const declared_argument *array, bool adds)
     fprintf(out, "fn store_bits_%s(i: u32, bits: u32) { %s ", name, place);
     if (size < 4) {
         fprintf(out,
-                "atomicXor(&instep_%d[place / 4], ((load_bits_%s(i) ^ bits) & %uu) << "
-                "(place %% 4 * 8)); }\n",
-                memory, name, mask);
+                "atomicAnd(&instep_%d[place / 4], ~((~bits & %uu) << (place %% 4 * 8))); "
+                "atomicOr(&instep_%d[place / 4], (bits & %uu) << (place %% 4 * 8)); }\n",
+                memory, mask, memory, mask);
     } else {
         fprintf(out,
                 is_atomic ? "atomicStore(&instep_%d[place / 4], bits); }\n"
