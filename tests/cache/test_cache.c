@@ -163,6 +163,12 @@ static void evict_idle_kernels(int index)
     check_saxpy(test_device, held, 10, 0);
     run_saxpy_variant("SHIFT=1", 1);
     assert_int_equal(cache_statistics(test_device).memory_evictions, 2);
+
+    assert_ok(instep_graph_begin(test_device));
+    instep_kernel_destroy(held);
+    assert_fails(instep_cache_clear_memory(test_device), INSTEP_ERROR_ORDER, "captured");
+    assert_int_equal(cache_statistics(test_device).kernels_idle, 2);
+    assert_ok(instep_graph_end(test_device, NULL));
     assert_ok(instep_device_close(test_device));
 }
 

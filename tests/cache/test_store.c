@@ -13,6 +13,18 @@
 
 static disk_store store;
 
+// The linker sends the library's calls here, so that its files can come out as someone else's.
+// NOLINTBEGIN(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp)
+__typeof__(geteuid) __real_geteuid, __wrap_geteuid;
+
+static bool mount_changes_owners;
+
+uid_t __wrap_geteuid(void)
+{
+    return __real_geteuid() + mount_changes_owners;
+}
+// NOLINTEND(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp)
+
 static void open_store(const char *size)
 {
     setenv("INSTEP_CACHE_DIR", "deep/cache", true);
@@ -196,6 +208,10 @@ static void a_folder_that_takes_nothing_only_costs_time(void **state)
 
     open_store("");
     in_children(2, write_past_the_size_limit);
+    mount_changes_owners = true;
+    put(1, 100);
+    mount_changes_owners = false;
+    assert_int_equal(store.write_failures, 1);
     assert_string_equal(names_in("deep/cache"), "");
 }
 

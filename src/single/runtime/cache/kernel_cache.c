@@ -280,8 +280,8 @@ void kernel_cache_release(instep_device *device, const kernel *released)
     pthread_mutex_lock(&cache->lock);
     move_to_front(cache, released)->holders--;
     pthread_mutex_unlock(&cache->lock);
-    // Unloading waits for the device, which may be stuck.
-    if (!device_has_failed(device)) {
+    // Unloading waits for the device, which may be stuck; and on CUDA that spoils a capture.
+    if (!device_has_failed(device) && !device->root->capturing) {
         evict_beyond(device, cache->idle_limit);
     }
 }
@@ -335,6 +335,9 @@ instep_status instep_cache_get_statistics(instep_device *device,
 instep_status instep_cache_clear_memory(instep_device *device)
 {
     TRY(device_check(device));
+    if (device->root->capturing) {
+        return FAIL(INSTEP_ERROR_ORDER, "no kernel can be dropped while a graph is being captured");
+    }
     evict_beyond(device, 0);
     return INSTEP_OK;
 }

@@ -107,7 +107,10 @@ static bool may_write(size_t bytes)
 // Closes the file. On failure, errno says why.
 static bool write_sealed(int opened, store_key key, const void *data, size_t bytes)
 {
-    FILE *file = fdopen(opened, "w");
+    // Some mounts change a file's owner or mode. It would then never be read, or evicted.
+    struct stat facts;
+    errno = EPERM;
+    FILE *file = fstat(opened, &facts) == 0 && store_owns(&facts) ? fdopen(opened, "w") : NULL;
     if (!file) {
         close(opened);
         return false;
