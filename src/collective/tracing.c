@@ -6,15 +6,14 @@
 #include "base/environment.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "base/typed_path.h"
 #include "collective/control.h"
 #include "collective/mpi_calls.h"
 #include "single/runtime/profiler/profiler.h"
 #include "single/runtime/profiler/trace.h"
 
-#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 static const char operation[] = "instep_world_write_trace";
 
@@ -128,7 +127,7 @@ instep_status instep_world_write_trace(instep_world *world, const char *path)
 // ---- INSTEP_PROFILE
 
 typedef struct tracing {
-    char path[PATH_MAX]; // Absolute, as the program may change its folder.
+    char path[PATH_MAX];
     finalize_hook ending;
     bool is_done;
 } tracing;
@@ -136,18 +135,7 @@ typedef struct tracing {
 // A file that cannot be written should be known now, and not after the job.
 static instep_status read_path(const char *typed, tracing *self)
 {
-    while (isspace((unsigned char)*typed)) {
-        typed++;
-    }
-    int length = (int)strnlen(typed, PATH_MAX);
-    while (isspace((unsigned char)typed[length - 1])) {
-        length--;
-    }
-    char folder[PATH_MAX] = "";
-    if (typed[0] != '/' && getcwd(folder, sizeof folder)) {
-        APPEND_TEXT(folder, "/");
-    }
-    FORMAT_TEXT(self->path, "%s%.*s", folder, length, typed);
+    TRY(typed_path_read("INSTEP_PROFILE", typed, self->path, sizeof self->path));
     const instep_status status = trace_check_path(self->path);
     return status == INSTEP_OK ? status
                                : FAIL(status, "INSTEP_PROFILE: %s", instep_error_message());
@@ -189,9 +177,19 @@ static instep_status start(instep_world *world, const char *typed)
     return world_has_company(world) ? mpi_add_hook(world, &world->tracing->ending) : INSTEP_OK;
 }
 
+// Null if no trace is wanted. "0" and "on" are not meant as the names of files.
+static const char *wanted_file(void)
+{
+    bool is_on = false;
+    if (environment_flag("INSTEP_PROFILE", &is_on) != INSTEP_OK) {
+        return environment_text("INSTEP_PROFILE");
+    }
+    return is_on ? "instep-trace.json" : NULL;
+}
+
 instep_status tracing_open(instep_world *world)
 {
-    const char *typed = environment_text("INSTEP_PROFILE");
+    const char *typed = wanted_file();
     bool is_wanted = typed != NULL;
     TRY(control_broadcast(world, "start-up", 0, sizeof is_wanted, &is_wanted));
     if (is_wanted) {

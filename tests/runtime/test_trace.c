@@ -166,6 +166,22 @@ static void the_variable_of_rank_0_traces_a_whole_world(void **state)
     }
 }
 
+static void the_variable_may_be_a_switch(void **state)
+{
+    (void)state;
+    char folder[] = "traces-XXXXXX";
+    assert_true(mkdtemp(folder) && chdir(folder) == 0);
+    for (int is_on = 0; is_on < 2; is_on++) {
+        setenv("INSTEP_PROFILE", is_on ? " On" : "0", true);
+        instep_world *world = NULL;
+        assert_ok(instep_world_create(NULL, &world));
+        unsetenv("INSTEP_PROFILE");
+        instep_world_destroy(world);
+        assert_int_equal(unlink("instep-trace.json") == 0, is_on && test_rank == 0);
+    }
+    assert_true(chdir("..") == 0 && rmdir(folder) == 0);
+}
+
 int main(int argc, char **argv)
 {
     harness_start_with_pattern(argc, argv);
@@ -177,6 +193,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(a_long_trace_arrives_whole),
         cmocka_unit_test(a_failure_is_the_same_on_all_ranks_and_leaves_no_file),
         cmocka_unit_test(the_variable_of_rank_0_traces_a_whole_world),
+        cmocka_unit_test(the_variable_may_be_a_switch),
     };
     return harness_finish(cmocka_run_group_tests(tests, NULL, NULL));
 }

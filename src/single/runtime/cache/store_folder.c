@@ -4,8 +4,8 @@
 #include "base/array.h"
 #include "base/environment.h"
 #include "base/text.h"
+#include "base/typed_path.h"
 
-#include <ctype.h>
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -26,32 +26,6 @@ enum { LITTER_SECONDS = 3600 };
 
 // ---- Where it is
 
-// People type spaces around it, and a tilde that no shell has seen.
-static instep_status use_typed_folder(disk_store *store, const char *typed)
-{
-    typed += strspn(typed, " \t\r\n");
-    int length = (int)strnlen(typed, PATH_MAX);
-    while (isspace((unsigned char)typed[length - 1])) {
-        length--;
-    }
-    char base[PATH_MAX] = "";
-    const char *home = environment_text("HOME");
-    if (home && typed[0] == '~' && (length == 1 || typed[1] == '/')) {
-        COPY_TEXT(base, home);
-        typed++;
-        length--;
-    } else if (typed[0] != '/' && getcwd(base, sizeof base)) {
-        APPEND_TEXT(base, "/"); // The program may change its working folder later.
-    }
-    if (strlen(base) + (size_t)length >= sizeof store->folder) {
-        return FAIL(INSTEP_ERROR_ARGUMENT,
-                    "INSTEP_CACHE_DIR is too long; it accepts a path of under %zu bytes",
-                    sizeof store->folder);
-    }
-    FORMAT_TEXT(store->folder, "%s%.*s", base, length, typed);
-    return INSTEP_OK;
-}
-
 // As XDG says, a path that is not absolute counts as unset.
 static bool use_folder_under(disk_store *store, const char *variable, const char *rest)
 {
@@ -71,7 +45,7 @@ instep_status store_configure(disk_store *store)
     TRY(environment_bytes("INSTEP_CACHE_SIZE", &store->limit_bytes));
     const char *typed = environment_text("INSTEP_CACHE_DIR");
     if (is_on && typed) {
-        return use_typed_folder(store, typed);
+        return typed_path_read("INSTEP_CACHE_DIR", typed, store->folder, sizeof store->folder);
     }
     if (is_on && !use_folder_under(store, "XDG_CACHE_HOME", "/instep")) {
         use_folder_under(store, "HOME", "/.cache/instep");
