@@ -187,6 +187,11 @@ static bool is_remembered(const instep_kernel_source *source, instep_tuner_optio
     return summary.was_remembered;
 }
 
+static void do_nothing_on_host(const instep_host_launch *launch)
+{
+    (void)launch;
+}
+
 static void a_choice_is_remembered_unless_more_is_asked(void **state)
 {
     (void)state;
@@ -199,12 +204,48 @@ static void a_choice_is_remembered_unless_more_is_asked(void **state)
     const instep_tuner_options whole = {.space = hasty.space};
     assert_false(is_remembered(&source, hasty));
     assert_true(is_remembered(&source, hasty));
+    assert_true(
+        is_remembered(&source, (instep_tuner_options){.space = hasty.space, .seconds = 1.01e-9}));
     assert_false(is_remembered(&source, whole));
     assert_true(is_remembered(&source, whole));
     assert_true(is_remembered(&source, hasty));
     arguments[0].integer--;
     assert_false(is_remembered(&source, hasty));
     arguments[0].integer++;
+    if (is_backend(INSTEP_BACKEND_CPU)) {
+        source.host = do_nothing_on_host;
+        assert_false(is_remembered(&source, hasty));
+    }
+}
+
+static void advance_on_host(const instep_host_launch *launch)
+{
+    int32_t *cursor = launch->arguments[0].pointer;
+    int32_t *furthest = launch->context;
+    ++*cursor;
+    *furthest = *cursor > *furthest ? *cursor : *furthest;
+}
+
+static void an_index_that_is_written_starts_each_launch_as_the_callers(void **state)
+{
+    (void)state;
+    if (!is_backend(INSTEP_BACKEND_CPU)) {
+        return;
+    }
+    int32_t furthest = 0;
+    const instep_kernel_source source = {.size = sizeof source,
+                                         .name = "advance",
+                                         .arguments = "i32 cursor[1]",
+                                         .groups = "1",
+                                         .host = advance_on_host,
+                                         .host_context = &furthest};
+    const instep_argument cursor = instep_memory_argument("cursor", arguments[1].memory);
+    const instep_tuner_options options = {
+        .size = sizeof options, .space = "THREADS=64", .remember = INSTEP_OFF};
+    instep_tuning *tuning = NULL;
+    assert_ok(instep_tune(test_device, &source, &cursor, 1, &options, &tuning));
+    instep_tuning_destroy(tuning);
+    assert_int_equal(furthest, places[0] + 1);
 }
 
 static void bad_requests_name_their_fault(void **state)
@@ -251,6 +292,7 @@ int run_tuner_tests(void)
         cmocka_unit_test(shapes_with_other_bits_or_that_cannot_run_are_rejected),
         cmocka_unit_test(the_callers_arrays_are_left_alone_and_the_choice_works),
         cmocka_unit_test(a_choice_is_remembered_unless_more_is_asked),
+        cmocka_unit_test(an_index_that_is_written_starts_each_launch_as_the_callers),
         cmocka_unit_test(bad_requests_name_their_fault),
     };
     return cmocka_run_group_tests(tests, set_up, tear_down);

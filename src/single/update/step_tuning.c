@@ -150,7 +150,8 @@ static instep_status hold_contest(step_subject *self, contest *held)
                             &self->tensor.arrays[array]));
         }
     }
-    return tuner_run(&self->rules, &(tuning_subject){build, launch, self, &self->data}, held);
+    return tuner_run(&self->rules, &(tuning_subject){build, launch, self, .data = &self->data},
+                     held);
 }
 
 static void report(const step_subject *self, const contest *held)

@@ -26,7 +26,7 @@ static instep_status take_sample(void *context, int shape, double *seconds)
     // Else values would drift towards zeros or infinities, which some arithmetic is slow on.
     TRY(scratch_restore(subject->data));
     // One more, which leaves the caches as a run of launches does, and lets the host get ahead.
-    TRY(subject->launch(subject->context, shape));
+    TRY(subject->writes_integers ? INSTEP_OK : subject->launch(subject->context, shape));
     TRY(stamp_take(self->stream, &self->before));
     for (int i = 0; i < self->launches; i++) {
         TRY(subject->launch(subject->context, shape));
@@ -55,7 +55,7 @@ static instep_status run_once(const device_referee *self, int shape, instep_tria
 static instep_status admit_default(device_referee *self, instep_trial_outcome *outcome)
 {
     const double sample_seconds = 1e-3; // Long beside a stamp's grain.
-    const double most_launches = 32;
+    const double most_launches = self->subject->writes_integers ? 1 : 32;
     uint64_t again = 0;
     TRY(run_once(self, DEFAULT_SHAPE, outcome, &self->right_hash));
     TRY(run_once(self, DEFAULT_SHAPE, outcome, &again));
@@ -138,6 +138,8 @@ bool tuner_recall(instep_device *device, store_key key, const grid *shapes, cont
 
 bool tuner_is_content(const contest_rules *rules, const contest_result *result)
 {
+    // What is left of a commit's budget is never quite the same twice.
+    const double slack = 1.1;
     return result->trial_count >= contest_planned_trials(rules) ||
-           rules->seconds <= result->budget_used_up;
+           rules->seconds <= slack * result->budget_used_up;
 }

@@ -14,6 +14,8 @@ typedef struct tuning_subject {
     instep_status (*launch)(void *context, int shape); // On the data's stream.
     void *context;
     const scratch *data;
+    // Then no launch may follow another on the same data: an index that moved on may lead too far.
+    bool writes_integers;
 } tuning_subject;
 
 instep_status tuner_run(const contest_rules *rules, const tuning_subject *subject, contest *held);
@@ -22,5 +24,5 @@ instep_status tuner_run(const contest_rules *rules, const tuning_subject *subjec
 void tuner_remember(instep_device *device, store_key key, const contest_result *result);
 bool tuner_recall(instep_device *device, store_key key, const grid *shapes, contest_result *result);
 
-// Whether these rules would search no further than the contest that gave the result.
+// Whether these rules would search little further than the contest that gave the result.
 bool tuner_is_content(const contest_rules *rules, const contest_result *result);

@@ -6,6 +6,7 @@
 #include "single/runtime/tuner/space.h"
 #include "single/runtime/tuner/tuner.h"
 
+#include <link.h>
 #include <stdlib.h>
 
 struct instep_tuning {
@@ -118,6 +119,42 @@ static instep_status move_to_scratch(user_subject *self)
     return INSTEP_OK;
 }
 
+static bool writes_integers(const declaration *declared)
+{
+    for (int i = 0; i < declared->argument_count; i++) {
+        const declared_argument *argument = &declared->arguments[i];
+        if (argument->is_array && !argument->is_const && !argument->type->is_real) {
+            return true;
+        }
+    }
+    return false;
+}
+
+// ---- What a choice belongs to
+
+typedef struct code_search {
+    uintptr_t function;
+    store_key *key;
+} code_search;
+
+// A host's function has no text. The machine code of its program or library stands for that.
+static int add_code_around(struct dl_phdr_info *object, size_t size, void *context)
+{
+    (void)size;
+    const code_search *wanted = context;
+    for (int i = 0; i < object->dlpi_phnum; i++) {
+        const ElfW(Phdr) *segment = &object->dlpi_phdr[i];
+        const uintptr_t start = object->dlpi_addr + segment->p_vaddr;
+        const uintptr_t place = wanted->function - start;
+        if (segment->p_type == PT_LOAD && (segment->p_flags & PF_R) && place < segment->p_memsz) {
+            store_key_add(wanted->key, (const void *)start, segment->p_memsz);
+            store_key_add(wanted->key, &place, sizeof place);
+            return 1;
+        }
+    }
+    return 0;
+}
+
 // The bits were compared for these very integers and sizes. Reals, such as a rate, may change.
 static store_key key_of(const user_subject *self)
 {
@@ -131,7 +168,11 @@ static store_key key_of(const user_subject *self)
     for (size_t i = 0; i < sizeof texts / sizeof *texts; i++) {
         store_key_add_text(&key, texts[i]);
     }
-    store_key_add(&key, &self->space.declared.threads, sizeof self->space.declared.threads);
+    if (!self->data.stream->backend->build) {
+        dl_iterate_phdr(add_code_around, &(code_search){(uintptr_t)source->host, &key});
+    }
+    const int settings[] = {self->space.declared.threads, self->options.copies_reals != 0};
+    store_key_add(&key, settings, sizeof settings);
     for (int i = 0; i < self->count; i++) {
         const instep_argument *given = &self->arguments[i];
         const int64_t offset = device_flatten(self->data.stream, given->memory).offset;
@@ -199,7 +240,9 @@ static instep_status decide(user_subject *self, contest *held)
         return INSTEP_OK;
     }
     TRY(move_to_scratch(self));
-    TRY(tuner_run(&rules, &(tuning_subject){build, launch, self, &self->data}, held));
+    const tuning_subject subject = {build, launch, self, &self->data,
+                                    writes_integers(&self->space.declared)};
+    TRY(tuner_run(&rules, &subject, held));
     if (remembers) {
         tuner_remember(stream, key, &held->result);
     }
