@@ -71,7 +71,7 @@ contains
         if (fault == "") fault = fault_of(gradient, "`gradient`", weights)
         ! CUDA can tell managed memory from the host's, but others would take an array for a buffer.
         if (fault == "" .and. all(info%backend /= [INSTEP_BACKEND_CPU, INSTEP_BACKEND_CUDA])) then
-            fault = "an array is not OpenCL memory, or WebGPU's" // host_advice
+            fault = "an array is not a buffer of OpenCL or WebGPU" // host_advice
         end if
         if (fault /= "") then
             call fail(self%world, INSTEP_ERROR_ARGUMENT, '"' // trim(name) // '": ' // fault, &

@@ -7,8 +7,8 @@
 // Each register holds a double. A truth is 1 or 0, and all but 0 counts as true.
 enum {
     REGISTERS = 96,
-    CALCULATOR_THREADS =
-        16,          // In a group, whose registers fill most of the 16 KiB that it is sure of.
+    // In a group, whose registers fill most of the 16 KiB that it is sure of.
+    CALCULATOR_THREADS = 16,
     IMMEDIATE = 255, // In place of an operand's register: the instruction's number.
 };
 

@@ -38,7 +38,7 @@ static instep_status compile(instep_device *device, const update_rule *rule)
     if (!device->backend->build) {
         return FAIL(
             INSTEP_ERROR_UNSUPPORTED,
-            "the cpu backend cannot compile a rule at run time; use cuda or opencl, or webgpu");
+            "the cpu backend cannot compile a rule at run time; use cuda, opencl or webgpu");
     }
     update_variant variant = {.rule = rule,
                               .formats = {[ARRAY_GRADIENT] = FP32, [ARRAY_WEIGHTS] = FP32}};

@@ -127,6 +127,25 @@ static void a_table_larger_than_a_binding_is_refused(void **state)
     instep_optimizer_destroy(optimizer);
 }
 
+// Only at stage 0 do two ranks update the same weights.
+static void unlike_devices_may_share_an_update_but_not_repeat_it(void **state)
+{
+    instep_optimizer *optimizer = sgd_optimizer(options_of(state));
+    add(optimizer, ones("w", 3, INSTEP_FP32));
+    const char initial = test_device->info.name[0];
+    if (test_rank == 1) {
+        test_device->info.name[0] = '#';
+    }
+    const instep_status status = instep_optimizer_commit(optimizer);
+    test_device->info.name[0] = initial;
+    if (test_ranks > 1 && options_of(state).stage == INSTEP_STAGE_0) {
+        assert_all_fail(status, INSTEP_ERROR_MISMATCH, "rank 1", "another model", "stage 1");
+    } else {
+        assert_ok(status);
+    }
+    instep_optimizer_destroy(optimizer);
+}
+
 static void a_refusal_leaves_the_optimizer_usable(void **state)
 {
     static const char *const methods[] = {"muon", "adafactor", "lbfgs", "sparse_adam"};
@@ -152,6 +171,8 @@ int main(int argc, char **argv)
     const struct CMUnitTest everywhere[] = {
         AT_EVERY_STAGE(narrow_windows_change_no_bit),
         cmocka_unit_test(a_table_larger_than_a_binding_is_refused),
+        AT_STAGE(unlike_devices_may_share_an_update_but_not_repeat_it, 0),
+        AT_STAGE(unlike_devices_may_share_an_update_but_not_repeat_it, 1),
         cmocka_unit_test(a_refusal_leaves_the_optimizer_usable),
     };
     const struct CMUnitTest alone[] = {cmocka_unit_test(a_tensor_can_be_larger_than_a_binding)};

@@ -3,6 +3,7 @@
 
 #include "base/arithmetic.h"
 #include "single/backend/compile_log.h"
+#include "single/backend/webgpu/precautions.h"
 
 #include <instep/webgpu.h>
 
@@ -56,6 +57,63 @@ static void bad_text_gives_the_compilers_words(void **state)
     assert_not_built("@group(0) @binding(1+1) var<storage> s: u32;", INSTEP_ERROR_ARGUMENT,
                      "(1+1)");
     assert_still_works();
+}
+
+static void assert_built(const char *source)
+{
+    void *built = NULL;
+    assert_ok(build_source(source, &built));
+    test_device->backend->discard(test_device, built);
+}
+
+static void workgroup_memory_is_counted_in_any_type(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *definition;
+        uint32_t bytes;
+    } items[] = {
+        {"alias item = vec3<f32>;", 16},
+        {"alias item = mat2x3f;", 32},
+        {"struct item { place: vec3f, mass: atomic<u32> }", 16},
+        {"struct item { @align(4) a: array<array<two, 2>, (8 >> 2)>, b: two, c: array<two, 3,>, }"
+         "alias two = vec2u;",
+         64},
+    };
+    const uint32_t most =
+        ((webgpu_device *)test_device->native)->queue.limits.maxComputeWorkgroupStorageSize;
+    for (int i = 0; i < COUNT_OF(items); i++) {
+        char source[512];
+        FORMAT_TEXT(source, "%s" RUN "{} var<workgroup> items: array<item, %u + 0>;",
+                    items[i].definition, most / items[i].bytes);
+        assert_built(source);
+        *strrchr(source, '0') = '1';
+        assert_not_built(source, INSTEP_ERROR_DEVICE, "workgroup memory");
+    }
+    assert_not_built("struct own { a: own, b: own } var<workgroup> all: own;" RUN "{}",
+                     INSTEP_ERROR_DEVICE, "recursive");
+}
+
+static char *kernel_with_sum(int additions)
+{
+    char *source = host_array(4L * additions + 256, 1);
+    char *end = stpcpy(source, WORDS RUN "{ let a = words[0]; words[1] = a");
+    for (int i = 0; i < additions; i++) {
+        end = stpcpy(end, " + a");
+    }
+    stpcpy(end, "; }");
+    return source;
+}
+
+static void an_expression_cannot_exhaust_the_stack(void **state)
+{
+    (void)state;
+    char *longest = kernel_with_sum(MAX_OPERATORS);
+    char *endless = kernel_with_sum(100000);
+    assert_built(longest);
+    assert_not_built(endless, INSTEP_ERROR_UNSUPPORTED, "operators");
+    free(longest);
+    free(endless);
 }
 
 static void a_kernel_without_wgsl_is_named(void **state)
@@ -205,6 +263,18 @@ static void a_lost_device_is_an_error_at_any_moment(void **state)
     check_loss(ALLOCATION, BEFORE);
 }
 
+// No further command tells of the loss, and the bytes are in a buffer that has gone with it.
+static void waiting_for_a_lost_devices_bytes_is_an_error(void **state)
+{
+    open_device(state);
+    const instep_memory memory = memory_with((char[16]){0}, 16);
+    assert_ok(give(DOWNLOAD, memory, memory, NULL));
+    assert_ok(instep_webgpu_submit(test_device));
+    call_wgpu("wgpuDeviceDestroy", test_device->stream);
+    assert_fails_for_good(INSTEP_OK, "lost");
+    close_device(state);
+}
+
 static void a_buffer_may_be_destroyed_after_its_use_but_not_before(void **state)
 {
     for (command given = 0; given < STAMP; given++) {
@@ -234,6 +304,8 @@ int run_error_tests(void)
 {
     const struct CMUnitTest passing[] = {
         cmocka_unit_test(bad_text_gives_the_compilers_words),
+        cmocka_unit_test(workgroup_memory_is_counted_in_any_type),
+        cmocka_unit_test(an_expression_cannot_exhaust_the_stack),
         cmocka_unit_test(a_kernel_without_wgsl_is_named),
         cmocka_unit_test(a_launch_past_a_limit_is_refused),
         cmocka_unit_test(running_out_of_memory_is_an_error_that_passes),
@@ -241,6 +313,7 @@ int run_error_tests(void)
     };
     const struct CMUnitTest lasting[] = {
         cmocka_unit_test(a_lost_device_is_an_error_at_any_moment),
+        cmocka_unit_test(waiting_for_a_lost_devices_bytes_is_an_error),
         cmocka_unit_test(a_buffer_may_be_destroyed_after_its_use_but_not_before),
     };
     return cmocka_run_group_tests(passing, open_device, close_device) +

@@ -19,7 +19,8 @@
 
 typedef struct claim {
     double speed;
-    uint64_t list; // A fingerprint of all ranks' speeds, if the rank was given those; or 0.
+    uint64_t list;  // A fingerprint of all ranks' speeds, if the rank was given those; or 0.
+    uint64_t model; // A fingerprint of its device's name, if models round differently; or 0.
     instep_balance source;
     int32_t sharer;
 } claim;
@@ -89,12 +90,20 @@ static instep_status read_variable(const instep_world_info *info, double *listed
     return INSTEP_OK;
 }
 
+// A compiler of WGSL may fuse and approximate as it likes.
+static uint64_t model_of(const instep_device *device)
+{
+    const char *name = device->info.name;
+    return device->backend->compiles_wgsl ? fingerprint_bytes(0, name, strlen(name)) : 0;
+}
+
 static instep_status make_claim(const instep_optimizer *optimizer, hearing *heard, claim *mine)
 {
     const instep_world_info *info = &optimizer->world->info;
     const rank_speeds *options = &optimizer->speeds;
     *mine = (claim){
         .speed = 1,
+        .model = model_of(optimizer->device),
         .source = INSTEP_BALANCE_EQUAL,
         .sharer = plan_is_sharded(&optimizer->layout) ? optimizer->shard : info->rank,
     };
@@ -160,6 +169,24 @@ static instep_status check_claims(const claim *claims, int ranks)
     return INSTEP_OK;
 }
 
+// Nothing brings replicas together again, so each must get the bits that the first of them does.
+static instep_status check_replica(const instep_optimizer *optimizer, const claim *claims,
+                                   const claim *mine)
+{
+    int first = 0;
+    while (plan_is_sharded(&optimizer->layout) && claims[first].sharer != mine->sharer) {
+        first++;
+    }
+    if (claims[first].model != mine->model) {
+        return FAIL(INSTEP_ERROR_MISMATCH,
+                    "its %s would repeat the update that rank %d does on another model of device, "
+                    "and on WebGPU their weights would drift apart; use stage 1 or above, with "
+                    "like devices at the same place in every group",
+                    optimizer->device->info.name, first);
+    }
+    return INSTEP_OK;
+}
+
 // Replicas must be cut alike, and a step waits for the slowest of them.
 static instep_status mark_shares(instep_optimizer *optimizer, hearing *heard)
 {
@@ -195,6 +222,7 @@ static instep_status agree(instep_optimizer *optimizer, hearing *heard)
     TRY(control_agree(world, make_claim(optimizer, heard, &mine)));
     TRY(hear(world, &mine, heard));
     TRY(check_claims(heard->claims, world->info.ranks));
+    TRY(control_agree(world, check_replica(optimizer, heard->claims, &mine)));
     if (mine.source == INSTEP_BALANCE_MEASURED && world->info.ranks > 1) {
         TRY(measure(world));
         mine.speed = world->speed;

@@ -2,6 +2,7 @@
 
 #include "base/arithmetic.h"
 #include "base/array.h"
+#include "base/text.h"
 #include "single/calculator/compiler.h"
 #include "single/runtime/embedded.h"
 
@@ -68,8 +69,7 @@ static instep_status join_texts(const program_source *source, char **text)
         fputs(embedded_text(source->files[i]), out);
     }
     fputs(source->text ? source->text : "", out);
-    const bool is_complete = !ferror(out);
-    return fclose(out) == 0 && is_complete ? INSTEP_OK : FAIL_NO_MEMORY();
+    return close_text(out, INSTEP_OK, text);
 }
 
 static instep_status compile(compiler *self, program *compiled)

@@ -3,6 +3,8 @@
 // out.
 #include "single/update/wgsl_pass.h"
 
+#include "base/text.h"
+
 #include "update/wrappers.h"
 
 #include <inttypes.h>
@@ -146,15 +148,12 @@ instep_status wgsl_pass_build(instep_device *device, const update_variant *varia
     }
     const pass_plan plan = variant_plan(variant, pass);
     write_pass(out, variant->rule, &plan);
-    const bool is_sound = !ferror(out);
-    instep_status status = fclose(out) == 0 && is_sound ? INSTEP_OK : FAIL_NO_MEMORY();
-    if (status == INSTEP_OK) {
-        const kernel_request request = {.file = "update/update.wgsl",
-                                        .entry = "update",
-                                        .threads = BLOCK_ELEMENTS / QUAD,
-                                        .insert = insert};
-        status = kernel_get(device, &request, built);
-    }
+    TRY(close_text(out, INSTEP_OK, &insert));
+    const kernel_request request = {.file = "update/update.wgsl",
+                                    .entry = "update",
+                                    .threads = BLOCK_ELEMENTS / QUAD,
+                                    .insert = insert};
+    const instep_status status = kernel_get(device, &request, built);
     free(insert);
     return status;
 }

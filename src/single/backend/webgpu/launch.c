@@ -3,6 +3,7 @@
 #include "base/arithmetic.h"
 #include "base/array.h"
 #include "single/backend/webgpu/bindings.h"
+#include "single/backend/webgpu/precautions.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -127,6 +128,7 @@ static void make_utf8(char *text)
 static instep_status compile(const webgpu_launcher *self, char *text, webgpu_kernel *fresh)
 {
     WGPUDevice device = self->queue->device;
+    TRY(wgsl_check_expressions(text));
     TRY(lay_out_memories(self, fresh));
     make_utf8(text);
     make_utf8(fresh->entry);

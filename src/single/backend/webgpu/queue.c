@@ -192,12 +192,21 @@ instep_status queue_submit(webgpu_queue *self)
     return check(self);
 }
 
+// A poll of a device that is lost calls back as if all were well, and then destroys the buffers.
+// wgpu says so only when it is asked to make something.
+static instep_status check_not_lost(webgpu_queue *self)
+{
+    wgpu.wgpuCommandEncoderRelease(wgpu.wgpuDeviceCreateCommandEncoder(self->device, NULL));
+    return check(self);
+}
+
 static instep_status retire(webgpu_queue *self, webgpu_batch *batch)
 {
     if (batch->has_failed) {
         set_error_message("the WebGPU device is lost: queued work did not finish");
         failure_keep(&self->failure, INSTEP_ERROR_DEVICE);
     } else if (batch->delivery_count > 0) {
+        TRY(check_not_lost(self));
         const char *tray = wgpu.wgpuBufferGetConstMappedRange(batch->tray, 0, batch->tray_bytes);
         for (int i = 0; i < batch->delivery_count; i++) {
             const delivery *next = &batch->deliveries[i];
