@@ -1,8 +1,8 @@
 target_sources(instep_objects PRIVATE
     memory.c
     backend/backend.c backend/compile_log.c backend/cpu.c
-    backend/custom_gpu.c backend/device_names.c backend/nvml.c runtime/devices.c
-    runtime/copy_list.c runtime/device.c runtime/device_memory.c runtime/divide.c
+    backend/custom_gpu.c backend/device_names.c backend/line_marks.c backend/nvml.c
+    runtime/copy_list.c runtime/device.c runtime/device_memory.c runtime/devices.c runtime/divide.c
     runtime/fill.c runtime/holdings.c runtime/interop.c runtime/kernel.c
     runtime/kernel_text.c runtime/stamps.c runtime/stopwatch.c
     runtime/wgsl_text.c)

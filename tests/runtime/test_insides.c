@@ -1,6 +1,7 @@
-// Names of devices on made-up lists, and what a stream takes from its device's insides.
+// Made-up lists of devices and compilers' logs, and what a stream takes from its device's insides.
 #include "base/text.h"
 #include "single/backend/device_names.h"
+#include "single/backend/line_marks.h"
 #include "single/runtime/device.h"
 #include "support/checks.h"
 
@@ -154,11 +155,28 @@ static void a_devices_failure_is_its_streams(void **state)
     assert_ok(instep_stream_destroy(stream));
 }
 
+static void a_log_is_renumbered_by_the_texts_marks(void **state)
+{
+    (void)state;
+    const char *text = "one\n#line 1 \"helpers\"\nthree\n\nfive\n#line 40\nseven\n"
+                       "#line 1 \"body\"\nnine";
+    char *log = NULL;
+    assert_ok(
+        line_marks_apply(text,
+                         "<kernel>:1:2: a\n<kernel>:5:29: b\n  f(<kernel>:5)\n<kernel>:7:1: c\n"
+                         "<kernel>: d\nbody:4:1: e\n<kernel>:9:3: f",
+                         &log));
+    assert_string_equal(log, "<kernel>:1:2: a\nhelpers:3:29: b\n  f(<kernel>:5)\nhelpers:40:1: c\n"
+                             "<kernel>: d\nbody:4:1: e\nbody:1:3: f");
+    free(log);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(devices_are_chosen_by_words_of_their_names),
         cmocka_unit_test(custom_counts_are_read_as_typed),
+        cmocka_unit_test(a_log_is_renumbered_by_the_texts_marks),
         cmocka_unit_test_setup_teardown(a_devices_guards_watch_its_streams, open_stream,
                                         close_device),
         cmocka_unit_test_setup_teardown(a_devices_failure_is_its_streams, open_stream,

@@ -3,6 +3,7 @@
 #include "base/array.h"
 #include "base/signals.h"
 #include "single/backend/compile_log.h"
+#include "single/backend/line_marks.h"
 #include "single/backend/opencl_devices.h"
 
 #include <inttypes.h>
@@ -29,7 +30,7 @@ void opencl_name_toolchain(cl_device_id id, instep_device *device)
                 platform_version);
 }
 
-static instep_status fail_with_log(const char *entry, cl_int result, cl_program program,
+static instep_status fail_with_log(const kernel_code *code, cl_int result, cl_program program,
                                    cl_device_id id)
 {
     size_t bytes = 0;
@@ -37,10 +38,15 @@ static instep_status fail_with_log(const char *entry, cl_int result, cl_program 
     char *log = NULL;
     TRY(NEW_ARRAY(log, (int64_t)bytes + 1));
     opencl.clGetProgramBuildInfo(program, id, CL_PROGRAM_BUILD_LOG, bytes, log, NULL);
-    char complaint[128];
-    FORMAT_TEXT(complaint, "OpenCL could not build %s (error %d)", entry, result);
-    const instep_status status = compile_log_fail(complaint, log);
+    char *renumbered = NULL;
+    instep_status status = line_marks_apply(code->text, log, &renumbered);
     free(log);
+    if (status == INSTEP_OK) {
+        char complaint[128];
+        FORMAT_TEXT(complaint, "OpenCL could not build %s (error %d)", code->entry, result);
+        status = compile_log_fail(complaint, renumbered);
+    }
+    free(renumbered);
     return status;
 }
 
@@ -74,7 +80,7 @@ static instep_status build(cl_program program, cl_device_id id, const kernel_cod
 {
     cl_int result = opencl.clBuildProgram(program, 1, &id, options_for(id), NULL, NULL);
     if (result != CL_SUCCESS) {
-        return fail_with_log(code->entry, result, program, id);
+        return fail_with_log(code, result, program, id);
     }
     *built = opencl.clCreateKernel(program, code->entry, &result);
     TRY(opencl_check("clCreateKernel", result));
