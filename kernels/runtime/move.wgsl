@@ -1,4 +1,4 @@
-// The copies that WebGPU itself refuses: within one buffer, or of parts of words.
+// The copies that WebGPU itself refuses, or is slow at.
 #include "runtime/tile.wgsl"
 
 @group(0) @binding(0) var<storage> source_words: array<u32>;

@@ -2,6 +2,7 @@
 #include "runtime/suites.h"
 #include "support/checks.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 // Odd, so that narrow types end within a word.
@@ -47,6 +48,28 @@ static void every_type_is_zeroed_written_and_copied(void **state)
         assert_ok(instep_buffer_free(test_device, &zeroed));
         assert_ok(instep_buffer_free(test_device, &zeroed)); // It was cleared.
     }
+}
+
+// A backend may take another way for it. It ends within a tile, and within 16 bytes.
+static void a_large_copy_touches_its_bytes_alone(void **state)
+{
+    (void)state;
+    enum { COPIED = (9 << 20) + 36, MARGIN = 48, BYTES = COPIED + 2 * MARGIN };
+    uint8_t *data = host_array(BYTES, 1);
+    uint8_t *got = host_array(BYTES, 1);
+    draw(1, data, BYTES);
+    const instep_memory source = memory_with(data, BYTES);
+    const instep_memory target = memory_with(got, BYTES);
+    assert_ok(instep_device_copy(test_device, instep_memory_slice(source, MARGIN, COPIED),
+                                 instep_memory_slice(target, MARGIN, COPIED)));
+    assert_ok(instep_device_read(test_device, target, got));
+    memset(data, 0, MARGIN);
+    memset(data + MARGIN + COPIED, 0, MARGIN);
+    assert_int_equal(memcmp(got, data, BYTES), 0);
+    assert_ok(instep_device_free(test_device, source));
+    assert_ok(instep_device_free(test_device, target));
+    free(data);
+    free(got);
 }
 
 static void an_empty_buffer_needs_no_memory(void **state)
@@ -153,6 +176,7 @@ int run_buffer_tests(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_type_is_zeroed_written_and_copied),
+        cmocka_unit_test(a_large_copy_touches_its_bytes_alone),
         cmocka_unit_test(an_empty_buffer_needs_no_memory),
         cmocka_unit_test(a_wrapped_buffer_is_the_memory_itself),
         cmocka_unit_test(queued_copies_go_through_pinned_memory),

@@ -14,6 +14,8 @@
 #include <search.h>
 #include <stdlib.h>
 
+enum { LARGE_COPY_BYTES = 8 << 20 };
+
 typedef struct webgpu_event {
     int64_t batches; // It is reached when so many are retired.
     uint64_t ticks;
@@ -173,11 +175,19 @@ static const char *webgpu_vet(const instep_device *device, instep_memory memory)
     return memory.offset + memory.bytes <= size ? NULL : "runs past its buffer's end";
 }
 
+// WebGPU copies only whole words between two buffers. And on a GPU a kernel is faster at large
+// copies, if it can move 16 bytes at a time.
+static bool needs_mover(const webgpu_device *self, instep_memory source, instep_memory target)
+{
+    const int64_t offsets = source.offset | target.offset;
+    return source.handle == target.handle || (offsets | source.bytes) % WORD_BYTES != 0 ||
+           (self->queue.is_gpu && source.bytes >= LARGE_COPY_BYTES && offsets % 16 == 0);
+}
+
 static instep_status copy(webgpu_device *self, const instep_device *root, instep_memory source,
                           instep_memory target)
 {
-    if (source.handle != target.handle &&
-        (source.offset | target.offset | source.bytes) % WORD_BYTES == 0) {
+    if (!needs_mover(self, source, target)) {
         return queue_copy(&self->queue, source, target);
     }
     for (int64_t done = 0; done < source.bytes; done += root->largest_binding) {
