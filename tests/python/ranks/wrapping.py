@@ -10,12 +10,17 @@ from torch.nn.parallel import DistributedDataParallel
 
 from .twins import Net, Twins, close, make, refused, scenario
 
+# If DDP drops the last reference to a group, it waits for Gloo's threads without releasing the GIL,
+# which one of them may still need. PyTorch 2.11 then hangs.
+last_group = []
+
 
 @contextmanager
 def process_group(folder):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     store = f"file://{folder}/store"
     distributed.init_process_group("gloo", init_method=store, rank=rank(), world_size=size())
+    last_group[:] = [distributed.group.WORLD]
     try:
         yield
     finally:
