@@ -48,8 +48,10 @@ static instep_status load(shared_library *library)
                         symbol->name);
         }
         memcpy(symbol->pointer_address, &function, sizeof function);
+        if (symbol == library->symbols) {
+            name_build(library, function);
+        }
     }
-    name_build(library, dlsym(handle, library->symbols[0].name));
     return library->start ? library->start(library) : INSTEP_OK;
 }
 

@@ -13,5 +13,5 @@ test_run(balance.cpu.4 COMMAND $<TARGET_FILE:test_balance> RANKS 4 LABELS cpu
     ENVIRONMENT INSTEP_BACKEND=cpu INSTEP_MESSAGE_SIZE=100k)
 test_run(balance_messages.cpu.3 COMMAND $<TARGET_FILE:test_balance> *route* RANKS 3 LABELS cpu
     ENVIRONMENT INSTEP_BACKEND=cpu INSTEP_SHARED_MEMORY=off INSTEP_MESSAGE_SIZE=30k)
-test_run(balance.opencl.2 COMMAND $<TARGET_FILE:test_balance> RANKS 2 LABELS opencl slow
+test_run(balance.opencl.2 COMMAND $<TARGET_FILE:test_balance> RANKS 2 LABELS slow
     ENVIRONMENT INSTEP_BACKEND=opencl)

@@ -14,7 +14,7 @@
 static disk_store store;
 
 // The linker sends the library's calls here, so that its files can come out as someone else's.
-// NOLINTBEGIN(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp)
+// NOLINTBEGIN(clang-diagnostic-reserved-identifier)
 __typeof__(geteuid) __real_geteuid, __wrap_geteuid;
 
 static bool mount_changes_owners;
@@ -23,7 +23,7 @@ uid_t __wrap_geteuid(void)
 {
     return __real_geteuid() + mount_changes_owners;
 }
-// NOLINTEND(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp)
+// NOLINTEND(clang-diagnostic-reserved-identifier)
 
 static void open_store(const char *size)
 {

@@ -18,4 +18,4 @@ set(check COMMAND test_check ENVIRONMENT INSTEP=$<TARGET_FILE:instep_command>
 foreach(backend cpu opencl cuda)
     test_run(check.${backend} ${check} INSTEP_BACKEND=${backend} LABELS ${backend})
 endforeach()
-test_run(check.webgpu ${check} INSTEP_BACKEND=webgpu LABELS webgpu slow)
+test_run(check.webgpu ${check} INSTEP_BACKEND=webgpu LABELS slow)

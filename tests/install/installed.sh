@@ -9,6 +9,12 @@ mv staged/first "$prefix"
 library_folder=$(dirname "$(find "$prefix" -name libinstep.so)")
 export CMAKE_PREFIX_PATH=$prefix PKG_CONFIG_PATH=$library_folder/pkgconfig
 
+# find_installed_path TEXT [options of grep]
+# The library remembers where it found wgpu-native, which the scripts put in the build's folder.
+find_installed_path() {
+    grep -rzaF -e "$1" "${@:2}" "$prefix" | grep -zav '/wgpu/lib$'
+}
+
 test_files() {
     expect_working_command "$prefix"
     try diff -r "$root/include" "$prefix/include"
@@ -17,8 +23,9 @@ test_files() {
     # Debugging information names the sources, and so do gfortran's messages for run-time errors.
     try find "$prefix" -type f \( -name 'libinstep*' -o -name instep \) \
         -exec strip --strip-debug {} +
-    try_failing grep -rlF -e "$BUILD/" -e "$work" "$prefix"
-    try_failing grep -rlF -e "$root/" --exclude=libinstep_fortran.a "$prefix"
+    try_failing find_installed_path "$BUILD/"
+    try_failing find_installed_path "$work"
+    try_failing find_installed_path "$root/" --exclude=libinstep_fortran.a
 
     for component in instep_library instep_command; do
         try env DESTDIR="$work/parts" cmake --install "$BUILD" --prefix /first \

@@ -25,8 +25,8 @@ test_program(pool_control INTERNAL test_pool_control.c pool_race.c)
 test_on_backends(pool_control RANKS 1 BACKENDS opencl cuda)
 
 test_program(builtins test_builtins.c)
-test_on_backends(builtins RANKS 1 BACKENDS cpu opencl cuda webgpu)
-set_property(TEST builtins.opencl.1 APPEND PROPERTY LABELS slow) # Forty kernels for PoCL.
+test_on_backends(builtins RANKS 1 BACKENDS cpu cuda webgpu)
+test_on_backends(builtins RANKS 1 BACKENDS opencl SLOW) # Forty kernels for PoCL.
 
 add_library(test_profiles STATIC profiles.c)
 target_link_libraries(test_profiles PUBLIC test_harness PkgConfig::INSTEP_JANSSON)
@@ -55,8 +55,8 @@ test_run(search COMMAND $<TARGET_FILE:test_search>)
 test_program(step_tuning INTERNAL test_step_tuning.c)
 target_link_libraries(test_step_tuning PRIVATE test_profiles)
 target_link_options(test_step_tuning PRIVATE LINKER:--wrap=tuner_run,--wrap=step_tuning_choose)
-test_on_backends(step_tuning RANKS 1 BACKENDS opencl cuda)
-set_property(TEST step_tuning.opencl.1 APPEND PROPERTY LABELS slow) # PoCL compiles each shape.
+test_on_backends(step_tuning RANKS 1 BACKENDS cuda)
+test_on_backends(step_tuning RANKS 1 BACKENDS opencl SLOW) # PoCL compiles each shape.
 test_on_backends(step_tuning RANKS 2 BACKENDS cpu)
 
 foreach(backend cuda opencl)

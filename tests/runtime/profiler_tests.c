@@ -123,11 +123,11 @@ static void a_range_encloses_its_work_and_idling_is_not_busy(void **state)
     const instep_profile_summary summary = stop_profile();
 
     const instep_profile_record copy = record_at(0);
-    const instep_profile_record inner = record_at(1);
+    const instep_profile_record middle = record_at(1);
     const instep_profile_record napping = record_at(2);
     const instep_profile_record outer = record_at(3);
-    assert_string_equal(entry_at(inner.entry).name, "inner");
-    assert_true(encloses(inner, copy) && encloses(outer, inner) && encloses(outer, napping));
+    assert_string_equal(entry_at(middle.entry).name, "inner");
+    assert_true(encloses(middle, copy) && encloses(outer, middle) && encloses(outer, napping));
     assert_true(encloses((instep_profile_record){.seconds = summary.seconds}, outer));
     assert_true(napping.seconds > 0.9 * nap);
     assert_int_equal(outer.entry, 0); // The longest.

@@ -14,7 +14,7 @@ static int contests;
 static int chosen_width;
 static double dawdle_seconds;
 
-// NOLINTBEGIN(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp)
+// NOLINTBEGIN(clang-diagnostic-reserved-identifier)
 __typeof__(tuner_run) __real_tuner_run, __wrap_tuner_run;
 __typeof__(step_tuning_choose) __real_step_tuning_choose, __wrap_step_tuning_choose;
 
@@ -41,7 +41,7 @@ instep_status __wrap_step_tuning_choose(instep_device *device, step_tuning tunin
     chosen_width = tensors->variant.widths[0];
     return status;
 }
-// NOLINTEND(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp)
+// NOLINTEND(clang-diagnostic-reserved-identifier)
 
 static void train(instep_switch tune, float *weights)
 {

@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 // The linker sends the library's calls here. The clock also runs twice as fast as a device's.
-// NOLINTBEGIN(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp)
+// NOLINTBEGIN(clang-diagnostic-reserved-identifier)
 int __real_clock_gettime(clockid_t clock, struct timespec *now);
 int __wrap_clock_gettime(clockid_t clock, struct timespec *now);
 
@@ -24,7 +24,7 @@ int __wrap_clock_gettime(clockid_t clock, struct timespec *now)
     }
     return result;
 }
-// NOLINTEND(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp)
+// NOLINTEND(clang-diagnostic-reserved-identifier)
 
 enum { ELEMENTS = 6 * 1024 };
 

@@ -11,8 +11,9 @@ const char *__lsan_default_suppressions(void);
 
 const char *__lsan_default_suppressions(void)
 {
-    // Lavapipe loses commands that a lost device never ran.
-    return "leak:libpmix\nleak:libevent\nleak:libvulkan_lvp\n";
+    // Lavapipe loses commands that a lost device never ran. PoCL's compiler, which is C++, loses
+    // its passes; the objects that instep could leak there come from malloc.
+    return "leak:libpmix\nleak:libevent\nleak:libvulkan_lvp\nleak:operator new\nleak:libLLVM\n";
 }
 // NOLINTEND(clang-diagnostic-reserved-identifier)
 

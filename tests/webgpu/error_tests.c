@@ -76,7 +76,7 @@ static void workgroup_memory_is_counted_in_any_type(void **state)
         {"alias item = vec3<f32>;", 16},
         {"alias item = mat2x3f;", 32},
         {"struct item { place: vec3f, mass: atomic<u32> }", 16},
-        {"struct item { @align(4) a: array<array<two, 2>, (8 >> 2)>, b: two, c: array<two, 3,>, }"
+        {"struct item { @align(8) a: array<array<two, 2>, (8 >> 2)>, b: two, c: array<two, 3,>, }"
          "alias two = vec2u;",
          64},
     };

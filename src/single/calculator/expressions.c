@@ -186,8 +186,9 @@ static operand compile_binding(compiler *self, precedence least)
     operand left = compile_factor(self);
     for (const infix *joint; (joint = take_infix(self, least));) {
         const operand right = compile_binding(self, joint->binds + 1);
-        left = joint->swaps ? emit(&self->code, joint->operation, right, left)
-                            : emit(&self->code, joint->operation, left, right);
+        const operand first = joint->swaps ? right : left;
+        const operand second = joint->swaps ? left : right;
+        left = emit(&self->code, joint->operation, first, second);
     }
     return left;
 }

@@ -21,6 +21,7 @@ instep_status graph_add_guest(instep_graph *graph, const guest_hooks *hooks, voi
 
 instep_status graph_hold_kernel(instep_graph *graph, const kernel *launched)
 {
+    // NOLINTNEXTLINE(bugprone-sizeof-expression): the items are pointers.
     TRY(CAPTURE_APPEND(graph->kernels, graph->kernel_count, graph->kernel_capacity, &launched));
     kernel_cache_hold_again(graph->root, launched);
     return INSTEP_OK;
