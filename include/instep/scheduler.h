@@ -44,7 +44,7 @@ typedef struct instep_task {
     int64_t cost; // In one unit for all tasks, up to 2^52. The default is the bytes of its ranges.
 } instep_task;
 
-// `options` may be null. `home` must last while the scheduler is used.
+// `options` may be null. `home` cannot be destroyed before the scheduler is.
 INSTEP_API instep_status instep_scheduler_create(instep_stream *home,
                                                  const instep_scheduler_options *options,
                                                  instep_scheduler **scheduler);

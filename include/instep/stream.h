@@ -31,7 +31,7 @@ INSTEP_API instep_status instep_stream_create(instep_device *device,
                                               instep_stream **stream);
 
 // Blocks until the stream's own work is done. Memory that was allocated on it stays valid, and so
-// do events. A null stream is ignored.
+// do events. Destroy its graphs and schedulers first. A null stream is ignored.
 INSTEP_API instep_status instep_stream_destroy(instep_stream *stream);
 
 typedef enum instep_stream_state {

@@ -194,11 +194,35 @@ static void bad_tasks_are_refused_and_the_scheduler_goes_on(void **state)
     assert_null(scheduler);
 }
 
+static instep_status make_scheduler(void *made, instep_stream *stream)
+{
+    return instep_scheduler_create(stream, NULL, made);
+}
+
+static void a_scheduler_is_never_left_without_its_home(void **state)
+{
+    (void)state;
+    instep_stream *home = NULL;
+    instep_scheduler *outer = NULL;
+    instep_scheduler *inner = NULL;
+    assert_ok(instep_stream_create(test_device, NULL, &home));
+    assert_ok(instep_scheduler_create(home, NULL, &outer));
+    assert_fails(instep_stream_destroy(home), INSTEP_ERROR_ORDER, "home of a scheduler");
+    const instep_task task = {
+        .size = sizeof task, .run = make_scheduler, .context = (void *)&inner};
+    assert_ok(instep_scheduler_submit(outer, &task));
+    assert_fails(instep_scheduler_destroy(outer), INSTEP_ERROR_ORDER, "left a scheduler");
+    assert_ok(instep_scheduler_destroy(inner));
+    assert_ok(instep_scheduler_destroy(outer));
+    assert_ok(instep_stream_destroy(home));
+}
+
 int run_scheduler_tests(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(random_programs_give_the_serial_result),
         cmocka_unit_test(bad_tasks_are_refused_and_the_scheduler_goes_on),
+        cmocka_unit_test(a_scheduler_is_never_left_without_its_home),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -223,8 +223,9 @@ struct instep_device {
     struct stopwatch *stopwatch; // Null unless the stream is timed.
     struct track *track;         // The profiler's, from the first span that is watched on.
     int open_spans;
-    struct instep_graph *capture; // Null unless work is going into a graph, and so not running.
-    int64_t graph_count;          // Of those that are replayed on it.
+    struct instep_graph *capture;    // Null unless work is going into a graph, and so not running.
+    int64_t graph_count;             // Of those that are replayed on it.
+    _Atomic int64_t scheduler_count; // Of those whose home it is.
 
     // And these are the root's: see device_fork.
     instep_device *root;

@@ -107,6 +107,7 @@ static void destroy(device_dependent *dependent)
         }
         free(closing->ring);
     }
+    self->home->scheduler_count--;
     device_remove_dependent(self->root, dependent);
     free(self->lanes);
     free(self);
@@ -124,6 +125,7 @@ instep_status instep_scheduler_create(instep_stream *home, const instep_schedule
     TRY(NEW_ARRAY(self, 1));
     *self = (instep_scheduler){{.destroy = destroy}, home->root, home, .options = asked};
     device_add_dependent(home, &self->dependent);
+    home->scheduler_count++;
     const instep_status status = open_lanes(self);
     if (status != INSTEP_OK) {
         destroy(&self->dependent);
@@ -153,6 +155,10 @@ instep_status instep_scheduler_destroy(instep_scheduler *scheduler)
         if (each->stream->capture) {
             return FAIL(INSTEP_ERROR_ORDER, "a task of the scheduler to destroy has joined the "
                                             "capture of a graph; call instep_graph_end first");
+        }
+        if (each->stream->scheduler_count > 0) {
+            return FAIL(INSTEP_ERROR_ORDER, "a task of the scheduler to destroy has left a "
+                                            "scheduler on its stream; destroy that first");
         }
     }
     destroy(&scheduler->dependent);

@@ -223,6 +223,10 @@ instep_status instep_stream_destroy(instep_stream *stream)
         return FAIL(INSTEP_ERROR_ORDER, "the stream to destroy %s",
                     stream->capture ? "is capturing a graph" : "has graphs; destroy those first");
     }
+    if (stream->scheduler_count > 0) {
+        return FAIL(INSTEP_ERROR_ORDER,
+                    "the stream to destroy is the home of a scheduler; destroy that first");
+    }
     device_close_fork(stream);
     return INSTEP_OK;
 }
