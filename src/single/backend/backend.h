@@ -223,7 +223,9 @@ struct instep_device {
     struct stopwatch *stopwatch; // Null unless the stream is timed.
     struct track *track;         // The profiler's, from the first span that is watched on.
     int open_spans;
-    struct instep_graph *capture;    // Null unless work is going into a graph, and so not running.
+    // Null unless work is going into a graph, and so not running. The pool's calls read the
+    // device's from any thread.
+    struct instep_graph *_Atomic capture;
     int64_t graph_count;             // Of those that are replayed on it.
     _Atomic int64_t scheduler_count; // Of those whose home it is.
 

@@ -40,6 +40,10 @@ typedef struct track {
 
 static void count_untimed(profiler *owner, int count, instep_status cause)
 {
+    // A stream may close while another thread reads the stopped profile, which takes no lock.
+    if (count == 0 && cause == INSTEP_OK) {
+        return;
+    }
     pthread_mutex_lock(&owner->ledger_lock);
     if (owner->ledger) {
         owner->ledger->summary.untimed += count;
