@@ -245,6 +245,26 @@ static void variables_are_read_as_people_type_them(void **state)
     assert_near(got.pressure_threshold, 1, 0); // A refusal changes nothing.
 }
 
+static int32_t count_and_give_up(void *calls, const instep_memory_report *report)
+{
+    (void)report;
+    ++*(int *)calls;
+    return 0;
+}
+
+static void the_profiler_does_not_call_back_for_room_to_measure_in(void **state)
+{
+    (void)state;
+    int calls = 0;
+    GUARD(.on_shortage = count_and_give_up, .context = &calls);
+    assert_ok(instep_profiler_start(pool_device, NULL));
+    assert_ok(instep_profiler_stop(pool_device));
+    instep_profile_summary summary = {.size = sizeof summary};
+    assert_ok(instep_profiler_get_summary(pool_device, &summary));
+    assert_true(summary.link_peak == 0);
+    assert_int_equal(calls, 0);
+}
+
 static void bad_options_are_refused(void **state)
 {
     (void)state;
@@ -267,6 +287,7 @@ int run_guard_tests(void)
         POOL_TEST(the_watchdog_reports_each_episode_once),
         POOL_TEST(without_a_callback_it_warns),
         POOL_TEST(variables_are_read_as_people_type_them),
+        POOL_TEST(the_profiler_does_not_call_back_for_room_to_measure_in),
         POOL_TEST(bad_options_are_refused),
     };
     return cmocka_run_group_tests(tests, pool_open_device, pool_close_device);

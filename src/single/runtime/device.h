@@ -95,6 +95,9 @@ bool device_overlap(const instep_device *device, instep_memory a, instep_memory 
 // For an array that lasts: the driver's own allocation, to the byte, under the guard.
 instep_status device_allocate(instep_device *device, int64_t bytes, instep_memory *memory);
 
+// The same for what can be done without: the guard may trim, but neither waits nor calls back.
+instep_status device_allocate_if_room(instep_device *device, int64_t bytes, instep_memory *memory);
+
 // For passing needs: from the pool. What the pool had to get for it goes back to the driver at a
 // later device_release, so that a job which never uses the pool has nothing cached.
 instep_status device_borrow(instep_stream *stream, int64_t bytes, instep_memory *memory);

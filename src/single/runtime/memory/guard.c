@@ -212,7 +212,8 @@ static instep_status follow_policy(const request *asked, instep_memory *memory, 
         const bool could_fit =
             asked->bytes <= options.budget_bytes && (largest <= 0 || asked->bytes <= largest);
         const instep_status status = (could_fit ? try_with_trim : pool_try)(asked, memory);
-        if (status != INSTEP_ERROR_MEMORY || options.policy == INSTEP_MEMORY_TRIM) {
+        if (status != INSTEP_ERROR_MEMORY || options.policy == INSTEP_MEMORY_TRIM ||
+            asked->is_optional) {
             return status;
         }
         const double seconds = clock_seconds() - start;

@@ -325,21 +325,19 @@ void device_release(instep_device *device, instep_memory memory)
 
 // ---- Allocating
 
-static instep_status allocate(instep_stream *stream, int64_t bytes, lifetime kind,
-                              instep_memory *memory)
+static instep_status allocate(request asked, instep_memory *memory)
 {
     *memory = (instep_memory){0};
-    if (bytes == 0) {
+    if (asked.bytes == 0) {
         return INSTEP_OK;
     }
-    const request asked = {stream, bytes, kind};
     instep_memory taken = {0};
     instep_status status = pool_try(&asked, &taken);
     TRY(status == INSTEP_ERROR_MEMORY ? guard_relieve(&asked, &taken) : status);
-    const instep_memory given = memory_part(taken, 0, bytes);
-    status = tripwires_arm(stream, taken, given);
+    const instep_memory given = memory_part(taken, 0, asked.bytes);
+    status = tripwires_arm(asked.stream, taken, given);
     if (status != INSTEP_OK) {
-        free_in_order(stream, given, kind == FOR_CALLER);
+        free_in_order(asked.stream, given, asked.lifetime == FOR_CALLER);
         return status;
     }
     *memory = given;
@@ -348,12 +346,17 @@ static instep_status allocate(instep_stream *stream, int64_t bytes, lifetime kin
 
 instep_status device_allocate(instep_device *device, int64_t bytes, instep_memory *memory)
 {
-    return allocate(device, bytes, LASTING, memory);
+    return allocate((request){device, bytes, .lifetime = LASTING}, memory);
+}
+
+instep_status device_allocate_if_room(instep_device *device, int64_t bytes, instep_memory *memory)
+{
+    return allocate((request){device, bytes, LASTING, .is_optional = true}, memory);
 }
 
 instep_status device_borrow(instep_stream *stream, int64_t bytes, instep_memory *memory)
 {
-    return allocate(stream, bytes, PASSING, memory);
+    return allocate((request){stream, bytes, .lifetime = PASSING}, memory);
 }
 
 // ---- Life
@@ -407,7 +410,7 @@ instep_status instep_device_allocate(instep_stream *stream, int64_t bytes, inste
         count_allocation(pool, bytes);
     }
     pool_unlock(pool);
-    return taken ? INSTEP_OK : allocate(stream, bytes, FOR_CALLER, memory);
+    return taken ? INSTEP_OK : allocate((request){stream, bytes, .lifetime = FOR_CALLER}, memory);
 }
 
 instep_status instep_device_free(instep_stream *stream, instep_memory memory)

@@ -71,6 +71,7 @@ typedef struct request {
     instep_stream *stream;
     int64_t bytes;
     lifetime lifetime;
+    bool is_optional; // Not worth a wait, or the caller's memory.
 } request;
 
 static inline memory_pool *pool_lock(const instep_device *device)

@@ -29,7 +29,7 @@ static instep_status run_trial(instep_stream *stream, span_path path, peak_trial
     // Far more than the caches hold.
     const int64_t in_memory = stream->info.is_gpu ? 1024 * MIB : 128 * MIB;
     const int64_t bytes = path == OVER_LINK ? 32 * MIB : in_memory;
-    TRY(device_allocate(stream, bytes, &trial->memory));
+    TRY(device_allocate_if_room(stream, bytes, &trial->memory));
     TRY(device_fill(stream, 1, trial->memory));
     if (path == OVER_LINK) {
         TRY(device_pin(stream, bytes, &trial->pinned));
