@@ -101,7 +101,8 @@ INSTEP_API instep_status instep_device_open(const instep_device_options *options
                                             instep_device **device);
 
 // Closes what instep_device_open() gave, with its memory, its streams and all else that was made
-// from it. No other thread may be using them. Blocks. A null device is ignored.
+// from it. No other thread may be using them, and none of its tasks or callbacks may call this.
+// Blocks. A null device is ignored.
 INSTEP_API instep_status instep_device_close(instep_device *device);
 
 INSTEP_API instep_status instep_device_get_capabilities(instep_device *device,

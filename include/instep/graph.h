@@ -2,6 +2,8 @@
 //
 // On CUDA they are the driver's own, and also take in what other code queues on the CUDA stream. On
 // the other backends instep keeps a list of its own kernels, copies and fills, and goes through it.
+//
+// Each call on a graph is a use of the stream that it was captured on.
 #ifndef INSTEP_GRAPH_H
 #define INSTEP_GRAPH_H
 

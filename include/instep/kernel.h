@@ -78,7 +78,7 @@ typedef struct instep_kernel_source {
     const char *wgsl_body;
     const char *wgsl_helpers;
     instep_host_kernel *host; // For the CPU.
-    void *host_context;
+    void *host_context;       // Keep it for as long as the kernel, or a graph that launches it.
 
     int64_t threads; // In a group, unless the options say otherwise. The default is 256.
 
@@ -95,7 +95,8 @@ typedef struct instep_kernel_options {
 
 // ---- Kernels
 
-// Compiles it, unless the cache has it. `options` may be null. No failure harms the device:
+// Compiles it, unless the cache has it. `options` may be null. Neither they nor the source's texts
+// are needed afterwards. No failure harms the device:
 // - INSTEP_ERROR_ARGUMENT: a bad declaration or define, or a text that does not compile.
 // - INSTEP_ERROR_UNSUPPORTED: no text for this backend, or more than the device can run, such as
 //   too many threads.

@@ -7,6 +7,7 @@
 //
 // A device and its streams have one pool and one guard. Threads may make these calls at once, and
 // those that take a device queue nothing on it, so they may be made while another thread uses it.
+// Trimming and setting options are refused while the stream that they are given captures a graph.
 #ifndef INSTEP_MEMORY_H
 #define INSTEP_MEMORY_H
 

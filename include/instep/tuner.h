@@ -55,7 +55,7 @@ INSTEP_API instep_status instep_tune(instep_stream *stream, const instep_kernel_
                                      const instep_argument *arguments, int32_t count,
                                      const instep_tuner_options *options, instep_tuning **tuning);
 
-// Null is ignored.
+// A tuning is yours to destroy, and may outlast its device. Null is ignored.
 INSTEP_API void instep_tuning_destroy(instep_tuning *tuning);
 
 // What to create the kernel with. It lasts as long as the tuning; so do the texts below.
