@@ -100,7 +100,7 @@ typedef struct instep_optimizer_options {
 
     // INSTEP_TUNE: a commit times the shapes of its update kernels, unless it remembers the best
     // for this device. By default it uses what is remembered, and off not even that. It changes no
-    // result, and ranks may differ. See docs/tuning.md.
+    // result, and ranks may differ. The commit checks these two. See docs/tuning.md.
     instep_switch tune;
     double tune_seconds; // INSTEP_TUNE_TIME: the budget of one commit. Default: 30.
 } instep_optimizer_options;

@@ -273,6 +273,7 @@ static instep_status prepare(instep_optimizer *optimizer, machinery *made)
 static instep_status prepare_together(instep_optimizer *optimizer, machinery *made)
 {
     instep_world *world = optimizer->world;
+    TRY(control_agree(world, step_tuning_complete(&optimizer->tuning)));
     double budget = optimizer->tuning.wish == INSTEP_ON ? optimizer->tuning.seconds : 0;
     TRY(control_all_reduce(world, "the commit", INSTEP_MAX, 1, &budget));
     world->extra_seconds = budget > 0 ? budget + START_UP_SECONDS : 0;

@@ -100,8 +100,6 @@ static instep_status choose_overlap(instep_optimizer *optimizer, instep_overlap 
 instep_status options_apply(instep_optimizer *optimizer, const instep_optimizer_options *options)
 {
     TRY(check_options(options));
-    optimizer->tuning = (step_tuning){options->tune, options->tune_seconds};
-    TRY(step_tuning_complete(&optimizer->tuning));
     optimizer->layout = (plan_options){
         .ranks = optimizer->world->info.ranks,
         .stage = stage_number(options->stage),
@@ -120,7 +118,8 @@ instep_status options_apply(instep_optimizer *optimizer, const instep_optimizer_
     optimizer->master = options->master ? options->master : INSTEP_MASTER_EXACT;
     optimizer->state_format = options->state_format ? options->state_format : INSTEP_STATE_FULL;
     optimizer->seed = options->seed;
-    // The commit checks these two, so that one rank's bad value is an error on all.
+    // The commit checks these, so that one rank's bad value is an error on all.
+    optimizer->tuning = (step_tuning){options->tune, options->tune_seconds};
     optimizer->speeds = (rank_speeds){.wanted = options->balance, .given = options->speed};
     settings_reset(&optimizer->settings);
     optimizer->settings.takes_mean = options->reduction != INSTEP_SUM;

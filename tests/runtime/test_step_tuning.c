@@ -103,16 +103,28 @@ static void one_ranks_tuning_does_not_time_the_others_out(void **state)
     test_world = patient;
 }
 
-static void bad_wishes_are_refused(void **state)
+static void assert_commit_refused(instep_optimizer_options last_ranks, const char *cause)
+{
+    last_ranks.size = sizeof last_ranks;
+    instep_optimizer *optimizer = NULL;
+    assert_ok(instep_optimizer_create(test_world, test_rank == test_ranks - 1 ? &last_ranks : NULL,
+                                      &optimizer));
+    assert_ok(instep_optimizer_add_group(optimizer, "sgd", NULL));
+    const instep_parameter scalar = {.size = sizeof scalar, .name = "w"};
+    assert_ok(instep_optimizer_add_parameter(optimizer, &scalar, NULL));
+    for (int attempt = 0; attempt < 2; attempt++) {
+        assert_all_fail(instep_optimizer_commit(optimizer), INSTEP_ERROR_ARGUMENT, cause);
+    }
+    instep_optimizer_destroy(optimizer);
+}
+
+static void one_ranks_bad_wish_is_the_same_error_on_all(void **state)
 {
     (void)state;
-    instep_optimizer *optimizer = NULL;
-    instep_optimizer_options options = {.size = sizeof options, .tune_seconds = -1};
-    assert_refused(instep_optimizer_create(test_world, &options, &optimizer), "tune_seconds is -1");
-    options = (instep_optimizer_options){.size = sizeof options, .tune = (instep_switch)2};
-    assert_refused(instep_optimizer_create(test_world, &options, &optimizer), "tune is 2");
-    setenv("INSTEP_TUNE_TIME", "soon", true);
-    assert_refused(instep_optimizer_create(test_world, NULL, &optimizer), "INSTEP_TUNE_TIME");
+    assert_commit_refused((instep_optimizer_options){.tune_seconds = -1}, "tune_seconds is -1");
+    assert_commit_refused((instep_optimizer_options){.tune = (instep_switch)2}, "tune is 2");
+    setenv("INSTEP_TUNE_TIME", test_rank == 0 ? "soon" : "", true);
+    assert_commit_refused((instep_optimizer_options){0}, "INSTEP_TUNE_TIME");
     unsetenv("INSTEP_TUNE_TIME");
 }
 
@@ -130,7 +142,7 @@ int main(void)
     };
     const struct CMUnitTest together[] = {
         cmocka_unit_test(one_ranks_tuning_does_not_time_the_others_out),
-        cmocka_unit_test(bad_wishes_are_refused),
+        cmocka_unit_test(one_ranks_bad_wish_is_the_same_error_on_all),
     };
     const int failures = test_ranks == 1 ? cmocka_run_group_tests(alone, NULL, NULL)
                                          : cmocka_run_group_tests(together, NULL, NULL);

@@ -48,8 +48,9 @@ instep_status step_tuning_complete(step_tuning *tuning)
         tuning->wish = is_on ? INSTEP_ON : INSTEP_OFF;
     }
     if (tuning->seconds == 0) {
-        tuning->seconds = DEFAULT_TUNING_SECONDS;
-        TRY(environment_seconds("INSTEP_TUNE_TIME", &tuning->seconds));
+        double seconds = DEFAULT_TUNING_SECONDS;
+        TRY(environment_seconds("INSTEP_TUNE_TIME", &seconds));
+        tuning->seconds = seconds;
     }
     return INSTEP_OK;
 }
