@@ -199,6 +199,7 @@ static int run(const arguments *given)
     json_t *report = json_pack("{ss}", "version", instep_version());
     instep_world *world = NULL;
     int exit_status = EXIT_SUCCESS;
+    unsetenv("INSTEP_PROFILE"); // An empty trace would replace that of the last job.
     if (instep_world_create(NULL, &world) != INSTEP_OK || add_job(world, report) != INSTEP_OK) {
         json_object_set_new(report, "error", text_or_null(instep_error_message()));
         exit_status = library_failed();

@@ -117,6 +117,14 @@ static void info_alone(void **state)
     assert_printed("hwloc");
 }
 
+static void info_leaves_a_jobs_trace_alone(void **state)
+{
+    (void)state;
+    run(0, "export INSTEP_PROFILE=\"$MACHINE.json\"; echo the last job >\"$INSTEP_PROFILE\"; "
+           "INSTEP_SINGLE_GPU=1 " INSTEP "info; cat \"$INSTEP_PROFILE\"; rm \"$INSTEP_PROFILE\"");
+    assert_printed("the last job");
+}
+
 static void info_under_mpirun_is_one_report(void **state)
 {
     (void)state;
@@ -149,6 +157,7 @@ int main(void)
         cmocka_unit_test(mistyped_commands_are_explained),
         cmocka_unit_test(help_and_version),
         cmocka_unit_test(info_alone),
+        cmocka_unit_test(info_leaves_a_jobs_trace_alone),
         cmocka_unit_test(info_under_mpirun_is_one_report),
         cmocka_unit_test(info_goes_on_without_a_world_and_mends_bad_text),
     };
