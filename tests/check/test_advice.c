@@ -35,6 +35,9 @@ typedef struct launch {
 #define NO_NCCL NCCL("'available': false, 'detail': 'no libnccl.so.2'")
 #define OPENBLAS(detail)                                                                           \
     "{'libraries': [{'name': 'OpenBLAS', 'available': true, 'detail': 'OpenBLAS " detail "'}]}"
+#define ON_WGPU(version)                                                                           \
+    "{'backend': 'webgpu', 'transport': 'mpi', 'libraries': [{'name': 'wgpu-native', "             \
+    "'available': true, 'detail': '" version "'}]}"
 #define NO_ADVICE "", ""
 #define UNBOUND "{'cpus': '0-31', 'cores': 32}"
 
@@ -90,6 +93,8 @@ static const launch launches[] = {
      {{0, 2, ON_CPU}, {0, 2, NO_GPUS}, {0, 0, OPENBLAS("0.3.21 DYNAMIC_ARCH Haswell")},
       {1, 1, OPENBLAS("0.3.9 DYNAMIC_ARCH Zen")}, {2, 2, OPENBLAS("0.3.21 DYNAMIC_ARCH Zen")}},
      "mixed_versions rank 1; ", "OpenBLAS is 0.3.9, but 0.3.21 for"},
+    {"mixed wgpu", 3, 1, {{0, 2, NO_GPUS}, {0, 2, ON_WGPU("27.0.4.0")}, {1, 1, ON_WGPU("27.0.2.0")}},
+     "mixed_versions rank 1; ", "wgpu-native is 27.0.2.0, but 27.0.4.0"},
     {"mixed instep", 3, 1, {{2, 2, "{'version': '0.2.0'}"}}, "mixed_versions rank 2; ", "0.2.0"},
     {"the CPU by choice", 1, 2, {{0, 1, ON_CPU}}, "slow_backend ranks 0-1; ", "INSTEP_BACKEND"},
     {"the CPU for want of NVRTC", 1, 2,

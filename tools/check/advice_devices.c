@@ -167,8 +167,9 @@ static void review_models(review *job)
 {
     static const tip constrain = {
         .topic = "mixed_gpus",
-        .remedy = "Ask for one model, as with `--gpus-per-node=MODEL:N` or `--constraint`. The "
-                  "slowest GPU sets the pace, and the smallest bounds the memory."};
+        .remedy = "Ask for one model, as with `--gpus-per-node=MODEL:N` or `--constraint`; or "
+                  "size the shards with INSTEP_SPEEDS. With equal shards, the slowest GPU sets the "
+                  "pace, and the smallest bounds the memory."};
     json_t *models = json_array();
     FOR_EACH(rank, job->ranks) {
         const json_t *device = json_object_get(rank, "device");
@@ -207,6 +208,8 @@ static void review_versions(review *job)
         {"cuBLAS", "backend", "cuda"},
         {"NCCL", "transport", "nccl"},
         {"CLBlast", "backend", "opencl"},
+        {"wgpu-native", "backend", "webgpu"},
+        {"wgpu-native", "backend", "metal"},
         {"OpenBLAS", "backend", "cpu"},
     };
     tip align = {"mixed_versions",
