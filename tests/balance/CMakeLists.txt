@@ -15,3 +15,5 @@ test_run(balance_messages.cpu.3 COMMAND $<TARGET_FILE:test_balance> *route* RANK
     ENVIRONMENT INSTEP_BACKEND=cpu INSTEP_SHARED_MEMORY=off INSTEP_MESSAGE_SIZE=30k)
 test_run(balance.opencl.2 COMMAND $<TARGET_FILE:test_balance> RANKS 2 LABELS slow
     ENVIRONMENT INSTEP_BACKEND=opencl)
+test_run(balance.webgpu.2 COMMAND $<TARGET_FILE:test_balance> *route* RANKS 2 LABELS slow
+    ENVIRONMENT INSTEP_BACKEND=webgpu)

@@ -36,6 +36,8 @@ has '"largest_rank": 3,' '"share": 0.625,' '"state": 5242880,' '"balance": 1.0'
 plan $m --ranks 4 --speeds 1:1:1:5 --for-rank 2
 has 'Memory of rank 2, whose speed gives it 12.5%' 'state                    1.00 MiB' \
     'within its group         5.02 MiB'
+plan $m --ranks 4 --speeds Equal --json
+has '"share": 0.25,'
 refused 1 'speeds lists 2 speeds, but there are 4 ranks' $m --ranks 4 --speeds 1,3
 refused 1 'a positive number for each rank' $m --ranks 4 --speeds measure
 refused 2 '--for-rank' $m --ranks 4 --for-rank 4

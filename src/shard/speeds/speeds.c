@@ -68,11 +68,17 @@ static instep_status check_options(const rank_speeds *options)
     return INSTEP_OK;
 }
 
+static bool means_equal(const char *text)
+{
+    return !text || is_word(text, "") || is_word(text, "equal") || is_word(text, "off") ||
+           is_word(text, "none");
+}
+
 // `listed` has room for all ranks' speeds.
 static instep_status read_variable(const instep_world_info *info, double *listed, claim *mine)
 {
     const char *text = environment_text(VARIABLE);
-    if (!text || is_word(text, "equal") || is_word(text, "off")) {
+    if (means_equal(text)) {
         return INSTEP_OK;
     }
     if (is_word(text, "measure") || is_word(text, "measured")) {
@@ -266,7 +272,7 @@ static instep_status assume(instep_optimizer *optimizer, const char *list, heari
 
 instep_status speeds_assume(instep_optimizer *optimizer, const char *list)
 {
-    if (!list || is_word(list, "")) {
+    if (means_equal(list)) {
         return INSTEP_OK;
     }
     hearing heard = {0};
