@@ -24,7 +24,7 @@ typedef struct instep_device_info {
     uint64_t size;
     instep_backend backend;
     int32_t index;  // Among the backend's devices that this process sees.
-    int32_t is_gpu; // 0 for the CPU, also when OpenCL drives it.
+    int32_t is_gpu; // 0 for the CPU, also when OpenCL or WebGPU drives it.
     // On the CPU backend, the threads that it uses. If the driver gives no count, this is what
     // INSTEP_CUSTOM_GPU says, or else 0.
     int32_t compute_units;

@@ -18,7 +18,8 @@ typedef enum instep_dtype {
 } instep_dtype;
 
 // A range of device memory. To use your own, fill one in: `handle` is a host pointer on the CPU, a
-// device pointer on CUDA, and a cl_mem on OpenCL. It must be aligned to its element type, no more.
+// device pointer on CUDA, a cl_mem on OpenCL, and a WGPUBuffer on WebGPU and Metal (see webgpu.h).
+// It must be aligned to its element type, no more.
 typedef struct instep_memory {
     void *handle;
     int64_t offset; // In bytes, from the handle.
