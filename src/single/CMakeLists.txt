@@ -18,8 +18,9 @@ endif()
 if(INSTEP_HAS_WEBGPU)
     target_sources(instep_objects PRIVATE
         backend/webgpu/adapters.c backend/webgpu/bindings.c backend/webgpu/launch.c
-        backend/webgpu/loader.c backend/webgpu/precautions.c backend/webgpu/queue.c
-        backend/webgpu/vulkan_facts.c backend/webgpu/webgpu.c backend/webgpu/wgsl_tokens.c)
+        backend/webgpu/loader.c backend/webgpu/owners.c backend/webgpu/precautions.c
+        backend/webgpu/queue.c backend/webgpu/vulkan_facts.c backend/webgpu/webgpu.c
+        backend/webgpu/wgsl_tokens.c)
 endif()
 
 add_subdirectory(calculator)

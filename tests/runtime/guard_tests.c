@@ -233,6 +233,8 @@ static void variables_are_read_as_people_type_them(void **state)
     }
     assert_ok(with_variable("INSTEP_POOL", "First-Fit", &got));
     assert_int_equal(got.strategy, INSTEP_POOL_FIRST_FIT);
+    assert_ok(with_variable("INSTEP_POOL", "0", &got));
+    assert_int_equal(got.strategy, INSTEP_POOL_NONE);
     assert_ok(with_variable("INSTEP_MEMORY_POLICY", "WAIT ", &got));
     assert_int_equal(got.policy, INSTEP_MEMORY_WAIT);
     assert_ok(with_variable("INSTEP_MEMORY_WAIT", "2 min", &got));

@@ -116,6 +116,18 @@ static void an_expression_cannot_exhaust_the_stack(void **state)
     free(endless);
 }
 
+static void another_devices_buffer_is_refused(void **state)
+{
+    (void)state;
+    instep_device *other = NULL;
+    instep_memory theirs;
+    assert_ok(device_open(test_device->backend, &test_device->info, NULL, &other));
+    assert_ok(instep_device_allocate(other, 16, &theirs));
+    assert_refused(instep_device_fill(test_device, 0, theirs), "another device");
+    device_close(other);
+    assert_still_works();
+}
+
 static void a_kernel_without_wgsl_is_named(void **state)
 {
     (void)state;
@@ -306,6 +318,7 @@ int run_error_tests(void)
         cmocka_unit_test(bad_text_gives_the_compilers_words),
         cmocka_unit_test(workgroup_memory_is_counted_in_any_type),
         cmocka_unit_test(an_expression_cannot_exhaust_the_stack),
+        cmocka_unit_test(another_devices_buffer_is_refused),
         cmocka_unit_test(a_kernel_without_wgsl_is_named),
         cmocka_unit_test(a_launch_past_a_limit_is_refused),
         cmocka_unit_test(running_out_of_memory_is_an_error_that_passes),

@@ -6,12 +6,12 @@
 #include "base/clock.h"
 #include "base/signals.h"
 #include "single/backend/webgpu/adapters.h"
+#include "single/backend/webgpu/owners.h"
 #include "single/memory.h"
 #include "single/runtime/kernel.h"
 
 #include "runtime/copy_list.h"
 
-#include <search.h>
 #include <stdlib.h>
 
 enum { LARGE_COPY_BYTES = 8 << 20 };
@@ -96,35 +96,26 @@ static instep_status webgpu_open(instep_device *device, void *stream)
 
 // ---- Memory
 
-static int compare_addresses(const void *a, const void *b)
+static instep_status webgpu_allocate(instep_device *device, int64_t bytes, void **handle)
 {
-    return ((uintptr_t)a > (uintptr_t)b) - ((uintptr_t)a < (uintptr_t)b);
-}
-
-static instep_status allocate(webgpu_device *self, int64_t bytes, void **handle)
-{
+    TRY(webgpu_check_room(device->info.index, bytes));
     WGPUBuffer buffer = NULL;
-    TRY(queue_new_buffer(&self->queue, MEMORY_USAGE, bytes, &buffer));
-    if (!tsearch(buffer, &self->own_buffers, compare_addresses)) {
+    webgpu_device *self = lock(device);
+    TRY(unlock(self, queue_new_buffer(&self->queue, MEMORY_USAGE, bytes, &buffer)));
+    const instep_status status = owners_add(buffer, device->root);
+    if (status != INSTEP_OK) {
         wgpu.wgpuBufferRelease(buffer);
-        return FAIL_NO_MEMORY();
+        return status;
     }
     *handle = buffer;
     return INSTEP_OK;
 }
 
-static instep_status webgpu_allocate(instep_device *device, int64_t bytes, void **handle)
-{
-    TRY(webgpu_check_room(device->info.index, bytes));
-    webgpu_device *self = lock(device);
-    return unlock(self, allocate(self, bytes, handle));
-}
-
 // Queued work holds references of its own.
 static void webgpu_release(instep_device *device, void *handle)
 {
+    owners_remove(handle);
     webgpu_device *self = lock(device);
-    tdelete(handle, &self->own_buffers, compare_addresses);
     wgpu.wgpuBufferRelease(handle);
     unlock(self, INSTEP_OK);
 }
@@ -135,8 +126,7 @@ static instep_status finish_command(webgpu_device *self, instep_status status,
                                     const instep_memory *memories, int count)
 {
     for (int i = 0; i < count && status == INSTEP_OK; i++) {
-        if (memories[i].handle &&
-            !tfind(memories[i].handle, &self->own_buffers, compare_addresses)) {
+        if (memories[i].handle && !owner_of(memories[i].handle)) {
             launcher_touch(&self->launcher, memories[i].handle);
             status = queue_submit(&self->queue);
         }
@@ -164,7 +154,10 @@ static void webgpu_unpin(instep_device *device, pinned_memory pinned)
 
 static const char *webgpu_vet(const instep_device *device, instep_memory memory)
 {
-    (void)device;
+    const instep_device *owner = owner_of(memory.handle);
+    if (owner && owner != device->root) {
+        return "is in a buffer of another device";
+    }
     const int64_t size = (int64_t)wgpu.wgpuBufferGetSize(memory.handle);
     if ((wgpu.wgpuBufferGetUsage(memory.handle) & MEMORY_USAGE) != MEMORY_USAGE) {
         return "is in a buffer that lacks one of the usages Storage, CopySrc and CopyDst";

@@ -9,6 +9,5 @@ typedef struct webgpu_device {
     pthread_mutex_t lock; // Streams on several threads share the queue.
     webgpu_queue queue;
     webgpu_launcher launcher;
-    webgpu_kernel *mover; // For the copies that WebGPU refuses.
-    void *own_buffers;    // A search tree.
+    webgpu_kernel *mover; // For the copies that WebGPU refuses, or is slow at.
 } webgpu_device;

@@ -11,14 +11,26 @@
 
 // ---- Options
 
-static instep_status read_choices(instep_memory_options *options)
+// The variable may also be used as a switch.
+static instep_status read_strategy(instep_pool_strategy *strategy)
 {
     static const char *const strategies[] = {"best_fit", "first_fit", "size_classes", "none"};
+    bool is_on = true;
+    if (environment_flag("INSTEP_POOL", &is_on) == INSTEP_OK) {
+        *strategy = is_on ? INSTEP_POOL_BEST_FIT : INSTEP_POOL_NONE;
+        return INSTEP_OK;
+    }
+    int choice = 0;
+    TRY(environment_choice("INSTEP_POOL", strategies, COUNT_OF(strategies), &choice));
+    *strategy = (instep_pool_strategy)(INSTEP_POOL_BEST_FIT + choice);
+    return INSTEP_OK;
+}
+
+static instep_status read_choices(instep_memory_options *options)
+{
     static const char *const policies[] = {"fail", "trim", "wait"};
     if (options->strategy == INSTEP_POOL_DEFAULT) {
-        int choice = 0;
-        TRY(environment_choice("INSTEP_POOL", strategies, COUNT_OF(strategies), &choice));
-        options->strategy = (instep_pool_strategy)(INSTEP_POOL_BEST_FIT + choice);
+        TRY(read_strategy(&options->strategy));
     }
     if (options->policy == INSTEP_MEMORY_DEFAULT && options->on_shortage) {
         options->policy = INSTEP_MEMORY_CALLBACK;
