@@ -10,8 +10,12 @@ project(instep VERSION ${version} LANGUAGES C
 # its targets, functions and cache entries start with its name.
 string(COMPARE EQUAL "${CMAKE_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}" top_level)
 
-option(INSTEP_BUILD_COMMAND "Build the instep command" ${top_level})
-option(INSTEP_BUILD_EXTRAS "Build the tests, the examples and the benchmarks" ${top_level})
+set(wants_programs ${top_level})
+if(APPLE)
+    set(wants_programs OFF) # They need Linux.
+endif()
+option(INSTEP_BUILD_COMMAND "Build the instep command" ${wants_programs})
+option(INSTEP_BUILD_EXTRAS "Build the tests, the examples and the benchmarks" ${wants_programs})
 option(INSTEP_BUILD_WHEEL "Build for the Python package; pip sets this" OFF)
 option(INSTEP_INSTALL_RULES "Let cmake --install install instep" ${top_level})
 option(INSTEP_WERROR "Treat warnings as errors" OFF)

@@ -1,6 +1,8 @@
 // By system call: hwloc would need the machine's topology, and libnuma is one more library.
 #include "base/numa.h"
 
+#ifdef __linux__
+
 #include <linux/mempolicy.h>
 #include <stddef.h>
 #include <sys/syscall.h>
@@ -38,3 +40,23 @@ int numa_percent_elsewhere(const void *data, int64_t bytes, int node)
     }
     return elsewhere;
 }
+
+#else
+
+bool numa_prefer(int node)
+{
+    (void)node;
+    return false;
+}
+
+void numa_prefer_none(void)
+{
+}
+
+int numa_percent_elsewhere(const void *data, int64_t bytes, int node)
+{
+    (void)data, (void)bytes, (void)node;
+    return 0;
+}
+
+#endif

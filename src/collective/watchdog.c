@@ -16,7 +16,12 @@ static bool returns_within(watchdog *self, long nanoseconds)
     clock_gettime(CLOCK_REALTIME, &end);
     end.tv_sec += (end.tv_nsec + nanoseconds) / NANOSECONDS;
     end.tv_nsec = (end.tv_nsec + nanoseconds) % NANOSECONDS;
-    return sem_timedwait(&self->has_returned, &end) == 0;
+    pthread_mutex_lock(&self->lock);
+    while (!self->has_returned && pthread_cond_timedwait(&self->changed, &self->lock, &end) == 0) {
+    }
+    const bool has_returned = self->has_returned;
+    pthread_mutex_unlock(&self->lock);
+    return has_returned;
 }
 
 static void *watch(void *context)
@@ -43,7 +48,8 @@ static void *watch(void *context)
 void watchdog_start(watchdog *self, instep_world *world, const char *operation)
 {
     *self = (watchdog){.world = world, .operation = operation};
-    sem_init(&self->has_returned, false, 0);
+    pthread_mutex_init(&self->lock, NULL);
+    pthread_cond_init(&self->changed, NULL);
     self->has_thread = signals_start_thread(&self->thread, watch, self) == 0;
     if (!self->has_thread) {
         log_line(LOG_WARN, "%s has no deadline, as a thread could not be started", operation);
@@ -53,10 +59,14 @@ void watchdog_start(watchdog *self, instep_world *world, const char *operation)
 instep_status watchdog_stop(watchdog *self, instep_status status)
 {
     if (self->has_thread) {
-        sem_post(&self->has_returned);
+        pthread_mutex_lock(&self->lock);
+        self->has_returned = true;
+        pthread_cond_signal(&self->changed);
+        pthread_mutex_unlock(&self->lock);
         pthread_join(self->thread, NULL);
     }
-    sem_destroy(&self->has_returned);
+    pthread_cond_destroy(&self->changed);
+    pthread_mutex_destroy(&self->lock);
     TRY(world_lose(self->world, failure_raise(&self->outcome)));
     return status;
 }

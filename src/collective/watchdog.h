@@ -7,14 +7,15 @@
 #include "collective/world.h"
 
 #include <pthread.h>
-#include <semaphore.h>
 
 typedef struct watchdog {
     instep_world *world;
     const char *operation;
     bool has_thread;
     pthread_t thread;
-    sem_t has_returned;
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    bool has_returned;
     failure outcome;
 } watchdog;
 

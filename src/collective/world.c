@@ -27,6 +27,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 // What must be the same on every rank.
 typedef struct common_choices {

@@ -2,6 +2,7 @@
 #include "base/array.h"
 #include "base/fingerprint.h"
 #include "base/sized.h"
+#include "base/system.h"
 #include "base/text.h"
 #include "shard/methods/methods.h"
 
@@ -365,8 +366,8 @@ instep_status instep_optimizer_add_parameter(instep_optimizer *optimizer,
 
 void parameters_free(instep_optimizer *optimizer)
 {
-    tdestroy(optimizer->by_name, free_name);
-    tdestroy(optimizer->by_address, free);
+    tree_destroy(optimizer->by_name, free_name);
+    tree_destroy(optimizer->by_address, free);
     for (int32_t i = 0; i < optimizer->parameter_count; i++) {
         free(optimizer->parameters[i]);
     }

@@ -1,5 +1,6 @@
 #include "shard/files/new_file.h"
 
+#include "base/system.h"
 #include "base/text.h"
 
 #include <errno.h>
@@ -85,7 +86,7 @@ static instep_status give_temporary_name(new_file *file)
     char handle[64];
     FORMAT_TEXT(handle, OPEN_FILES "/%d", file->descriptor);
     // Synced first, so that the name is there only for a moment.
-    if (fsync(file->descriptor) != 0 ||
+    if (flush_to_disk(file->descriptor) != 0 ||
         linkat(AT_FDCWD, handle, AT_FDCWD, file->temporary.text, AT_SYMLINK_FOLLOW) != 0) {
         return FAIL_ON_FILE("write", file->path.text);
     }

@@ -1,6 +1,7 @@
 #include "shard/storage/folder.h"
 
 #include "base/arithmetic.h"
+#include "base/system.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -26,9 +27,8 @@ static const char *plain_cause(int number)
 void set_file_message(const char *action, const char *path)
 {
     const int number = errno;
-    char room[128];
     set_error_message("cannot %s %s: %s%s", action, path, plain_cause(number),
-                      strerror_r(number, room, sizeof room));
+                      error_text(number).text);
     errno = number;
 }
 
@@ -110,8 +110,7 @@ instep_status file_write(int file, const char *path, const void *data, int64_t b
 
 instep_status file_sync_and_close(int file, const char *path)
 {
-    const instep_status status =
-        TEMP_FAILURE_RETRY(fsync(file)) == 0 ? INSTEP_OK : FAIL_ON_FILE("sync", path);
+    const instep_status status = flush_to_disk(file) == 0 ? INSTEP_OK : FAIL_ON_FILE("sync", path);
     // NFS may report a failed write only now. An interrupted close has closed the file.
     const bool is_closed = close(file) == 0 || errno == EINTR;
     return status != INSTEP_OK || is_closed ? status : FAIL_ON_FILE("close", path);
@@ -124,8 +123,7 @@ instep_status folder_sync(const char *folder)
         return FAIL_ON_FILE("open", folder);
     }
     // Some file systems, such as SMB's, have no sync for folders and need none.
-    const bool is_synced =
-        TEMP_FAILURE_RETRY(fsync(opened)) == 0 || errno == EINVAL || errno == ENOTSUP;
+    const bool is_synced = flush_to_disk(opened) == 0 || errno == EINVAL || errno == ENOTSUP;
     const instep_status status = is_synced ? INSTEP_OK : FAIL_ON_FILE("sync", folder);
     close(opened);
     return status;

@@ -6,10 +6,12 @@
 #include "base/array.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/system.h"
 #include "base/text.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -66,12 +68,12 @@ static bool read_note(int file, char *holder, size_t capacity)
 // The note is only for messages, so a full disk does not keep a job from resuming.
 static void write_note(int file)
 {
-    char host[HOST_NAME_MAX + 1] = "";
+    char host[_POSIX_HOST_NAME_MAX + 1] = "";
     gethostname(host, sizeof host - 1);
     char note[128];
     FORMAT_TEXT(note, NOTE_START "process %d on %s\n", (int)getpid(), host);
     if (pwrite(file, note, strlen(note), 0) > 0 && ftruncate(file, (off_t)strlen(note)) == 0) {
-        fdatasync(file); // For other hosts to see it.
+        flush_to_disk(file); // For other hosts to see it.
     }
 }
 

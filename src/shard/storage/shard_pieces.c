@@ -2,6 +2,7 @@
 
 #include "base/arithmetic.h"
 #include "base/array.h"
+#include "base/system.h"
 #include "base/text.h"
 #include "shard/storage/checksums.h"
 
@@ -78,7 +79,8 @@ static instep_status add_pieces(const manifest *contents, int32_t shard, piece_l
         }
     }
     if (list->count > 0) {
-        qsort_r(list->pieces, list->count, sizeof *list->pieces, compare_pieces, (void *)contents);
+        sort_with_context(list->pieces, list->count, sizeof *list->pieces, compare_pieces,
+                          (void *)contents);
     }
     const int64_t blob = shard == 0 ? contents->blob_bytes : 0;
     const shard_piece last = {.parameter = -1, .elements = blob, .bytes = blob};

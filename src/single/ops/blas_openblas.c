@@ -4,6 +4,7 @@
 
 #include "base/arithmetic.h"
 #include "base/environment.h"
+#include "base/system.h"
 
 #include <cblas.h>
 #include <omp.h>
@@ -58,7 +59,7 @@ static instep_status start(shared_library *library)
 
 shared_library openblas_library = {
     .name = "OpenBLAS",
-    .file = "libopenblas.so.0",
+    .file = SHARED_LIBRARY("openblas", ".0"),
     .symbols = symbols,
     .start = start,
 };

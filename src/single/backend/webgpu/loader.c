@@ -1,6 +1,7 @@
 #include "single/backend/webgpu/loader.h"
 
 #include "base/log.h"
+#include "base/system.h"
 #include "single/backend/compile_log.h"
 
 #include <stdlib.h>
@@ -85,11 +86,7 @@ static const library_symbol symbols[] = {WGPU_FUNCTIONS(SYMBOL){0}};
 
 shared_library wgpu_library = {
     .name = "wgpu-native",
-#ifdef __APPLE__
-    .file = "libwgpu_native.dylib",
-#else
-    .file = "libwgpu_native.so",
-#endif
+    .file = SHARED_LIBRARY("wgpu_native", ""),
     .folder = INSTEP_WEBGPU_FOLDER,
     .symbols = symbols,
     .start = start,

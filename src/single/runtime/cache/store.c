@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/system.h"
 #include "base/text.h"
 #include "single/runtime/cache/store_folder.h"
 
@@ -153,9 +154,8 @@ void store_write(disk_store *store, store_key key, const void *data, size_t byte
         store->writes++;
         store_trim(store, (int64_t)(bytes + sizeof(store_key)));
     } else if (store->write_failures++ == 0) {
-        char room[128];
         log_line(LOG_INFO, "cannot write to the cache in %s, which only costs time: %s",
-                 shown(store->folder).text, strerror_r(cause, room, sizeof room));
+                 shown(store->folder).text, error_text(cause).text);
     }
 }
 

@@ -3,6 +3,7 @@
 #include "base/arithmetic.h"
 #include "base/array.h"
 #include "base/environment.h"
+#include "base/system.h"
 #include "base/text.h"
 #include "base/typed_path.h"
 
@@ -132,7 +133,7 @@ static listing list_files(const disk_store *store)
         COPY_TEXT(file->name, item->d_name);
         file->is_entry = strcmp(suffix, ENTRY_SUFFIX) == 0;
         file->bytes = facts.st_size;
-        file->last_used = (double)facts.st_mtim.tv_sec + 1e-9 * (double)facts.st_mtim.tv_nsec;
+        file->last_used = modification_seconds(&facts);
         list.entries += file->is_entry;
         list.entry_bytes += file->is_entry ? file->bytes : 0;
     }
@@ -204,9 +205,8 @@ instep_status store_clear(disk_store *store)
     instep_status status = INSTEP_OK;
     for (int64_t i = 0; i < list.count; i++) {
         if (!remove_file(&list, &list.files[i]) && errno != ENOENT) {
-            char room[128];
             status = FAIL(INSTEP_ERROR_FILE, "cannot remove %s from %s: %s", list.files[i].name,
-                          shown(store->folder).text, strerror_r(errno, room, sizeof room));
+                          shown(store->folder).text, error_text(errno).text);
         }
     }
     close_listing(&list);

@@ -2,11 +2,11 @@
 #include "base/array.h"
 #include "base/clock.h"
 #include "base/sized.h"
+#include "base/system.h"
 #include "base/text.h"
 #include "single/runtime/tuner/space.h"
 #include "single/runtime/tuner/tuner.h"
 
-#include <link.h>
 #include <stdlib.h>
 
 struct instep_tuning {
@@ -132,27 +132,13 @@ static bool writes_integers(const declaration *declared)
 
 // ---- What a choice belongs to
 
-typedef struct code_search {
-    uintptr_t function;
-    store_key *key;
-} code_search;
-
 // A host's function has no text. The machine code of its program or library stands for that.
-static int add_code_around(struct dl_phdr_info *object, size_t size, void *context)
+static void add_code_around(store_key *key, uintptr_t function)
 {
-    (void)size;
-    const code_search *wanted = context;
-    for (int i = 0; i < object->dlpi_phnum; i++) {
-        const ElfW(Phdr) *segment = &object->dlpi_phdr[i];
-        const uintptr_t start = object->dlpi_addr + segment->p_vaddr;
-        const uintptr_t place = wanted->function - start;
-        if (segment->p_type == PT_LOAD && (segment->p_flags & PF_R) && place < segment->p_memsz) {
-            store_key_add(wanted->key, (const void *)start, segment->p_memsz);
-            store_key_add(wanted->key, &place, sizeof place);
-            return 1;
-        }
-    }
-    return 0;
+    const code_range code = code_around(function);
+    const uintptr_t place = function - code.start;
+    store_key_add(key, (const void *)code.start, code.bytes);
+    store_key_add(key, &place, sizeof place);
 }
 
 // The bits were compared for these very integers and sizes. Reals, such as a rate, may change.
@@ -169,7 +155,7 @@ static store_key key_of(const user_subject *self)
         store_key_add_text(&key, texts[i]);
     }
     if (!self->data.stream->backend->build) {
-        dl_iterate_phdr(add_code_around, &(code_search){(uintptr_t)source->host, &key});
+        add_code_around(&key, (uintptr_t)source->host);
     }
     const int settings[] = {self->space.declared.threads, self->options.copies_reals != 0};
     store_key_add(&key, settings, sizeof settings);

@@ -1,0 +1,51 @@
+// What Linux and macOS each do in their own way.
+#pragma once
+
+#include <errno.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#ifndef TEMP_FAILURE_RETRY
+#define TEMP_FAILURE_RETRY(call)                                                                   \
+    __extension__({                                                                                \
+        long outcome;                                                                              \
+        while ((outcome = (call)) == -1 && errno == EINTR) {                                       \
+        }                                                                                          \
+        outcome;                                                                                   \
+    })
+#endif
+
+// SHARED_LIBRARY("m", ".6") is "libm.so.6" or "libm.6.dylib".
+#ifdef __APPLE__
+#define SHARED_LIBRARY(name, version) "lib" name version ".dylib"
+#else
+#define SHARED_LIBRARY(name, version) "lib" name ".so" version
+#endif
+
+// The words for an errno. error_text(number).text lasts until the end of the expression.
+typedef struct error_words {
+    char text[128];
+} error_words;
+error_words error_text(int number);
+
+// Like fsync, but through the drive's own cache on macOS too, and never interrupted.
+int flush_to_disk(int file);
+
+double modification_seconds(const struct stat *facts);
+
+// As glibc's qsort_r, whose arguments macOS has in another order.
+typedef int comparison(const void *left, const void *right, void *context);
+void sort_with_context(void *items, size_t count, size_t item_size, comparison *compare,
+                       void *context);
+
+// For a tree of tsearch's.
+void tree_destroy(void *root, void (*free_item)(void *item));
+
+// The machine code of the program or library that holds `address`. It is empty if none does.
+typedef struct code_range {
+    uintptr_t start;
+    size_t bytes;
+} code_range;
+code_range code_around(uintptr_t address);
