@@ -113,6 +113,29 @@ static void work_keeps_the_order_of_the_queue(void **state)
     }
 }
 
+static void a_queue_that_keeps_no_times_is_profiled_too(void **state)
+{
+    (void)state;
+    enum { COPIES = 600 }; // More than the profiler leaves unread.
+    const instep_memory source = allocate(0);
+    const instep_memory target = allocate(0);
+    const instep_profiler_options options = {
+        .size = sizeof options, .memory_peak = 1, .link_peak = 1};
+    assert_ok(instep_profiler_start(test_device, &options));
+    for (int i = 0; i < COPIES; i++) {
+        assert_ok(instep_device_copy(test_device, source, target));
+    }
+    assert_ok(instep_profiler_stop(test_device));
+    instep_profile_summary summary = {.size = sizeof summary};
+    instep_profile_entry copies = {.size = sizeof copies};
+    assert_ok(instep_profiler_get_summary(test_device, &summary));
+    assert_ok(instep_profiler_get_entry(test_device, 0, &copies));
+    assert_int_equal(copies.calls, COPIES);
+    assert_true(copies.least_seconds > 0 && copies.seconds < summary.seconds);
+    assert_opencl(clReleaseMemObject, source.handle);
+    assert_opencl(clReleaseMemObject, target.handle);
+}
+
 static void an_out_of_order_queue_is_refused(void **state)
 {
     (void)state;
@@ -133,6 +156,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_world_works_on_the_callers_queue),
         BELOW_STAGE_3(work_keeps_the_order_of_the_queue),
+        cmocka_unit_test(a_queue_that_keeps_no_times_is_profiled_too),
         cmocka_unit_test(an_out_of_order_queue_is_refused),
     };
     return harness_finish(cmocka_run_group_tests(tests, move_to_own_queue, release_own_queue));
