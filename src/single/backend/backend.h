@@ -101,7 +101,8 @@ typedef struct backend_table {
     instep_status (*describe)(const instep_device_info *info, const instep_device *opened,
                               instep_device_capabilities *capabilities);
 
-    // Around every call below: makes the device current, and then puts back what was. May be null.
+    // Around every call below, and they may nest. CUDA makes the device current, and then puts back
+    // what was; OpenCL takes a lock. May be null.
     void (*enter)(instep_device *device);
     void (*leave)(instep_device *device);
 

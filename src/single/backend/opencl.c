@@ -10,7 +10,9 @@
 typedef struct opencl_device {
     cl_device_id id;
     cl_context context;
-    pthread_mutex_t launching; // A kernel holds its arguments, and forks share kernels.
+    // Held through every call but a wait. A kernel holds its arguments, and streams share kernels.
+    // And on NVIDIA's driver, threads that enqueue and release at once crash, or hang at the end.
+    pthread_mutex_t lock;
 } opencl_device;
 
 // What a stream needs for stamps, from its first on.
@@ -20,6 +22,16 @@ typedef struct opencl_timer {
 } opencl_timer;
 
 // ---- Devices
+
+static void opencl_enter(instep_device *device)
+{
+    pthread_mutex_lock(&((opencl_device *)device->native)->lock);
+}
+
+static void opencl_leave(instep_device *device)
+{
+    pthread_mutex_unlock(&((opencl_device *)device->native)->lock);
+}
 
 static instep_status opencl_list(void *stream, device_list *list)
 {
@@ -86,7 +98,7 @@ static void opencl_close(instep_device *device)
     if (self->context) {
         opencl.clReleaseContext(self->context);
     }
-    pthread_mutex_destroy(&self->launching);
+    pthread_mutex_destroy(&self->lock);
     free(self);
 }
 
@@ -98,7 +110,11 @@ static instep_status opencl_open(instep_device *device, void *stream)
     opencl_device *self = NULL;
     TRY(NEW_ARRAY(self, 1));
     self->id = ids[device->info.index];
-    pthread_mutex_init(&self->launching, NULL);
+    pthread_mutexattr_t nests;
+    pthread_mutexattr_init(&nests);
+    pthread_mutexattr_settype(&nests, PTHREAD_MUTEX_RECURSIVE);
+    pthread_mutex_init(&self->lock, &nests);
+    pthread_mutexattr_destroy(&nests);
     device->native = self;
     opencl_name_toolchain(self->id, device);
 
@@ -165,11 +181,20 @@ static instep_status create_host_buffer(instep_device *device, int64_t bytes, cl
     return opencl_check("clCreateBufferNV", result);
 }
 
+// Lets other threads go on meanwhile, which a call that blocks would not.
+static void finish_queue(instep_device *device)
+{
+    opencl_leave(device);
+    opencl.clFinish(device->stream);
+    opencl_enter(device);
+}
+
 // A mapped buffer on the host is how OpenCL drivers hand out pinned memory.
 static instep_status opencl_pin(instep_device *device, int64_t bytes, pinned_memory *pinned)
 {
     cl_mem buffer = NULL;
     TRY(create_host_buffer(device, bytes, &buffer));
+    finish_queue(device);
     cl_int result = CL_SUCCESS;
     void *data =
         opencl.clEnqueueMapBuffer(device->stream, buffer, CL_TRUE, CL_MAP_READ | CL_MAP_WRITE, 0,
@@ -185,7 +210,7 @@ static instep_status opencl_pin(instep_device *device, int64_t bytes, pinned_mem
 static void opencl_unpin(instep_device *device, pinned_memory pinned)
 {
     opencl.clEnqueueUnmapMemObject(device->stream, pinned.handle, pinned.data, 0, NULL, NULL);
-    opencl.clFinish(device->stream);
+    finish_queue(device);
     opencl.clReleaseMemObject(pinned.handle);
 }
 
@@ -292,10 +317,12 @@ static instep_status opencl_seconds_between(instep_device *device, void *earlier
 
 static instep_status opencl_reach(instep_device *device, void *event, bool *reached)
 {
-    (void)device;
     cl_event marker = event;
     if (!reached) {
-        return OPENCL(clWaitForEvents, 1, &marker);
+        opencl_leave(device);
+        const instep_status status = OPENCL(clWaitForEvents, 1, &marker);
+        opencl_enter(device);
+        return status;
     }
     cl_int state = CL_QUEUED;
     TRY(OPENCL(clGetEventInfo, marker, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof state, &state,
@@ -337,8 +364,8 @@ static void opencl_discard(instep_device *device, void *built)
     }
 }
 
-static instep_status queue_kernel(instep_device *device, const kernel_code *code, void *built,
-                                  int64_t groups, const kernel_arguments *arguments)
+static instep_status opencl_launch(instep_device *device, const kernel_code *code, void *built,
+                                   int64_t groups, const kernel_arguments *arguments)
 {
     cl_uint position = 0;
     for (int i = 0; i < arguments->memory_count; i++) {
@@ -353,22 +380,14 @@ static instep_status queue_kernel(instep_device *device, const kernel_code *code
                   NULL);
 }
 
-static instep_status opencl_launch(instep_device *device, const kernel_code *code, void *built,
-                                   int64_t groups, const kernel_arguments *arguments)
-{
-    opencl_device *self = device->native;
-    pthread_mutex_lock(&self->launching);
-    const instep_status status = queue_kernel(device, code, built, groups, arguments);
-    pthread_mutex_unlock(&self->launching);
-    return status;
-}
-
 const backend_table opencl_backend = {
     .id = INSTEP_BACKEND_OPENCL,
     .has_one_writer_a_buffer = true,
     .list = opencl_list,
     .open = opencl_open,
     .close = opencl_close,
+    .enter = opencl_enter,
+    .leave = opencl_leave,
     .describe = opencl_describe,
     .allocate = opencl_allocate,
     .release = opencl_release,
