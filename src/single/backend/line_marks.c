@@ -64,7 +64,7 @@ instep_status line_marks_apply(const char *text, const char *log, char **result)
                 log = rest;
             }
         }
-        fwrite(log, 1, (size_t)(after_line(log) - log), out);
+        fprintf(out, "%.*s", (int)(after_line(log) - log), log);
     }
     return close_text(out, INSTEP_OK, result);
 }

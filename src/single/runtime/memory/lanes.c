@@ -285,8 +285,10 @@ static instep_status adopt(memory_pool *pool, lane *own, lane *other)
     for (block *freed = pool->pending; freed; freed = freed->next) {
         claim *theirs = claim_on(freed, other);
         if (theirs) {
-            drop_claims(freed, own);
-            *theirs = (claim){own, stamp, theirs->next};
+            claim *mine = claim_on(freed, own);
+            claim *kept = mine ? mine : theirs;
+            *kept = (claim){own, stamp, kept->next};
+            drop_claims(freed, other);
         }
     }
     lanes_collect(pool);
