@@ -14,6 +14,9 @@ build=$(realpath --canonicalize-missing -- "${INSTEP_BUILD_DIR:-$root/build}")
 data=$(realpath --canonicalize-missing -- "${INSTEP_DATA:-/usr/share/datasets/fashion-mnist}")
 cores=$(nproc)
 
+# For GLIBC_TUNABLES: compilers are faster with their heaps on huge pages.
+huge_heap=glibc.malloc.hugetlb=1:glibc.malloc.top_pad=67108864
+
 say() {
     printf '==> %s\n' "$*" >&2
 }
@@ -223,7 +226,7 @@ configure() {
 build_targets() {
     say "Building in $build"
     configure
-    cmake --build "$build" --parallel "$cores" --target "$@" >&2
+    GLIBC_TUNABLES=$huge_heap cmake --build "$build" --parallel "$cores" --target "$@" >&2
 }
 
 # ---- Launching
