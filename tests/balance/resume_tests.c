@@ -3,6 +3,7 @@
 #include "balance/suites.h"
 #include "checkpoint/job.h"
 #include "ops/blas_probe.h"
+#include "support/checks.h"
 
 typedef struct leg {
     pace speeds;
@@ -76,6 +77,9 @@ static void muon_is_resumed(void **state)
 
 int run_resume_tests(void)
 {
+    if (test_device_info().backend == INSTEP_BACKEND_WEBGPU) {
+        return 0; // These runs have rules that it refuses.
+    }
     skip_without_blas();
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_eventful_run_is_resumed),
