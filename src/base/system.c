@@ -2,21 +2,12 @@
 
 #include <fcntl.h>
 #include <search.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #ifdef __APPLE__
 
 #include <dlfcn.h>
 #include <mach-o/getsect.h>
-
-error_words error_text(int number)
-{
-    error_words words = {""};
-    strerror_r(number, words.text, sizeof words.text);
-    return words;
-}
 
 int flush_to_disk(int file)
 {
@@ -74,14 +65,6 @@ code_range code_around(uintptr_t address)
 #else
 
 #include <link.h>
-
-error_words error_text(int number)
-{
-    char room[sizeof(error_words)];
-    error_words words;
-    snprintf(words.text, sizeof words.text, "%s", strerror_r(number, room, sizeof room));
-    return words;
-}
 
 int flush_to_disk(int file)
 {

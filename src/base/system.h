@@ -24,12 +24,6 @@
 #define SHARED_LIBRARY(name, version) "lib" name ".so" version
 #endif
 
-// The words for an errno. error_text(number).text lasts until the end of the expression.
-typedef struct error_words {
-    char text[128];
-} error_words;
-error_words error_text(int number);
-
 // Like fsync, but through the drive's own cache on macOS too, and never interrupted.
 int flush_to_disk(int file);
 

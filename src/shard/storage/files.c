@@ -27,8 +27,7 @@ static const char *plain_cause(int number)
 void set_file_message(const char *action, const char *path)
 {
     const int number = errno;
-    set_error_message("cannot %s %s: %s%s", action, path, plain_cause(number),
-                      error_text(number).text);
+    set_error_message("cannot %s %s: %s%s", action, path, plain_cause(number), strerror(number));
     errno = number;
 }
 

@@ -3,7 +3,6 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "base/system.h"
 #include "base/text.h"
 #include "single/runtime/cache/store_folder.h"
 
@@ -155,7 +154,7 @@ void store_write(disk_store *store, store_key key, const void *data, size_t byte
         store_trim(store, (int64_t)(bytes + sizeof(store_key)));
     } else if (store->write_failures++ == 0) {
         log_line(LOG_INFO, "cannot write to the cache in %s, which only costs time: %s",
-                 shown(store->folder).text, error_text(cause).text);
+                 shown(store->folder).text, strerror(cause));
     }
 }
 

@@ -206,7 +206,7 @@ instep_status store_clear(disk_store *store)
     for (int64_t i = 0; i < list.count; i++) {
         if (!remove_file(&list, &list.files[i]) && errno != ENOENT) {
             status = FAIL(INSTEP_ERROR_FILE, "cannot remove %s from %s: %s", list.files[i].name,
-                          shown(store->folder).text, error_text(errno).text);
+                          shown(store->folder).text, strerror(errno));
         }
     }
     close_listing(&list);
