@@ -3,7 +3,6 @@
 #include "balance/suites.h"
 #include "checkpoint/job.h"
 #include "ops/blas_probe.h"
-#include "support/checks.h"
 
 typedef struct leg {
     pace speeds;
@@ -72,15 +71,12 @@ static void lbfgs_is_resumed(void **state)
 static void muon_is_resumed(void **state)
 {
     (void)state;
+    skip_without_blas();
     relay(muon_model(), true);
 }
 
 int run_resume_tests(void)
 {
-    if (test_device_info().backend == INSTEP_BACKEND_WEBGPU) {
-        return 0; // These runs have rules that it refuses.
-    }
-    skip_without_blas();
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_eventful_run_is_resumed),
         cmocka_unit_test(adafactor_sparse_adam_and_lamb_are_resumed),
