@@ -153,7 +153,8 @@ static double forward_and_backward(const model *net, instep_optimizer *optimizer
         CHECK(instep_optimizer_view_weights(optimizer, i, &weights[i]));
         CHECK(instep_gemm(device, INSTEP_TRANSPOSE_NONE, 1, &values[i], &weights[i], 0,
                           &values[i + 1]));
-        CHECK(i + 1 < LAYERS ? instep_relu(device, &values[i + 1], &values[i + 1]) : INSTEP_OK);
+        CHECK(i + 1 < LAYERS ? instep_unary(device, INSTEP_RELU, &values[i + 1], &values[i + 1])
+                             : INSTEP_OK);
     }
     CHECK(instep_cross_entropy(device, &values[LAYERS], &net->labels, 1.0 / BATCH, &net->losses,
                                &net->slopes[LAYERS % 2]));
@@ -164,7 +165,7 @@ static double forward_and_backward(const model *net, instep_optimizer *optimizer
         CHECK(instep_optimizer_view_gradient(optimizer, i, &gradient));
         CHECK(instep_gemm(device, INSTEP_TRANSPOSE_A, 1, &values[i], above, 0, &gradient));
         CHECK(instep_gemm(device, INSTEP_TRANSPOSE_B, 1, above, &weights[i], 0, below));
-        CHECK(instep_relu_backward(device, &values[i], below, below));
+        CHECK(instep_unary_backward(device, INSTEP_RELU, &values[i], below, below));
         CHECK(instep_optimizer_gradient_ready(optimizer, i, NULL));
     }
     float losses[BATCH];

@@ -12,12 +12,19 @@
 #define INT64 5
 #define UINT8 6
 #define FP16 7
+#define UINT16 8 // Not one of them: the bits of a 16-bit element.
 
 #define FP32_INFINITY 0x7f800000U
 #define FP32_SIGN 0x80000000U
 #define BF16_NAN 0x7fc0U
 #define FP16_INFINITY 0x7c00U
 #define FP16_NAN 0x7e00U
+
+// A GPU divides several times faster in 32 bits.
+FUNCTION u64 quotient(u64 value, u64 divisor)
+{
+    return (value | divisor) >> 32 == 0 ? (u32)value / (u32)divisor : value / divisor;
+}
 
 // By the bits, which no compiler's option can reason away.
 FUNCTION bool is_nan(float value)
@@ -63,6 +70,14 @@ FUNCTION u16 float_to_fp16(float value)
 }
 
 // Where `type` is a constant, the tests below cost nothing.
+
+FUNCTION int type_size(int type)
+{
+    if (type == BF16 || type == FP16 || type == UINT16) {
+        return 2;
+    }
+    return type == UINT8 ? 1 : type == FP64 || type == INT64 ? 8 : 4;
+}
 
 FUNCTION bool is_half(int type)
 {

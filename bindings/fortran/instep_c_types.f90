@@ -16,6 +16,8 @@ module instep_c_types
         integer(c_int) :: dtype = 0
         integer(c_int32_t) :: dims = 0
         integer(c_int64_t) :: shape(INSTEP_MAX_DIMS) = 0
+        integer(c_int64_t) :: has_strides = 0
+        integer(c_int64_t) :: strides(INSTEP_MAX_DIMS) = 0
     end type
 
     type, bind(c) :: instep_device_info

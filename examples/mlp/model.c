@@ -29,7 +29,7 @@ static instep_tensor weights_of(const mlp *model, int32_t parameter)
     instep_tensor held;
     check(instep_optimizer_view_weights(model->optimizer, parameter, &held));
     const instep_tensor weights = in_fp32(model, held);
-    check(instep_cast(job.device, &held, &weights));
+    check(instep_copy(job.device, &held, &weights));
     return weights;
 }
 
@@ -45,7 +45,7 @@ static void report_gradient(const mlp *model, int32_t parameter, const instep_te
 {
     instep_tensor held;
     check(instep_optimizer_view_gradient(model->optimizer, parameter, &held));
-    check(instep_cast(job.device, gradient, &held));
+    check(instep_copy(job.device, gradient, &held));
     check(instep_optimizer_gradient_ready(model->optimizer, parameter, NULL));
 }
 
@@ -91,7 +91,7 @@ static void draw_weights(const mlp *model, int32_t parameter, uint64_t seed)
     }
     const instep_tensor weights = in_fp32(model, held);
     check(instep_device_write(job.device, values, weights.memory));
-    check(instep_cast(job.device, &weights, &held));
+    check(instep_copy(job.device, &weights, &held));
     free(values);
 }
 
@@ -162,10 +162,10 @@ void mlp_forward(mlp *model, int64_t rows, const float *inputs)
         const instep_tensor w = weights_of(model, model->layers[i].weight);
         check(instep_gemm(job.device, INSTEP_TRANSPOSE_B, 1, &x, &w, 0, &y));
         const instep_tensor b = weights_of(model, model->layers[i].bias);
-        check(instep_bias_add(job.device, &y, &b, &y));
+        check(instep_binary(job.device, INSTEP_ADD, &y, &b, &y));
         check(instep_optimizer_release(model->optimizer, i));
         if (i < LAYERS - 1) {
-            check(instep_relu(job.device, &y, &y));
+            check(instep_unary(job.device, INSTEP_RELU, &y, &y));
         }
     }
 }
@@ -197,7 +197,7 @@ static void backward_input(const mlp *model, int i)
     const instep_tensor w = weights_of(model, model->layers[i].weight);
     check(instep_gemm(job.device, INSTEP_TRANSPOSE_NONE, 1, &dy, &w, 0, &dx));
     check(instep_optimizer_release(model->optimizer, i));
-    check(instep_relu_backward(job.device, &x, &dx, &dx));
+    check(instep_unary_backward(job.device, INSTEP_RELU, &x, &dx, &dx));
 }
 
 void mlp_backward(const mlp *model, const int64_t *labels)
@@ -211,7 +211,7 @@ void mlp_backward(const mlp *model, const int64_t *labels)
 
     instep_tensor loss_scale;
     check(instep_optimizer_view_loss_scale(model->optimizer, &loss_scale));
-    check(instep_scale(job.device, &gradient, &loss_scale, &gradient));
+    check(instep_binary(job.device, INSTEP_MULTIPLY, &gradient, &loss_scale, &gradient));
     for (int i = LAYERS - 1; i >= 0; i--) {
         backward_parameters(model, i);
         if (i > 0) {

@@ -7,13 +7,6 @@
 
 // Reductions take fp32, fp64, int32 and int64; the mean takes the first two. A sum in bf16 would
 // round at every rank, so it is refused. The minimum and the maximum may lose a NaN.
-typedef enum instep_reduction {
-    INSTEP_REDUCTION_DEFAULT = 0, // The sum, unless the field says otherwise.
-    INSTEP_SUM = 1,
-    INSTEP_MEAN = 2,
-    INSTEP_MIN = 3,
-    INSTEP_MAX = 4,
-} instep_reduction;
 
 // `source` and `target` have the same size. They are the same range, or do not overlap.
 INSTEP_API instep_status instep_all_reduce(instep_world *world, instep_dtype dtype,

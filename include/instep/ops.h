@@ -1,81 +1,37 @@
-// Tensor operations, enough for a forward and a backward pass that never leave the device.
+// Tensor operations, for forward and backward passes that never leave the device.
 //
-// Unless a call says otherwise:
-// - Tensors are fp32, and may be empty. Any other type is INSTEP_ERROR_UNSUPPORTED.
-// - A row is a tensor's last dimension. All the dimensions before it count the rows.
-// - An output is either the very memory of an input of its shape and type, or overlaps none.
-// - The same call on the same kind of device gives the same bits, whatever the number of threads
-//   and wherever the tensors lie.
-// - The first call builds its kernel or loads its library, which takes a moment.
+// All follow one convention, unless a call says otherwise:
+// - Streams. The first argument is the stream, or the device, to queue the work on. Then come the
+//   settings that choose the operation, the inputs, and the outputs, whose memory is the caller's.
+//   Room that a call needs beside them comes from the device's pool.
+// - Shapes. An output has just the shape of the result. Tensors may be empty. A negative axis
+// counts
+//   from the end. A row is the last dimension. A complex number is a last dimension of 2.
+// - Strides. Any tensor may have them: see <instep/ops/views.h>. What a kernel or a library cannot
+//   take as it lies is copied, on the device. No two elements of an output may share memory.
+// - Types. "Floats" are fp64, fp32, bf16 and fp16. Arithmetic on the 16-bit ones is in fp32, and
+// the
+//   result is rounded once. Indexes are int64 or int32. Masks are uint8, and 0 is false.
+// - Overlap. An output overlaps no other tensor of the call. Where a call works "in place", it may
+//   also be the very same elements as an input.
+// - Bits. The same call on the same model of device gives the same bits, whatever the number of
+//   threads and wherever the tensors lie.
+// - A type or an operation that the backend lacks is INSTEP_ERROR_UNSUPPORTED. Nothing is ever sent
+//   through the host instead. A vendor's library that is missing is INSTEP_ERROR_UNAVAILABLE.
+// - The first call of a kind builds its kernel or loads its library, which takes a moment.
 #ifndef INSTEP_OPS_H
 #define INSTEP_OPS_H
 
-#include <instep/device.h>
-
-// ---- Matrices
-
-typedef enum instep_transpose {
-    INSTEP_TRANSPOSE_NONE = 0,
-    INSTEP_TRANSPOSE_A = 1,
-    INSTEP_TRANSPOSE_B = 2,
-    INSTEP_TRANSPOSE_BOTH = 3,
-} instep_transpose;
-
-// c = alpha a b + beta c, in true fp32. Once transposed, `a` is [m, k] and `b` is [k, n]; `c` is
-// [m, n], and overlaps neither. With a beta of 0, what `c` held is ignored, even a NaN.
-// It needs cuBLAS, CLBlast or OpenBLAS, by backend, and is INSTEP_ERROR_UNAVAILABLE without.
-INSTEP_API instep_status instep_gemm(instep_device *device, instep_transpose transpose,
-                                     double alpha, const instep_tensor *a, const instep_tensor *b,
-                                     double beta, const instep_tensor *c);
-
-// ---- Element by element
-
-// Among fp64, fp32, bf16 and fp16, rounding once: to nearest, and ties to even. What is too large
-// becomes an infinity. Equal types make a copy.
-INSTEP_API instep_status instep_cast(instep_device *device, const instep_tensor *input,
-                                     const instep_tensor *output);
-
-// input * factor. `factor` has one element, and is read on the device, as a loss scale must be.
-INSTEP_API instep_status instep_scale(instep_device *device, const instep_tensor *input,
-                                      const instep_tensor *factor, const instep_tensor *output);
-
-// max(input, 0). A NaN stays one.
-INSTEP_API instep_status instep_relu(instep_device *device, const instep_tensor *input,
-                                     const instep_tensor *output);
-
-// Takes the forward pass's output, so that pass can work in place. The slope at 0 is 0.
-INSTEP_API instep_status instep_relu_backward(instep_device *device, const instep_tensor *output,
-                                              const instep_tensor *output_gradient,
-                                              const instep_tensor *input_gradient);
-
-// ---- Row by row
-
-// Adds the vector `bias` to every row.
-INSTEP_API instep_status instep_bias_add(instep_device *device, const instep_tensor *input,
-                                         const instep_tensor *bias, const instep_tensor *output);
-
-// The sum of the rows; zeros if there are none. The input's gradient is `output_gradient` itself.
-INSTEP_API instep_status instep_bias_backward(instep_device *device,
-                                              const instep_tensor *output_gradient,
-                                              const instep_tensor *bias_gradient);
-
-// Each row's loss, -log(softmax(row)[label]), and the gradient of `scale` times their sum.
-// `labels` is int64; it and `losses` have one element a row. `logits_gradient` may be null.
-//
-// A label that is not a column makes its row's loss and gradient NaN, and is reported by the next
-// instep_check_indexes().
-INSTEP_API instep_status instep_cross_entropy(instep_device *device, const instep_tensor *logits,
-                                              const instep_tensor *labels, double scale,
-                                              const instep_tensor *losses,
-                                              const instep_tensor *logits_gradient);
-
-// Where each row is largest, as int64. Of equals the first wins, and a NaN beats any number.
-INSTEP_API instep_status instep_argmax(instep_device *device, const instep_tensor *input,
-                                       const instep_tensor *indexes);
-
-// Operations do not wait for the device, so they cannot refuse an index that only it can see.
-// If any has met one out of range since the last check, this is INSTEP_ERROR_ARGUMENT, and the
-// message names one of them. It covers every stream that this one has waited for. Blocks.
-INSTEP_API instep_status instep_check_indexes(instep_device *device);
+#include <instep/ops/attention.h>
+#include <instep/ops/convolution.h>
+#include <instep/ops/elementwise.h>
+#include <instep/ops/fft.h>
+#include <instep/ops/gemm.h>
+#include <instep/ops/indexing.h>
+#include <instep/ops/reductions.h>
+#include <instep/ops/solvers.h>
+#include <instep/ops/sparse.h>
+#include <instep/ops/transformer.h>
+#include <instep/ops/views.h>
 
 #endif

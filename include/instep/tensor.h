@@ -17,6 +17,14 @@ typedef enum instep_dtype {
     INSTEP_FP16 = 7,
 } instep_dtype;
 
+typedef enum instep_reduction {
+    INSTEP_REDUCTION_DEFAULT = 0, // The sum, unless the field says otherwise.
+    INSTEP_SUM = 1,
+    INSTEP_MEAN = 2,
+    INSTEP_MIN = 3,
+    INSTEP_MAX = 4,
+} instep_reduction;
+
 // A range of device memory. To use your own, fill one in: `handle` is a host pointer on the CPU, a
 // device pointer on CUDA, a cl_mem on OpenCL, and a WGPUBuffer on WebGPU and Metal (see webgpu.h).
 // It must be aligned to its element type, no more.
@@ -28,12 +36,15 @@ typedef struct instep_memory {
 
 enum { INSTEP_MAX_DIMS = 8 };
 
-// A dense, row-major array. With no dimensions it is a scalar.
+// An array, which is dense and row-major unless it has strides. With no dimensions it is a scalar.
 typedef struct instep_tensor {
     instep_memory memory;
     instep_dtype dtype;
     int32_t dims;
     int64_t shape[INSTEP_MAX_DIMS];
+    // Only the calls of <instep/ops.h> take a tensor whose strides are not those of a dense one.
+    int64_t has_strides;
+    int64_t strides[INSTEP_MAX_DIMS]; // In elements, from the start of `memory`. None is negative.
 } instep_tensor;
 
 // Bytes in one element; 0 if `dtype` is not a type.

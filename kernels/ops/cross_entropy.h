@@ -49,7 +49,7 @@ FUNCTION float row_loss(GLOBAL const float *logits, i64 row, i64 columns, i64 la
                         softmax distribution, GLOBAL index_fault *fault)
 {
     if (!is_in_range(label, columns)) {
-        note_fault(fault, row, label, columns);
+        note_fault(fault, FAULT_OF_CROSS_ENTROPY, row, label, columns);
         return NOT_A_NUMBER;
     }
     return logarithm(distribution.sum) + (distribution.peak - logits[label]);

@@ -4,9 +4,16 @@
 
 #include "prelude.h"
 
+// Who met it. The host has a phrase for each.
+enum {
+    FAULT_OF_CROSS_ENTROPY,
+    FAULT_OF_EMBEDDING,
+};
+
 typedef struct index_fault {
     u64 count;
     // Of the one that was counted first.
+    i64 source;
     i64 position;
     i64 index;
     i64 limit;
@@ -17,9 +24,10 @@ FUNCTION bool is_in_range(i64 index, i64 limit)
     return index >= 0 && index < limit;
 }
 
-FUNCTION void note_fault(GLOBAL index_fault *fault, i64 position, i64 index, i64 limit)
+FUNCTION void note_fault(GLOBAL index_fault *fault, int source, i64 position, i64 index, i64 limit)
 {
     if (atomic_add_u64(&fault->count, (u64)1) == 0) {
+        fault->source = source;
         fault->position = position;
         fault->index = index;
         fault->limit = limit;

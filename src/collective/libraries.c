@@ -5,7 +5,7 @@
 #include "base/library.h"
 #include "base/sized.h"
 #include "collective/transport.h"
-#include "single/ops/blas.h"
+#include "single/ops/gemm/blas.h"
 #if INSTEP_HAS_CUDA
 #include "single/backend/cuda_driver.h"
 #include "single/backend/nvrtc_compiler.h"

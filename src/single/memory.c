@@ -69,3 +69,26 @@ shape_text shape_format(int32_t dims, const int64_t *shape)
     APPEND_TEXT(result.text, "]");
     return result;
 }
+
+void dense_strides(int32_t dims, const int64_t *shape, int64_t *strides)
+{
+    uint64_t stride = 1; // Unsigned, as the other sides of an empty shape may be of any length.
+    for (int i = dims - 1; i >= 0; i--) {
+        strides[i] = (int64_t)(stride % ((uint64_t)MAX_ELEMENTS + 1));
+        stride *= (uint64_t)larger(shape[i], 1);
+    }
+}
+
+bool strides_are_dense(int32_t dims, const int64_t *shape, const int64_t *strides)
+{
+    int64_t dense[INSTEP_MAX_DIMS];
+    dense_strides(dims, shape, dense);
+    bool is_dense = true;
+    for (int i = 0; i < dims; i++) {
+        if (shape[i] == 0) {
+            return true;
+        }
+        is_dense = is_dense && (shape[i] == 1 || strides[i] == dense[i]);
+    }
+    return is_dense;
+}

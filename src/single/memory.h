@@ -36,6 +36,12 @@ static inline instep_dtype dtype_or(instep_dtype dtype, instep_dtype fallback)
 // The number of elements. `what` names the tensor in the message.
 instep_status shape_count(const char *what, int32_t dims, const int64_t *shape, int64_t *count);
 
+// Those of a dense, row-major array, for a shape that shape_count() has passed.
+void dense_strides(int32_t dims, const int64_t *shape, int64_t *strides);
+
+// Strides that reach no second element, as along a dimension of 1, may be anything.
+bool strides_are_dense(int32_t dims, const int64_t *shape, const int64_t *strides);
+
 // As in "[784, 512]".
 typedef struct shape_text {
     char text[INSTEP_MAX_DIMS * 24];

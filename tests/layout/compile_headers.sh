@@ -8,8 +8,8 @@ if ! command -v "$1" >/dev/null; then
     echo "skipped: there is no compiler $1"
     exit 77
 fi
-for header in "$include"/instep/*.h; do
-    name=instep/${header##*/}
+for header in "$include"/instep/*.h "$include"/instep/ops/*.h; do
+    name=${header#"$include"/}
     echo "$name"
     printf '#include <%s>\n' "$name" "$name" |
         "$@" -I "$include" -fsyntax-only -Wall -Wextra -Wpedantic -Werror -

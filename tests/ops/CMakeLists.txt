@@ -1,13 +1,13 @@
 add_library(ops_support STATIC blas_probe.c tensors.c)
 target_link_libraries(ops_support PUBLIC test_harness)
 
-foreach(name cast elementwise reductions gemm huge_rows blas_threads)
+foreach(name cast reductions gemm huge_rows blas_threads)
     test_program(${name} test_${name}.c)
     target_link_libraries(test_${name} PRIVATE ops_support instep::instep ${CMAKE_DL_LIBS})
 endforeach()
 target_link_libraries(test_gemm PRIVATE Threads::Threads)
 
-foreach(name cast elementwise reductions gemm)
+foreach(name cast reductions gemm)
     test_on_backends(${name} RANKS 1)
 endforeach()
 
@@ -22,3 +22,16 @@ endforeach()
 # Whatever the number of cores, a product is divided, and unevenly.
 test_run(gemm.cpu.threads COMMAND test_gemm
     ENVIRONMENT INSTEP_BACKEND=cpu INSTEP_THREADS=3 LABELS cpu)
+
+# Every operation against PyTorch. Python cannot load a library that has the sanitizers.
+if(NOT INSTEP_SANITIZE)
+    set(pytest ${PROJECT_SOURCE_DIR}/tests/support/with_python.sh ${PROJECT_BINARY_DIR}/python-tests
+        "numpy pytest torch" -m pytest ${CMAKE_CURRENT_SOURCE_DIR} -q -ra -p no:cacheprovider)
+    set(variables INSTEP_LIBRARY=$<TARGET_FILE:instep> OMP_NUM_THREADS=1 INSTEP_THREADS=2)
+    foreach(backend cpu opencl webgpu cuda)
+        set(run ENVIRONMENT ${variables} INSTEP_BACKEND=${backend})
+        test_run(operations.${backend} COMMAND ${pytest} --part=quick ${run} LABELS ${backend})
+        test_run(operations_slow.${backend} COMMAND ${pytest} --part=rest ${run} LABELS slow)
+        set_tests_properties(operations_slow.${backend} PROPERTIES TIMEOUT 3600)
+    endforeach()
+endif()

@@ -57,7 +57,7 @@ static test_tensor cast_and_check(const format *source, const test_tensor *input
                                   const format *target)
 {
     const test_tensor output = tensor_with(target->dtype, SHAPE(input->count), NULL);
-    assert_ok(instep_cast(test_device, &input->tensor, &output.tensor));
+    assert_ok(instep_copy(test_device, &input->tensor, &output.tensor));
     pull(&output);
     for (int64_t i = 0; i < input->count; i++) {
         const double value = element_of(source, input, i);
@@ -79,7 +79,7 @@ static void check_every_cast(int64_t count, const double *values, bool skewed)
         case_begin(6 * count, skewed);
         const test_tensor wide = tensor_with(INSTEP_FP64, SHAPE(count), values);
         const test_tensor input = cast_and_check(&formats[0], &wide, source);
-        assert_ok(instep_cast(test_device, &input.tensor, &input.tensor));
+        assert_ok(instep_copy(test_device, &input.tensor, &input.tensor));
         for (const format *target = formats; target < formats + COUNT_OF(formats); target++) {
             cast_and_check(source, &input, target);
         }

@@ -46,7 +46,7 @@ static void the_last_row_is_reached(void **state)
     assert_ok(instep_device_write(test_device, &(float){2}, element(&x, marked)));
     assert_ok(instep_device_write(test_device, &(float){-1}, element(&x, marked + 1)));
 
-    assert_ok(instep_relu(test_device, &x, &x));
+    assert_ok(instep_unary(test_device, INSTEP_RELU, &x, &x));
     assert_near(value_at(&x, marked + 1), 0, 0);
     assert_ok(instep_bias_backward(test_device, &x, &bias));
     assert_near(value_at(&bias, MARKED), 2, 0);
@@ -56,7 +56,7 @@ static void the_last_row_is_reached(void **state)
     assert_ok(instep_device_read(test_device, element(&labels, ROWS - 1), &answer));
     assert_int_equal(answer, MARKED);
 
-    assert_ok(instep_bias_add(test_device, &x, &bias, &x));
+    assert_ok(instep_binary(test_device, INSTEP_ADD, &x, &bias, &x));
     assert_near(value_at(&x, marked), 4, 0);
     const double share = exp(4) / (exp(4) + COLUMNS - 1);
     assert_ok(instep_cross_entropy(test_device, &x, &labels, 1, &losses, &x));

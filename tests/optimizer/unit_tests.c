@@ -177,8 +177,8 @@ static void assert_stale(instep_optimizer *optimizer, instep_tensor old, instep_
     assert_out_of_order(instep_device_write(test_device, values, old.memory), "released");
     assert_out_of_order(instep_device_fill(test_device, 0, old.memory), "released");
     assert_out_of_order(instep_device_copy(test_device, old.memory, good.memory), "released");
-    assert_out_of_order(instep_relu(test_device, &old, &good), "released");
-    assert_out_of_order(instep_relu(test_device, &good, &old), "released");
+    assert_out_of_order(instep_unary(test_device, INSTEP_RELU, &old, &good), "released");
+    assert_out_of_order(instep_unary(test_device, INSTEP_RELU, &good, &old), "released");
     assert_out_of_order(instep_all_reduce(test_world, INSTEP_FP32, INSTEP_SUM, tail, tail),
                         "released");
     assert_out_of_order(instep_optimizer_gradient_ready(optimizer, 0, &old.memory), "released");

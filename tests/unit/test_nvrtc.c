@@ -10,6 +10,7 @@
 #include "shard/schedule/device_tables.h"
 #include "single/backend/compile_log.h"
 #include "single/backend/nvrtc_compiler.h"
+#include "single/ops/elementwise/elementwise.h"
 #include "single/ops/ops_kernels.h"
 #include "single/runtime/copy_list.h"
 #include "single/runtime/divide.h"
@@ -130,6 +131,7 @@ static void every_kernel_compiles(void **state)
     compile(copy_list_request());
     compile(divide_request());
     compile(fill_request());
+    elementwise_visit_kernels(compile);
     compile_all(ops_kernel_count(), ops_kernel_request);
     compile_all(schedule_kernel_count(), schedule_kernel_request);
     compile_all(adafactor_kernel_count(), adafactor_kernel_request);

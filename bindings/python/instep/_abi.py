@@ -42,6 +42,8 @@ class Tensor(ctypes.Structure):
         ("dtype", c_enum),
         ("dims", c_int32),
         ("shape", c_int64 * MAX_DIMS),
+        ("has_strides", c_int64),
+        ("strides", c_int64 * MAX_DIMS),
     )
 
 

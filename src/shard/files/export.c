@@ -8,7 +8,7 @@
 #include "shard/storage/masters.h"
 #include "shard/storage/shard_pieces.h"
 
-#include "ops/elementwise.h"
+#include "rounding.h"
 #include "update/tables.h"
 
 #include <math.h>

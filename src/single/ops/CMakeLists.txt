@@ -1,9 +1,7 @@
-target_sources(instep_objects PRIVATE
-    blas_aligned.c elementwise.c gemm.c index_fault.c operand.c ops_kernels.c reductions.c)
+target_sources(instep_objects PRIVATE index_fault.c operand.c views.c workspace.c)
+target_sources(instep_objects PRIVATE ops_kernels.c reductions.c)
 
-foreach(part CUBLAS CLBLAST OPENBLAS)
-    if(INSTEP_HAS_${part})
-        string(TOLOWER ${part} name)
-        target_sources(instep_objects PRIVATE blas_${name}.c)
-    endif()
+foreach(family attention convolution elementwise fft gemm indexing reductions solvers sparse
+        transformer)
+    add_subdirectory(${family})
 endforeach()

@@ -12,6 +12,12 @@
 
 static const char attachment_key;
 
+// Each goes on with a position.
+static const char *const sources[] = {
+    [FAULT_OF_CROSS_ENTROPY] = "instep_cross_entropy: the label of row",
+    [FAULT_OF_EMBEDDING] = "instep_embedding: index number",
+};
+
 // On a stream of its own, so that it is zero before any other can come to use it.
 static instep_status make_record(instep_device *root, instep_memory *record)
 {
@@ -45,19 +51,19 @@ instep_status index_fault_memory(instep_device *device, instep_memory *memory)
     return status;
 }
 
-instep_status instep_check_indexes(instep_device *device)
+instep_status instep_check_indexes(instep_stream *stream)
 {
-    TRY(device_check_running(device, __func__));
+    TRY(device_check_running(stream, __func__));
     instep_memory record = {0};
     index_fault fault = {0};
-    TRY(index_fault_memory(device, &record));
-    TRY(device_read(device, record, &fault));
+    TRY(index_fault_memory(stream, &record));
+    TRY(device_read(stream, record, &fault));
     if (fault.count == 0) {
         return INSTEP_OK;
     }
-    TRY(device_write(device, &(index_fault){0}, record));
+    TRY(device_write(stream, &(index_fault){0}, record));
     return FAIL(INSTEP_ERROR_ARGUMENT,
-                "instep_cross_entropy: the label of row %" PRId64 " is %" PRId64
-                ", outside 0 to %" PRId64 " (%" PRIu64 " out of range in all)",
-                fault.position, fault.index, fault.limit - 1, fault.count);
+                "%s %" PRId64 " is %" PRId64 ", outside 0 to %" PRId64 " (%" PRIu64
+                " out of range in all)",
+                sources[fault.source], fault.position, fault.index, fault.limit - 1, fault.count);
 }

@@ -79,7 +79,7 @@ instep_status device_check_memory(const instep_device *device, const char *what,
 void device_add_guard(instep_device *device, device_guard *guard);
 void device_remove_guard(instep_device *device, const device_guard *guard);
 
-// These also check the type, and that the range is large enough.
+// These also check the type, that the range is large enough, and that a tensor is dense.
 instep_status device_check_array(const instep_device *device, const char *what,
                                  instep_memory memory, instep_dtype dtype, int64_t count);
 instep_status device_check_tensor(const instep_device *device, const char *what,

@@ -101,6 +101,12 @@ instep_status device_check_tensor(const instep_device *device, const char *what,
         return FAIL(INSTEP_ERROR_ARGUMENT, "%s is null", what);
     }
     TRY(shape_count(what, tensor->dims, tensor->shape, count));
+    if (tensor->has_strides && !strides_are_dense(tensor->dims, tensor->shape, tensor->strides)) {
+        return FAIL(INSTEP_ERROR_ARGUMENT,
+                    "%s is %s with strides %s, but must be dense; instep_copy() makes it so", what,
+                    shape_format(tensor->dims, tensor->shape).text,
+                    shape_format(tensor->dims, tensor->strides).text);
+    }
     return device_check_array(device, what, tensor->memory, tensor->dtype, *count);
 }
 

@@ -32,13 +32,15 @@
         call;                                                                                      \
     }
 
-// For a kernel that calls another: `call` may use launch, first, end and its version's `isa`.
-#ifdef __SANITIZE_ADDRESS__
-// Checked loops are not vectorised, so more versions would only lengthen the build.
-#define HOST_KERNEL_CALLING(name, call)                                                            \
+#define ONE_HOST_VERSION(name, call)                                                               \
     HOST_VERSION(name##_baseline, , ISA_BASELINE, call)                                            \
     static host_function *const name[ISA_COUNT] = {name##_baseline, name##_baseline,               \
                                                    name##_baseline}
+
+// For a kernel that calls another: `call` may use launch, first, end and its version's `isa`.
+#ifdef __SANITIZE_ADDRESS__
+// Checked loops are not vectorised, so more versions would only lengthen the build.
+#define HOST_KERNEL_CALLING ONE_HOST_VERSION
 #else
 #define HOST_KERNEL_CALLING(name, call)                                                            \
     HOST_VERSION(name##_baseline, , ISA_BASELINE, call)                                            \
@@ -48,6 +50,9 @@
 #endif
 
 #define HOST_KERNEL(name, body) HOST_KERNEL_CALLING(name, body(launch, first, end))
+
+// For a kernel that would gain little from wider instructions.
+#define HOST_KERNEL_ONCE(name, body) ONE_HOST_VERSION(name, body(launch, first, end))
 
 // An address in a table. On the CPU the launch's bases are all 0: see device_flatten().
 FUNCTION void *host_address(int64_t address)

@@ -5,7 +5,7 @@
 
 // The widest, so that every format is read exactly.
 #define REAL_TYPE FP64
-#include "ops/elementwise.h"
+#include "rounding.h"
 #include "update/formats.h"
 
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 // The two kinds of matrix product that Muon needs, on batches.
 #pragma once
 
-#include "single/ops/blas.h"
+#include "single/ops/gemm/blas.h"
 #include "single/runtime/holdings.h"
 #include "single/runtime/kernel.h"
 

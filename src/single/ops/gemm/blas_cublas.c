@@ -1,4 +1,4 @@
-#include "single/ops/blas.h"
+#include "single/ops/gemm/blas.h"
 
 #include "base/arithmetic.h"
 #include "base/array.h"

@@ -1,5 +1,5 @@
-#include "single/ops/blas.h"
-#include "single/ops/elementwise.h"
+#include "single/ops/elementwise/elementwise.h"
+#include "single/ops/gemm/blas.h"
 #include "single/runtime/graph/graph.h"
 #include "single/runtime/profiler/spans.h"
 
@@ -140,7 +140,7 @@ instep_status instep_gemm(instep_device *device, instep_transpose transpose, dou
     // Where there is nothing to multiply the libraries differ: CLBlast refuses an empty side.
     if (result.count == 0 || product.k == 0 || product.alpha == 0) {
         return product.beta == 0 ? device_fill(device, 0, result.memory)
-                                 : elementwise_scale(device, &result, product.beta);
+                                 : elementwise_scale(device, product.beta, &result, &result);
     }
     TRY(graph_check_sees(device, __func__));
     TRY(blas_load(device, __func__));

@@ -1,6 +1,6 @@
 // Where a matrix lies must not change a product's bits, so one that is not aligned is copied.
 #include "base/arithmetic.h"
-#include "single/ops/blas.h"
+#include "single/ops/gemm/blas.h"
 
 // 0 if it can stay where it is.
 static int64_t room_for(const instep_device *device, const blas_matrix *matrix)

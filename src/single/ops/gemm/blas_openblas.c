@@ -1,6 +1,6 @@
 // OpenBLAS cuts a product by its number of threads, and the cuts change the last bits. So here the
 // shape alone decides the tiles, and OpenBLAS multiplies each on one thread.
-#include "single/ops/blas.h"
+#include "single/ops/gemm/blas.h"
 
 #include "base/arithmetic.h"
 #include "base/environment.h"

@@ -1,0 +1,95 @@
+#!/usr/bin/env python3
+"""Times instep's tensor operations beside PyTorch's, on the same tensors of one CUDA device.
+
+INSTEP_LIBRARY names libinstep.so. The two take turns, and each figure is the median of the rounds,
+by CUDA events. "Of copy" is beside the bandwidth of a device-to-device copy of 1 GiB.
+"""
+
+import argparse
+import importlib
+import json
+import math
+import os
+import statistics
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from ops.c_api import Device, Error
+from ops.case import Case, bytes_of, normal
+
+FAMILIES = sorted(
+    {path.stem for path in Path(__file__).parent.glob("ops/[a-z]*.py")} - {"c_api", "case"}
+)
+ROUNDS = 5
+ROUND_SECONDS = 0.004
+
+
+def seconds_of(work: Callable[[], object], calls: int) -> float:
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))  # type: ignore[no-untyped-call]
+    work()  # So that the host is ahead of the device when the clock starts.
+    start.record()
+    for _ in range(calls):
+        work()
+    end.record()
+    end.synchronize()
+    return float(start.elapsed_time(end)) / 1000 / calls
+
+
+def median_seconds(*works: Callable[[], object]) -> list[float]:
+    calls = [math.ceil(ROUND_SECONDS / seconds_of(work, 1)) for work in works]
+    rounds = [list(map(seconds_of, works, calls)) for _ in range(ROUNDS)]
+    return [statistics.median(times) for times in zip(*rounds, strict=True)]
+
+
+def copy_bandwidth() -> float:
+    source, target = normal(1 << 28), normal(1 << 28)
+    return bytes_of(source, target) / median_seconds(lambda: target.copy_(source))[0]
+
+
+def measure(case: Case, bandwidth: float) -> dict[str, object]:
+    try:
+        ours, theirs = median_seconds(case.ours, case.theirs)
+    except Error as error:
+        print(f"{case.name:52} {error}", file=sys.stderr)
+        return {"name": case.name, "error": str(error)}
+    rate = ""
+    if case.bytes:
+        rate = f"{case.bytes / ours / bandwidth:.0%} of copy"
+    elif case.operations:
+        rate = f"{case.operations / ours / 1e12:.1f} TFLOP/s"
+    line = f"{case.name:52} {ours * 1e3:9.3f} {theirs * 1e3:9.3f} {theirs / ours:7.2f}x  {rate}"
+    print(line, flush=True)
+    sizes = {"bytes": case.bytes, "operations": case.operations}
+    return {"name": case.name, "seconds": ours, "pytorch_seconds": theirs, **sizes}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("families", nargs="*", help=f"of {', '.join(FAMILIES)}; by default all")
+    parser.add_argument("--only", default="", help="the cases whose names hold this text")
+    parser.add_argument("--json", action="store_true", help="end with one line of JSON")
+    options = parser.parse_args()
+    if unknown := set(options.families) - set(FAMILIES):
+        parser.error(f"there is no family {', '.join(unknown)}; there are {', '.join(FAMILIES)}")
+    if not torch.cuda.is_available():
+        parser.error("PyTorch finds no CUDA device")
+
+    os.environ["INSTEP_BACKEND"] = "cuda"
+    device, bandwidth = Device(), copy_bandwidth()
+    print(f"{device.name}, PyTorch {torch.__version__}; a copy moves {bandwidth / 1e12:.2f} TB/s")
+    print(f"{'':52} {'instep ms':>9} {'torch ms':>9} {'speed':>8}")
+    results = [
+        measure(case, bandwidth)
+        for family in options.families or FAMILIES
+        for case in importlib.import_module(f"ops.{family}").cases(device)
+        if options.only in case.name
+    ]
+    if options.json:
+        print(json.dumps({"device": device.name, "copy_bandwidth": bandwidth, "cases": results}))
+    return any("error" in result for result in results)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""The cases of compare_ops.py: a module for each family of operations."""

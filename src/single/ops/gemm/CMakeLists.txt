@@ -1,0 +1,8 @@
+target_sources(instep_objects PRIVATE blas_aligned.c gemm.c)
+
+foreach(part CUBLAS CLBLAST OPENBLAS)
+    if(INSTEP_HAS_${part})
+        string(TOLOWER ${part} name)
+        target_sources(instep_objects PRIVATE blas_${name}.c)
+    endif()
+endforeach()
