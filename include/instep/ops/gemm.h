@@ -4,18 +4,29 @@
 
 #include <instep/device.h>
 
-typedef enum instep_transpose {
+typedef enum instep_gemm_flag {
     INSTEP_TRANSPOSE_NONE = 0,
-    INSTEP_TRANSPOSE_A = 1,
+    INSTEP_TRANSPOSE_A = 1, // The last two dimensions of `a` change places.
     INSTEP_TRANSPOSE_B = 2,
     INSTEP_TRANSPOSE_BOTH = 3,
-} instep_transpose;
+    // On CUDA, fp32 factors may be cut to 10 bits of fraction, which lets tensor cores multiply
+    // them. It changes nothing for other types and backends.
+    INSTEP_ALLOW_TF32 = 4,
+} instep_gemm_flag;
 
-// c = alpha a b + beta c, in true fp32. Once transposed, `a` is [m, k] and `b` is [k, n]; `c` is
-// [m, n], and overlaps neither. With a beta of 0, what `c` held is ignored, even a NaN.
-// It needs cuBLAS, CLBlast or OpenBLAS, by backend, and is INSTEP_ERROR_UNAVAILABLE without.
-INSTEP_API instep_status instep_gemm(instep_device *device, instep_transpose transpose,
-                                     double alpha, const instep_tensor *a, const instep_tensor *b,
-                                     double beta, const instep_tensor *c);
+// c = alpha a b + beta c. `flags` is a sum of instep_gemm_flag.
+//
+// Once transposed, `a` is [..., m, k] and `b` is [..., k, n]; `c` is [..., m, n]. The leading
+// dimensions are a batch, and those of `a` and `b` are broadcast to each other. None of m, n and k
+// may exceed 2^31 - 1.
+//
+// `a` and `b` are floats of one type. `c` has that type too, or fp32 if theirs has 16 bits. With a
+// beta of 0, `c` is not read, and with an alpha of 0, `a` and `b` are not.
+//
+// The last bits may depend on the strides and on the size of the batch, but not on the addresses.
+// It needs cuBLAS, CLBlast or OpenBLAS, by backend. Only CUDA can capture it in a graph.
+INSTEP_API instep_status instep_gemm(instep_stream *stream, uint32_t flags, double alpha,
+                                     const instep_tensor *a, const instep_tensor *b, double beta,
+                                     const instep_tensor *c);
 
 #endif

@@ -30,16 +30,21 @@ instep_status workspace_operand(workspace *room, const operand *model, instep_dt
     return INSTEP_OK;
 }
 
+static instep_status copy_back_later(workspace *room, const operand *stand_in,
+                                     const operand *callers)
+{
+    TRY(require_place(room->output_count, WORKSPACE_OUTPUTS));
+    room->outputs[room->output_count].stand_in = *stand_in;
+    room->outputs[room->output_count++].callers = *callers;
+    return INSTEP_OK;
+}
+
 instep_status workspace_stand_in(workspace *room, operand_use use, instep_dtype dtype,
                                  operand *replaced)
 {
     const operand callers = *replaced;
     TRY(workspace_operand(room, &callers, dtype, callers.dims, callers.shape, replaced));
-    if (use & WRITTEN) {
-        TRY(require_place(room->output_count, WORKSPACE_OUTPUTS));
-        room->outputs[room->output_count].stand_in = *replaced;
-        room->outputs[room->output_count++].callers = callers;
-    }
+    TRY(use & WRITTEN ? copy_back_later(room, replaced, &callers) : INSTEP_OK);
     return use & READ ? elementwise_copy(room->stream, &callers, replaced) : INSTEP_OK;
 }
 
@@ -48,6 +53,18 @@ instep_status workspace_make_dense(workspace *room, operand_use use, int64_t ali
 {
     const bool will_do = operand_is_dense(replaced) && operand_is_aligned(replaced, alignment);
     return will_do ? INSTEP_OK : workspace_stand_in(room, use, replaced->dtype, replaced);
+}
+
+instep_status workspace_align(workspace *room, operand_use use, int64_t alignment,
+                              operand *replaced)
+{
+    if (operand_is_aligned(replaced, alignment)) {
+        return INSTEP_OK;
+    }
+    const operand callers = *replaced;
+    TRY(workspace_memory(room, callers.memory.bytes, &replaced->memory));
+    TRY(use & WRITTEN ? copy_back_later(room, replaced, &callers) : INSTEP_OK);
+    return use & READ ? device_copy(room->stream, callers.memory, replaced->memory) : INSTEP_OK;
 }
 
 instep_status workspace_finish(workspace *room, instep_status status)

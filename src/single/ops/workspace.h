@@ -38,5 +38,9 @@ instep_status workspace_stand_in(workspace *room, operand_use use, instep_dtype 
 instep_status workspace_make_dense(workspace *room, operand_use use, int64_t alignment,
                                    operand *replaced);
 
+// Unless it starts on a multiple of `alignment` bytes, a copy with the same strides stands in.
+instep_status workspace_align(workspace *room, operand_use use, int64_t alignment,
+                              operand *replaced);
+
 // Copies the outputs back if `status` is INSTEP_OK, and frees all in the stream's order.
 instep_status workspace_finish(workspace *room, instep_status status);

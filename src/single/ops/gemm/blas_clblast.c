@@ -5,7 +5,7 @@
 #include <clblast_c.h>
 #include <limits.h>
 
-#define FUNCTIONS(X) X(CLBlastSgemm) X(CLBlastClearCache)
+#define FUNCTIONS(X) X(CLBlastSgemm) X(CLBlastDgemm) X(CLBlastClearCache)
 
 static struct {
     FUNCTIONS(LIBRARY_POINTER)
@@ -43,15 +43,10 @@ static CLBlastTranspose operation_on(blas_matrix matrix)
     return matrix.transposed ? CLBlastTransposeYes : CLBlastTransposeNo;
 }
 
-static size_t first_element(blas_matrix matrix)
-{
-    return (size_t)matrix.memory.offset / sizeof(float);
-}
-
 // CLBlast's kernels index with int, from the start of the buffer.
-static bool is_within_reach(blas_matrix matrix)
+static bool is_within_reach(blas_matrix matrix, int64_t size)
 {
-    return (size_t)(matrix.memory.offset + matrix.memory.bytes) / sizeof(float) <= INT_MAX;
+    return (matrix.memory.offset + matrix.memory.bytes) / size <= INT_MAX;
 }
 
 static instep_status multiply(cl_command_queue queue, const blas_product *product)
@@ -59,21 +54,23 @@ static instep_status multiply(cl_command_queue queue, const blas_product *produc
     const blas_matrix a = product->a;
     const blas_matrix b = product->b;
     const blas_matrix c = product->c;
-    if (!is_within_reach(a) || !is_within_reach(b) || !is_within_reach(c)) {
-        return FAIL(
-            INSTEP_ERROR_UNSUPPORTED,
-            "on opencl a matrix to be multiplied must lie in the first 8 GiB of its buffer");
+    const int64_t size = instep_dtype_size(product->type);
+    if (!is_within_reach(a, size) || !is_within_reach(b, size) || !is_within_reach(c, size)) {
+        return FAIL(INSTEP_ERROR_UNSUPPORTED, "on opencl a matrix to be multiplied must lie in the "
+                                              "first 2^31 elements of its buffer");
     }
-    const CLBlastStatusCode result = clblast.CLBlastSgemm(
-        CLBlastLayoutRowMajor, operation_on(a), operation_on(b), product->m, product->n, product->k,
-        product->alpha, a.memory.handle, first_element(a), a.stride, b.memory.handle,
-        first_element(b), b.stride, product->beta, c.memory.handle, first_element(c), c.stride,
-        &queue, NULL);
+#define MATRIX(matrix) (matrix).memory.handle, (matrix).memory.offset / size, (matrix).stride
+#define GEMM(function, number)                                                                     \
+    clblast.function(CLBlastLayoutRowMajor, operation_on(a), operation_on(b), product->m,          \
+                     product->n, product->k, (number)product->alpha, MATRIX(a), MATRIX(b),         \
+                     (number)product->beta, MATRIX(c), &queue, NULL)
+    const CLBlastStatusCode result =
+        product->type == INSTEP_FP64 ? GEMM(CLBlastDgemm, double) : GEMM(CLBlastSgemm, float);
     if (result == CLBlastSuccess) {
         return INSTEP_OK;
     }
     return FAIL(result == CLBlastTempBufferAllocFailure ? INSTEP_ERROR_MEMORY : INSTEP_ERROR_DEVICE,
-                "CLBlastSgemm failed with CLBlastStatusCode %d", result);
+                "CLBlast's product failed with CLBlastStatusCode %d", result);
 }
 
 instep_status clblast_multiply(instep_device *device, const blas_product *product)

@@ -22,7 +22,7 @@ void openblas_set_num_threads(int threads);
 
 // clang-format off
 #define FUNCTIONS(X)                                                                               \
-    X(cblas_sgemm) X(openblas_get_config) X(openblas_get_parallel)                                 \
+    X(cblas_sgemm) X(cblas_dgemm) X(openblas_get_config) X(openblas_get_parallel)                  \
     X(openblas_get_num_threads) X(openblas_set_num_threads)
 // clang-format on
 
@@ -69,11 +69,6 @@ static enum CBLAS_TRANSPOSE operation_on(blas_matrix matrix)
     return matrix.transposed ? CblasTrans : CblasNoTrans;
 }
 
-static float *elements_in(blas_matrix matrix)
-{
-    return memory_pointer(matrix.memory);
-}
-
 // Computes `rows` by `columns` of c, from `row` and `column` on.
 static void multiply_block(const blas_product *product, int64_t row, int64_t column, int64_t rows,
                            int64_t columns)
@@ -81,11 +76,20 @@ static void multiply_block(const blas_product *product, int64_t row, int64_t col
     const blas_matrix a = product->a;
     const blas_matrix b = product->b;
     const blas_matrix c = product->c;
-    openblas.cblas_sgemm(CblasRowMajor, operation_on(a), operation_on(b), (int)rows, (int)columns,
-                         product->k, product->alpha,
-                         elements_in(a) + row * (a.transposed ? 1 : a.stride), a.stride,
-                         elements_in(b) + column * (b.transposed ? b.stride : 1), b.stride,
-                         product->beta, elements_in(c) + row * c.stride + column, c.stride);
+    const int64_t in_a = row * (a.transposed ? 1 : a.stride);
+    const int64_t in_b = column * (b.transposed ? b.stride : 1);
+    const int64_t in_c = row * c.stride + column;
+#define MATRIX(number, matrix, first)                                                              \
+    (number *)memory_pointer((matrix).memory) + (first), (matrix).stride
+#define GEMM(function, number)                                                                     \
+    openblas.function(CblasRowMajor, operation_on(a), operation_on(b), (int)rows, (int)columns,    \
+                      product->k, (number)product->alpha, MATRIX(number, a, in_a),                 \
+                      MATRIX(number, b, in_b), (number)product->beta, MATRIX(number, c, in_c))
+    if (product->type == INSTEP_FP64) {
+        GEMM(cblas_dgemm, double);
+    } else {
+        GEMM(cblas_sgemm, float);
+    }
 }
 
 typedef struct tile_shape {
@@ -113,12 +117,16 @@ static void multiply_in_tiles(const blas_product *product, int threads)
     const tile_shape tile = choose_tiles(product);
     const int64_t across = divide_up(product->n, tile.columns);
     const int64_t tiles = across * divide_up(product->m, tile.rows);
-#pragma omp parallel for num_threads(threads) schedule(static, 1) if (tiles > 1)
-    for (int64_t i = 0; i < tiles; i++) {
+    const double work = (double)product->count * product->m * product->n * product->k;
+    const bool is_shared = product->count * tiles > 1 && work >= 2 * TILE_WORK;
+    const int team = (int)smaller(threads, MAX_TILES);
+#pragma omp parallel for num_threads(team) schedule(static, 1) if (is_shared)
+    for (int64_t i = 0; i < product->count * tiles; i++) {
         omp_set_num_threads(1); // Within this loop only. A build for OpenMP goes by it.
-        const int64_t row = i / across * tile.rows;
+        const blas_product one = blas_part(product, i / tiles, 1);
+        const int64_t row = i % tiles / across * tile.rows;
         const int64_t column = i % across * tile.columns;
-        multiply_block(product, row, column, smaller(tile.rows, product->m - row),
+        multiply_block(&one, row, column, smaller(tile.rows, product->m - row),
                        smaller(tile.columns, product->n - column));
     }
 }

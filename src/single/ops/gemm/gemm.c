@@ -1,58 +1,90 @@
-#include "single/ops/elementwise/elementwise.h"
-#include "single/ops/gemm/blas.h"
-#include "single/runtime/graph/graph.h"
-#include "single/runtime/profiler/spans.h"
+#include "single/ops/gemm/gemm.h"
 
-#include <instep/ops.h>
+#include "base/arithmetic.h"
+#include "single/ops/gemm/blas.h"
+#include "single/runtime/profiler/spans.h"
 
 #include <limits.h>
 
-static const struct {
-    const char *name;
-    shared_library *library; // Null if the build left it out.
-    instep_status (*multiply)(instep_device *device, const blas_product *product);
-} vendors[] = {
-    [INSTEP_BACKEND_CUDA].name = "cuBLAS",
+// ---- The vendors
+
+static const blas_vendor vendors[] = {
+    [INSTEP_BACKEND_CUDA] =
+        {
+            .name = "cuBLAS",
+            .types = TAKES_FLOATS,
+            .alignment = BLAS_LEAST_ALIGNMENT,
+            .most_matrices = 65520, // A grid is no deeper, and the next part stays aligned.
 #if INSTEP_HAS_CUBLAS
-    [INSTEP_BACKEND_CUDA].library = &cublas_library,
-    [INSTEP_BACKEND_CUDA].multiply = cublas_multiply,
+            .library = &cublas_library,
+            .multiply = cublas_multiply,
 #endif
-    [INSTEP_BACKEND_OPENCL].name = "CLBlast",
+        },
+    [INSTEP_BACKEND_OPENCL] =
+        {
+            .name = "CLBlast",
+            .types = TAKES_FP64 | TAKES_FP32,
+            .alignment = 1,
+            .most_matrices = 1,
 #if INSTEP_HAS_CLBLAST
-    [INSTEP_BACKEND_OPENCL].library = &clblast_library,
-    [INSTEP_BACKEND_OPENCL].multiply = clblast_multiply,
+            .library = &clblast_library,
+            .multiply = clblast_multiply,
 #endif
-    [INSTEP_BACKEND_CPU].name = "OpenBLAS",
+        },
+    [INSTEP_BACKEND_CPU] =
+        {
+            .name = "OpenBLAS",
+            .types = TAKES_FP64 | TAKES_FP32,
+            .alignment = 1,
+            .most_matrices = INT_MAX,
 #if INSTEP_HAS_OPENBLAS
-    [INSTEP_BACKEND_CPU].library = &openblas_library,
-    [INSTEP_BACKEND_CPU].multiply = openblas_multiply,
+            .library = &openblas_library,
+            .multiply = openblas_multiply,
 #endif
+        },
 };
+
+const blas_vendor *blas_vendor_of(const instep_device *device)
+{
+    return &vendors[device->info.backend];
+}
 
 instep_status blas_load(const instep_device *device, const char *user)
 {
-    const instep_backend id = device->info.backend;
+    const char *backend = instep_backend_name(device->info.backend);
     if (device->backend->only_counts) {
         return INSTEP_OK;
     }
     if (device->backend->compiles_wgsl) {
         return FAIL(INSTEP_ERROR_UNSUPPORTED,
                     "%s multiplies matrices, which the %s backend cannot: use cuda, opencl or cpu",
-                    user, instep_backend_name(id));
+                    user, backend);
     }
-    if (!vendors[id].library) {
+    const blas_vendor *vendor = blas_vendor_of(device);
+    if (!vendor->library) {
         return FAIL(INSTEP_ERROR_UNAVAILABLE,
                     "%s on the %s backend needs %s, which was left out when instep was built; "
                     "install its headers and build again",
-                    user, instep_backend_name(id), vendors[id].name);
+                    user, backend, vendor->name);
     }
-    return library_load(vendors[id].library);
+    return library_load(vendor->library);
 }
 
-static void move_to_next(blas_matrix *matrix, instep_dtype type)
+static blas_matrix after(int64_t skipped, blas_matrix matrix, instep_dtype type)
 {
-    const int64_t bytes = matrix->spacing * instep_dtype_size(type);
-    matrix->memory = memory_part(matrix->memory, bytes, matrix->memory.bytes - bytes);
+    const int64_t bytes = skipped * matrix.spacing * instep_dtype_size(type);
+    matrix.memory = memory_part(matrix.memory, bytes, matrix.memory.bytes - bytes);
+    return matrix;
+}
+
+blas_product blas_part(const blas_product *product, int64_t first, int64_t count)
+{
+    blas_product part = *product;
+    part.count = count;
+    part.a = after(first, product->a, product->type);
+    part.b = after(first, product->b, product->type);
+    part.c = after(first, product->c, blas_result_type(product));
+    return part;
 }
 
 // If each element were read once.
@@ -60,90 +92,96 @@ static int64_t bytes_of(const blas_product *product)
 {
     const int64_t m = product->m;
     const int64_t n = product->n;
-    const int64_t elements = (m + n) * product->k + m * n * (product->beta == 0 ? 1 : 2);
-    return product->count * elements * instep_dtype_size(product->type);
+    const int64_t factors = (m + n) * product->k * instep_dtype_size(product->type);
+    const int64_t result = m * n * instep_dtype_size(blas_result_type(product));
+    return product->count * (factors + result * (product->beta == 0 ? 1 : 2));
 }
 
 static instep_status call_vendor(instep_device *device, const blas_product *product)
 {
     device_enter(device);
-    return device_leave_with(device, vendors[device->info.backend].multiply(device, product));
+    return device_leave_with(device, blas_vendor_of(device)->multiply(device, product));
 }
 
 instep_status blas_multiply(instep_device *device, const blas_product *product)
 {
-    const instep_backend id = device->info.backend;
-    blas_product part = *product;
-    part.count = id == INSTEP_BACKEND_CUDA && product->freedom != BLAS_FIXED ? product->count : 1;
-    for (int done = 0; done < product->count; done += part.count) {
+    const int most = product->freedom == BLAS_FIXED ? 1 : blas_vendor_of(device)->most_matrices;
+    for (int64_t done = 0; done < product->count; done += most) {
+        const blas_product part = blas_part(product, done, smaller(most, product->count - done));
         TRY(device_count_launch(device));
         TRY(IN_SPAN(device, KERNEL_SPAN("gemm", bytes_of(&part)), call_vendor(device, &part)));
-        move_to_next(&part.a, part.type);
-        move_to_next(&part.b, part.type);
-        move_to_next(&part.c, part.type);
     }
     return INSTEP_OK;
 }
 
-static instep_status to_matrix(const operand *checked, bool transposed, blas_matrix *matrix)
+// ---- The public call
+
+static instep_status require_matrices(const operand *checked)
 {
-    if (checked->dims != 2) {
+    if (checked->dims < 2) {
         return FAIL(INSTEP_ERROR_ARGUMENT, "instep_gemm: `%s` is %s, which is not a matrix",
                     checked->name, operand_shape(checked).text);
     }
-    if (checked->shape[0] > INT_MAX || checked->shape[1] > INT_MAX) {
+    if (checked->shape[checked->dims - 2] > INT_MAX || operand_columns(checked) > INT_MAX) {
         return FAIL(INSTEP_ERROR_UNSUPPORTED, "instep_gemm: `%s` is %s; no side may exceed %d",
                     checked->name, operand_shape(checked).text, INT_MAX);
     }
-    *matrix = (blas_matrix){checked->memory, (int)checked->shape[1], transposed, 0};
     return INSTEP_OK;
 }
 
-// Fills in all but alpha and beta.
-static instep_status to_product(instep_transpose transpose, const operand *a, const operand *b,
-                                const operand *c, blas_product *product)
+// The last dimension is 1 from the end. Those that it lacks are 1 long, as in broadcasting.
+static int64_t side(const operand *matrices, int from_end)
 {
-    if ((unsigned)transpose > INSTEP_TRANSPOSE_BOTH) {
-        return FAIL(INSTEP_ERROR_ARGUMENT, "instep_gemm: %d is not an instep_transpose", transpose);
+    return from_end <= matrices->dims ? matrices->shape[matrices->dims - from_end] : 1;
+}
+
+static instep_status require_shapes(uint32_t flags, const operand *a, const operand *b,
+                                    const operand *c)
+{
+    TRY(require_matrices(a));
+    TRY(require_matrices(b));
+    TRY(require_matrices(c));
+    const bool flips_a = flags & INSTEP_TRANSPOSE_A;
+    const bool flips_b = flags & INSTEP_TRANSPOSE_B;
+    bool fit = c->dims == larger(a->dims, b->dims) && side(c, 2) == side(a, 2 - flips_a) &&
+               side(c, 1) == side(b, 1 + flips_b) && side(a, 1 + flips_a) == side(b, 2 - flips_b);
+    for (int i = 3; fit && i <= c->dims; i++) {
+        const int64_t length = side(a, i) == 1 ? side(b, i) : side(a, i);
+        fit = side(c, i) == length && (side(b, i) == length || side(b, i) == 1);
     }
-    const bool flips_a = transpose & INSTEP_TRANSPOSE_A;
-    const bool flips_b = transpose & INSTEP_TRANSPOSE_B;
-    TRY(to_matrix(a, flips_a, &product->a));
-    TRY(to_matrix(b, flips_b, &product->b));
-    TRY(to_matrix(c, false, &product->c));
-    product->m = (int)a->shape[flips_a];
-    product->k = (int)a->shape[!flips_a];
-    product->n = (int)b->shape[!flips_b];
-    if (b->shape[flips_b] != product->k || c->shape[0] != product->m || c->shape[1] != product->n) {
+    if (!fit) {
         return FAIL(INSTEP_ERROR_ARGUMENT, "instep_gemm: `a` %s%s times `b` %s%s is not `c` %s",
                     operand_shape(a).text, flips_a ? " transposed" : "", operand_shape(b).text,
                     flips_b ? " transposed" : "", operand_shape(c).text);
     }
-    TRY(require_apart(c, a));
-    return require_apart(c, b);
+    return INSTEP_OK;
 }
 
-instep_status instep_gemm(instep_device *device, instep_transpose transpose, double alpha,
+static instep_status require_types(const operand *a, const operand *b, const operand *c)
+{
+    TRY(require_backend(a, ON_CPU | ON_CUDA | ON_OPENCL));
+    TRY(require_same_type(b, a));
+    const bool widens = instep_dtype_size(a->dtype) == 2 && c->dtype == INSTEP_FP32;
+    return widens ? INSTEP_OK : require_same_type(c, a);
+}
+
+instep_status instep_gemm(instep_stream *stream, uint32_t flags, double alpha,
                           const instep_tensor *a, const instep_tensor *b, double beta,
                           const instep_tensor *c)
 {
     operand left;
     operand right;
     operand result;
-    TRY(READ_OPERAND(device, a, TAKES_FP32, &left));
-    TRY(READ_OPERAND(device, b, TAKES_FP32, &right));
-    TRY(READ_OPERAND(device, c, TAKES_FP32, &result));
-    blas_product product = {
-        .type = INSTEP_FP32, .count = 1, .alpha = (float)alpha, .beta = (float)beta};
-    TRY(to_product(transpose, &left, &right, &result, &product));
-
-    // Where there is nothing to multiply the libraries differ: CLBlast refuses an empty side.
-    if (result.count == 0 || product.k == 0 || product.alpha == 0) {
-        return product.beta == 0 ? device_fill(device, 0, result.memory)
-                                 : elementwise_scale(device, product.beta, &result, &result);
+    TRY(READ_OPERAND(stream, a, TAKES_FLOATS, &left));
+    TRY(READ_OPERAND(stream, b, TAKES_FLOATS, &right));
+    TRY(READ_OUTPUT(stream, c, TAKES_FLOATS, &result));
+    if (flags & ~(uint32_t)(INSTEP_TRANSPOSE_BOTH | INSTEP_ALLOW_TF32)) {
+        return FAIL(INSTEP_ERROR_ARGUMENT, "instep_gemm: %u is not a sum of instep_gemm_flag",
+                    flags);
     }
-    TRY(graph_check_sees(device, __func__));
-    TRY(blas_load(device, __func__));
-    return device->info.backend == INSTEP_BACKEND_CUDA ? blas_multiply_aligned(device, &product)
-                                                       : blas_multiply(device, &product);
+    TRY(require_types(&left, &right, &result));
+    TRY(require_shapes(flags, &left, &right, &result));
+    TRY(require_apart(&result, &left));
+    TRY(require_apart(&result, &right));
+    return gemm_multiply(stream, flags, alpha, &left, &right, beta, &result);
 }
