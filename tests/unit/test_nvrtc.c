@@ -10,6 +10,7 @@
 #include "shard/schedule/device_tables.h"
 #include "single/backend/compile_log.h"
 #include "single/backend/nvrtc_compiler.h"
+#include "single/ops/attention/passes.h"
 #include "single/ops/elementwise/elementwise.h"
 #include "single/ops/ops_kernels.h"
 #include "single/runtime/copy_list.h"
@@ -131,6 +132,7 @@ static void every_kernel_compiles(void **state)
     compile(copy_list_request());
     compile(divide_request());
     compile(fill_request());
+    attention_visit_kernels(compile);
     elementwise_visit_kernels(compile);
     compile_all(ops_kernel_count(), ops_kernel_request);
     compile_all(schedule_kernel_count(), schedule_kernel_request);
