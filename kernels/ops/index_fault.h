@@ -8,6 +8,10 @@
 enum {
     FAULT_OF_CROSS_ENTROPY,
     FAULT_OF_EMBEDDING,
+    FAULT_OF_EMBEDDING_BACKWARD,
+    FAULT_OF_GATHER,
+    FAULT_OF_SCATTER,
+    FAULT_OF_SCATTER_ADD,
 };
 
 typedef struct index_fault {

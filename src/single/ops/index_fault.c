@@ -16,6 +16,10 @@ static const char attachment_key;
 static const char *const sources[] = {
     [FAULT_OF_CROSS_ENTROPY] = "instep_cross_entropy: the label of row",
     [FAULT_OF_EMBEDDING] = "instep_embedding: index number",
+    [FAULT_OF_EMBEDDING_BACKWARD] = "instep_embedding_backward: index number",
+    [FAULT_OF_GATHER] = "instep_gather: index number",
+    [FAULT_OF_SCATTER] = "instep_scatter: index number",
+    [FAULT_OF_SCATTER_ADD] = "instep_scatter_add: index number",
 };
 
 // On a stream of its own, so that it is zero before any other can come to use it.
