@@ -156,7 +156,7 @@ static double forward_and_backward(const model *net, instep_optimizer *optimizer
         CHECK(i + 1 < LAYERS ? instep_unary(device, INSTEP_RELU, &values[i + 1], &values[i + 1])
                              : INSTEP_OK);
     }
-    CHECK(instep_cross_entropy(device, &values[LAYERS], &net->labels, 1.0 / BATCH, &net->losses,
+    CHECK(instep_cross_entropy(device, 1.0 / BATCH, &values[LAYERS], &net->labels, &net->losses,
                                &net->slopes[LAYERS % 2]));
     for (int i = LAYERS - 1; i >= 0; i--) {
         const instep_tensor *above = &net->slopes[(i + 1) % 2];

@@ -207,7 +207,7 @@ void mlp_backward(const mlp *model, const int64_t *labels)
     const instep_tensor losses = in_pass(model, model->losses);
     const instep_tensor gradient = in_pass(model, model->output_gradients[LAYERS - 1]);
     check(instep_device_write(job.device, labels, targets.memory));
-    check(instep_cross_entropy(job.device, &logits, &targets, 1, &losses, &gradient));
+    check(instep_cross_entropy(job.device, 1, &logits, &targets, &losses, &gradient));
 
     instep_tensor loss_scale;
     check(instep_optimizer_view_loss_scale(model->optimizer, &loss_scale));

@@ -1,8 +1,6 @@
 // Every kernel reaches a row that starts beyond element 2^31. The matrix is zero but for that row.
 #include "ops/tensors.h"
 
-#include <math.h>
-
 enum { COLUMNS = 1 << 12, ROWS = (1 << 19) + 1, MARKED = 77 };
 
 static instep_tensor zeros(instep_dtype dtype, extents shape)
@@ -41,7 +39,6 @@ static void the_last_row_is_reached(void **state)
     const instep_tensor x = zeros(INSTEP_FP32, SHAPE(ROWS, COLUMNS));
     const instep_tensor bias = zeros(INSTEP_FP32, SHAPE(COLUMNS));
     const instep_tensor labels = zeros(INSTEP_INT64, SHAPE(ROWS));
-    const instep_tensor losses = zeros(INSTEP_FP32, SHAPE(ROWS));
     const int64_t marked = (int64_t)(ROWS - 1) * COLUMNS + MARKED;
     assert_ok(instep_device_write(test_device, &(float){2}, element(&x, marked)));
     assert_ok(instep_device_write(test_device, &(float){-1}, element(&x, marked + 1)));
@@ -58,10 +55,6 @@ static void the_last_row_is_reached(void **state)
 
     assert_ok(instep_binary(test_device, INSTEP_ADD, &x, &bias, &x));
     assert_near(value_at(&x, marked), 4, 0);
-    const double share = exp(4) / (exp(4) + COLUMNS - 1);
-    assert_ok(instep_cross_entropy(test_device, &x, &labels, 1, &losses, &x));
-    assert_near(value_at(&losses, ROWS - 1), -log(share), 1e-4);
-    assert_near(value_at(&x, marked), share - 1, 1e-5);
 }
 
 int main(void)

@@ -14,6 +14,7 @@
 #include "single/ops/elementwise/elementwise.h"
 #include "single/ops/indexing/indexing.h"
 #include "single/ops/ops_kernels.h"
+#include "single/ops/transformer/transformer.h"
 #include "single/runtime/copy_list.h"
 #include "single/runtime/divide.h"
 #include "single/runtime/embedded.h"
@@ -136,6 +137,7 @@ static void every_kernel_compiles(void **state)
     attention_visit_kernels(compile);
     elementwise_visit_kernels(compile);
     indexing_visit_kernels(compile);
+    transformer_visit_kernels(compile);
     compile_all(ops_kernel_count(), ops_kernel_request);
     compile_all(schedule_kernel_count(), schedule_kernel_request);
     compile_all(adafactor_kernel_count(), adafactor_kernel_request);

@@ -3,7 +3,6 @@
 #include "base/arithmetic.h"
 #include "single/ops/host/argmax.h"
 #include "single/ops/host/column_sums.h"
-#include "single/ops/host/cross_entropy.h"
 
 // The kernel `name` is in kernels/ops/name.cl. The text of its defines comes last.
 #define REQUEST(name, twin, ...)                                                                   \
@@ -13,12 +12,10 @@
     }
 
 HOST_KERNEL(column_sums_on_host, column_sums_groups);
-HOST_KERNEL(cross_entropy_on_host, cross_entropy_groups);
 HOST_KERNEL(argmax_on_host, argmax_groups);
 
 static const kernel_request requests[] = {
     [OPS_COLUMN_SUMS] = REQUEST(column_sums, column_sums_on_host, ""),
-    [OPS_CROSS_ENTROPY] = REQUEST(cross_entropy, cross_entropy_on_host, ""),
     [OPS_ARGMAX] = REQUEST(argmax, argmax_on_host, ""),
 };
 

@@ -5,7 +5,6 @@
 
 typedef enum ops_kernel {
     OPS_COLUMN_SUMS,
-    OPS_CROSS_ENTROPY,
     OPS_ARGMAX,
 } ops_kernel;
 

@@ -1,10 +1,9 @@
 // The operations that reduce a tensor along its rows or its columns.
 #include "base/arithmetic.h"
-#include "single/ops/index_fault.h"
 #include "single/ops/operand.h"
 #include "single/ops/ops_kernels.h"
 
-#include "ops/cross_entropy.h"
+#include "ops/layout.h"
 
 #include <instep/ops.h>
 
@@ -36,59 +35,6 @@ instep_status instep_bias_backward(instep_device *device, const instep_tensor *o
     const matrix_layout layout = {.rows = dy.count / db.count, .columns = db.count};
     return ops_launch(device, OPS_COLUMN_SUMS, divide_up(layout.columns, LANES),
                       KERNEL_ARGUMENTS_MOVING(memories, layout, dy.memory.bytes + db.memory.bytes));
-}
-
-typedef struct loss_operands {
-    operand logits;
-    operand labels;
-    operand losses;
-    operand gradient; // If none is wanted, the logits stand in, and are not written.
-} loss_operands;
-
-static instep_status check_loss_operands(const loss_operands *given)
-{
-    TRY(require_one_a_row(&given->labels, &given->logits));
-    TRY(require_one_a_row(&given->losses, &given->logits));
-    TRY(require_apart(&given->losses, &given->logits));
-    TRY(require_apart(&given->losses, &given->labels));
-    TRY(require_same_shape(&given->gradient, &given->logits));
-    TRY(require_apart_or_same(&given->gradient, &given->logits));
-    TRY(require_apart(&given->gradient, &given->labels));
-    return require_apart(&given->gradient, &given->losses);
-}
-
-instep_status instep_cross_entropy(instep_device *device, const instep_tensor *logits,
-                                   const instep_tensor *labels, double scale,
-                                   const instep_tensor *losses,
-                                   const instep_tensor *logits_gradient)
-{
-    loss_operands given;
-    TRY(READ_OPERAND(device, logits, TAKES_FP32, &given.logits));
-    TRY(READ_OPERAND(device, labels, TAKES_INT64, &given.labels));
-    TRY(READ_OPERAND(device, losses, TAKES_FP32, &given.losses));
-    given.gradient = given.logits;
-    if (logits_gradient) {
-        TRY(READ_OPERAND(device, logits_gradient, TAKES_FP32, &given.gradient));
-    }
-    TRY(check_loss_operands(&given));
-    if (given.logits.count == 0) {
-        return INSTEP_OK;
-    }
-
-    instep_memory fault = {0};
-    TRY(index_fault_memory(device, &fault));
-    const instep_memory memories[] = {given.logits.memory, given.labels.memory, given.losses.memory,
-                                      given.gradient.memory, fault};
-    const cross_entropy_parameters parameters = {
-        .layout = lay_out_rows(device, &given.logits),
-        .scale = (float)scale,
-        .wants_gradient = logits_gradient != NULL,
-    };
-    const int64_t bytes = given.logits.memory.bytes + given.labels.memory.bytes +
-                          given.losses.memory.bytes + given.gradient.memory.bytes;
-    return ops_launch(device, OPS_CROSS_ENTROPY,
-                      divide_up(given.losses.count, parameters.layout.group_rows),
-                      KERNEL_ARGUMENTS_MOVING(memories, parameters, bytes));
 }
 
 instep_status instep_argmax(instep_device *device, const instep_tensor *input,

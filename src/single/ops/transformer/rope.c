@@ -1,0 +1,70 @@
+// Launches kernels/ops/transformer/rope.cl.
+#include "base/arithmetic.h"
+#include "base/text.h"
+#include "single/ops/transformer/transformer.h"
+
+enum { ROPE_THREADS = 256 };
+
+// Either way, a thread has two packs under way.
+static int rope_turns(const rope_parameters *parameters)
+{
+    return parameters->pairs_halves ? 1 : 2;
+}
+
+static kernel_request rope_request(const rope_parameters *parameters, int pairs)
+{
+    kernel_request request = {
+        .file = "ops/transformer/rope.cl",
+        .entry = "rope",
+        .threads = ROPE_THREADS,
+        .host = rope_on_host,
+    };
+    FORMAT_TEXT(request.defines, "TYPE=%d HALVES=%d PAIRS=%d TURNS=%d DIMS=%d", parameters->type,
+                parameters->pairs_halves, pairs, rope_turns(parameters),
+                (int)parameters->layout.dims);
+    return request;
+}
+
+static instep_status launch_rope(workspace *room, rope_parameters parameters,
+                                 operand slots[ROW_SLOTS])
+{
+    const int64_t width = operand_columns(&slots[0]);
+    const int pack = widest_pack(slots[0].dtype, parameters.pairs_halves ? width / 2 : width);
+    const int pairs = parameters.pairs_halves ? pack : pack / 2;
+    TRY(make_rows_packed(room, READ, pack, &slots[0]));
+    TRY(make_rows_packed(room, READ, pairs, &slots[1]));
+    TRY(make_rows_packed(room, READ, pairs, &slots[2]));
+    TRY(make_rows_packed(room, WRITTEN, pack, &slots[ROW_OUTPUT]));
+
+    parameters.layout = lay_out_rows(slots);
+    parameters.group_rows = (int32_t)divide_up(HOST_GROUP_ELEMENTS, width);
+    const int group_elements = ROPE_THREADS * rope_turns(&parameters) * 2 * pairs;
+    const int64_t groups = room->stream->backend->build
+                               ? divide_up(slots[0].count, group_elements)
+                               : divide_up(parameters.layout.rows, parameters.group_rows);
+    instep_memory memories[ROW_SLOTS];
+    const int64_t bytes = bind_rows(slots, memories);
+    const kernel_request request = rope_request(&parameters, pairs);
+    return launch_request(room->stream, &request, groups,
+                          KERNEL_ARGUMENTS_MOVING(memories, parameters, bytes));
+}
+
+instep_status rope_run(instep_stream *stream, bool pairs_halves, float direction,
+                       operand slots[ROW_SLOTS])
+{
+    if (slots[0].count == 0) {
+        return INSTEP_OK;
+    }
+    const rope_parameters parameters = {
+        .direction = direction,
+        .type = (int32_t)slots[0].dtype,
+        .pairs_halves = pairs_halves,
+    };
+    workspace room = {.stream = stream};
+    return workspace_finish(&room, launch_rope(&room, parameters, slots));
+}
+
+void rope_visit_kernels(kernel_visitor *visit)
+{
+    visit(rope_request(&(rope_parameters){.layout.dims = 3, .type = BF16, .pairs_halves = 1}, 2));
+}
