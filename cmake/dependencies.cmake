@@ -57,14 +57,17 @@ endfunction()
 # instep_vendor_part(PART header [NEEDS other_part] [VERSION number DECLARES "names"]
 #     [arguments of find_path...])
 # Sets INSTEP_HAS_<PART>. -DINSTEP_WITH_<PART>=OFF leaves the part out. So does a header that
-# lacks one of the names, which tell that version from others.
+# lacks one of the names, which tell that version from others. MENTIONS, in place of DECLARES,
+# is for a header that does not compile alone.
 function(instep_vendor_part part header)
-    cmake_parse_arguments(PARSE_ARGV 2 arg "" "NEEDS;VERSION;DECLARES" "")
+    cmake_parse_arguments(PARSE_ARGV 2 arg "" "NEEDS;VERSION;DECLARES;MENTIONS" "")
     option(INSTEP_WITH_${part} "Use ${part} if its header is found" ON)
     find_path(INSTEP_${part}_INCLUDE_DIR ${header} ${arg_UNPARSED_ARGUMENTS})
     set(fits TRUE)
     if(arg_DECLARES AND INSTEP_${part}_INCLUDE_DIR)
         instep_header_declares(${INSTEP_${part}_INCLUDE_DIR}/${header} "${arg_DECLARES}" fits)
+    elseif(arg_MENTIONS AND INSTEP_${part}_INCLUDE_DIR)
+        file(STRINGS ${INSTEP_${part}_INCLUDE_DIR}/${header} fits REGEX ${arg_MENTIONS})
     endif()
     set(found 0)
     if(NOT INSTEP_WITH_${part})
@@ -95,6 +98,9 @@ set(in_cuda_toolkit
 instep_vendor_part(CUDA nvrtc.h ${in_cuda_toolkit})
 instep_vendor_part(NCCL nccl.h NEEDS CUDA HINTS ENV NCCL_ROOT ENV NCCL_HOME ${in_cuda_toolkit})
 instep_vendor_part(CUBLAS cublas_v2.h NEEDS CUDA ${in_cuda_toolkit})
+instep_vendor_part(CUSOLVER cusolverDn.h NEEDS CUBLAS
+    VERSION "11.7.1 or later" MENTIONS cusolverDnXgeev ${in_cuda_toolkit})
+instep_vendor_part(CUFFT cufft.h NEEDS CUDA ${in_cuda_toolkit})
 instep_vendor_part(NVTX nvtx3/nvToolsExt.h NEEDS CUDA ${in_cuda_toolkit})
 instep_vendor_part(OPENCL CL/cl.h ${in_cuda_toolkit})
 instep_vendor_part(CLBLAST clblast_c.h NEEDS OPENCL)
@@ -102,10 +108,12 @@ instep_vendor_part(WEBGPU wgpu.h
     VERSION 27 DECLARES "wgpuQueueGetTimestampPeriod wgpuComputePassEncoderSetPushConstants"
     HINTS ENV WGPU_ROOT ${PROJECT_BINARY_DIR}/wgpu PATH_SUFFIXES include include/webgpu webgpu)
 instep_vendor_part(OPENBLAS openblas_config.h PATH_SUFFIXES openblas)
+instep_vendor_part(LAPACKE lapacke.h NEEDS OPENBLAS)
+instep_vendor_part(KISSFFT kiss_fft.h PATH_SUFFIXES kissfft)
 target_compile_definitions(instep_vendors INTERFACE CL_TARGET_OPENCL_VERSION=120)
 
 # INSTEP_<PART>_FOLDER: where to look for a library that is not on the loader's path.
-foreach(part CUDA NCCL CUBLAS CLBLAST WEBGPU)
+foreach(part CUDA NCCL CUBLAS CUSOLVER CUFFT CLBLAST WEBGPU)
     string(REGEX REPLACE "/webgpu$" "" headers "${INSTEP_${part}_INCLUDE_DIR}")
     get_filename_component(prefix "${headers}" DIRECTORY)
     set(folder ${prefix}/lib)

@@ -30,6 +30,7 @@ set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "mpi-default-bin")
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS
-    "mpi-default-dev, libopenblas0, ocl-icd-libopencl1, libclblast1, libvulkan1")
+    "mpi-default-dev, libopenblas0, ocl-icd-libopencl1, libclblast1, libvulkan1, \
+liblapacke, libkissfft-float131")
 
 include(CPack)

@@ -75,6 +75,8 @@ need_for_building() {
     need zlib1g-dev has_library zlib
     need libxxhash-dev has_library libxxhash
     need libopenblas-dev has_library openblas
+    need liblapacke-dev has_library lapacke
+    need libkissfft-dev has_library kissfft-float
     need ocl-icd-opencl-dev has_library OpenCL
     need libclblast-dev has_library clblast
 }

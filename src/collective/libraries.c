@@ -6,6 +6,7 @@
 #include "base/sized.h"
 #include "collective/transport.h"
 #include "single/ops/gemm/blas.h"
+#include "single/ops/solvers/routines.h"
 #if INSTEP_HAS_CUDA
 #include "single/backend/cuda_driver.h"
 #include "single/backend/nvrtc_compiler.h"
@@ -58,10 +59,12 @@ static const struct {
     {"NVRTC", NULL, IF_BUILT(CUDA, nvrtc_library)},
     {"NCCL", NULL, IF_BUILT(NCCL, nccl_library)},
     {"cuBLAS", NULL, IF_BUILT(CUBLAS, cublas_library)},
+    {"cuSOLVER", NULL, IF_BUILT(CUSOLVER, cusolver_library)},
     {"OpenCL", NULL, IF_BUILT(OPENCL, opencl_library)},
     {"CLBlast", NULL, IF_BUILT(CLBLAST, clblast_library)},
     {"wgpu-native", NULL, IF_BUILT(WEBGPU, wgpu_library)},
     {"OpenBLAS", NULL, IF_BUILT(OPENBLAS, openblas_library)},
+    {"LAPACKE", NULL, IF_BUILT(LAPACKE, lapacke_library)},
 };
 
 int32_t instep_library_count(void)

@@ -15,6 +15,7 @@
 #include "single/ops/indexing/indexing.h"
 #include "single/ops/ops_kernels.h"
 #include "single/ops/transformer/transformer.h"
+#include "single/ops/solvers/solvers.h"
 #include "single/runtime/copy_list.h"
 #include "single/runtime/divide.h"
 #include "single/runtime/embedded.h"
@@ -136,6 +137,7 @@ static void every_kernel_compiles(void **state)
     compile(fill_request());
     attention_visit_kernels(compile);
     elementwise_visit_kernels(compile);
+    solvers_visit_kernels(compile);
     indexing_visit_kernels(compile);
     transformer_visit_kernels(compile);
     compile_all(ops_kernel_count(), ops_kernel_request);

@@ -69,3 +69,8 @@ instep_status blas_multiply(instep_device *device, const blas_product *product);
 instep_status cublas_multiply(instep_device *device, const blas_product *product);
 instep_status clblast_multiply(instep_device *device, const blas_product *product);
 instep_status openblas_multiply(instep_device *device, const blas_product *product);
+
+// Between these, OpenBLAS works on its caller's thread alone, if that has called
+// omp_set_num_threads(1). The first gives the number of threads that should call it at once.
+int openblas_hold_threads(const instep_device *device);
+void openblas_release_threads(void);

@@ -148,8 +148,13 @@ static int threads_for(const instep_device *device)
     return user_threads ? user_threads : device->info.compute_units;
 }
 
-static void multiply_without_pool(const instep_device *device, const blas_product *product)
+int openblas_hold_threads(const instep_device *device)
 {
+    const int build = openblas.openblas_get_parallel();
+    if (build != OPENBLAS_THREAD) {
+        // A sequential build may have no locks.
+        return build == OPENBLAS_SEQUENTIAL ? 1 : threads_for(device);
+    }
     pthread_mutex_lock(&pool.lock);
     const int threads = threads_for(device);
     if (pool.users++ == 0) {
@@ -157,11 +162,13 @@ static void multiply_without_pool(const instep_device *device, const blas_produc
         openblas.openblas_set_num_threads(1);
     }
     pthread_mutex_unlock(&pool.lock);
+    return threads;
+}
 
-    multiply_in_tiles(product, threads);
-
+void openblas_release_threads(void)
+{
     pthread_mutex_lock(&pool.lock);
-    if (--pool.users == 0) {
+    if (pool.users > 0 && --pool.users == 0) {
         openblas.openblas_set_num_threads(pool.threads);
     }
     pthread_mutex_unlock(&pool.lock);
@@ -169,12 +176,7 @@ static void multiply_without_pool(const instep_device *device, const blas_produc
 
 instep_status openblas_multiply(instep_device *device, const blas_product *product)
 {
-    const int build = openblas.openblas_get_parallel();
-    if (build == OPENBLAS_THREAD) {
-        multiply_without_pool(device, product);
-    } else {
-        // A sequential build may have no locks.
-        multiply_in_tiles(product, build == OPENBLAS_SEQUENTIAL ? 1 : threads_for(device));
-    }
+    multiply_in_tiles(product, openblas_hold_threads(device));
+    openblas_release_threads();
     return INSTEP_OK;
 }

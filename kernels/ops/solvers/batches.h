@@ -1,0 +1,26 @@
+// What the batched routines of cuSOLVER and cuBLAS lack.
+#ifndef OPS_SOLVERS_BATCHES_H
+#define OPS_SOLVERS_BATCHES_H
+
+#include "prelude.h"
+
+enum { ADDRESS_THREADS = 256, REFLECT_THREADS = 32 };
+
+typedef struct address_parameters {
+    i64 count;
+    u64 starts[2];
+    i64 spacings[2]; // In bytes.
+} address_parameters;
+
+typedef struct reflect_parameters {
+    i64 reflector_spacing; // From one matrix to the next, in elements.
+    i64 factor_spacing;
+    i64 target_spacing;
+    i32 rows;
+    i32 reflectors;
+    i32 columns; // Of a target.
+    i32 is_transposed;
+    i64 starts_as_identity;
+} reflect_parameters;
+
+#endif

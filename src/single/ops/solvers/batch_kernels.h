@@ -1,0 +1,14 @@
+// What the batched routines of cuSOLVER and cuBLAS lack. For CUDA alone.
+#pragma once
+
+#include "single/ops/launch.h"
+#include "single/ops/solvers/routines.h"
+
+// Writes the address of each matrix of `a`, and then of each of `other`.
+instep_status list_addresses(instep_stream *stream, const routine_call *call, column_batch other,
+                             instep_memory lists);
+
+// ROUTINE_APPLY_Q. For ROUTINE_FORM_Q, `b` is taken to be an identity.
+instep_status apply_reflectors(instep_stream *stream, const routine_call *call);
+
+void batch_visit_kernels(kernel_visitor *visit);
