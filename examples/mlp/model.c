@@ -179,7 +179,7 @@ static void backward_parameters(const mlp *model, int i)
     const instep_tensor dy = in_pass(model, model->output_gradients[i]);
 
     const instep_tensor db = gradient_space(model, layer->bias);
-    check(instep_bias_backward(job.device, &dy, &db));
+    check(instep_reduce(job.device, INSTEP_SUM, 0, &dy, &db));
     report_gradient(model, layer->bias, &db);
 
     const instep_tensor dw = gradient_space(model, layer->weight);
@@ -240,7 +240,7 @@ int64_t mlp_count_right(const mlp *model, const int64_t *labels)
     const instep_tensor logits = in_pass(model, model->activations[LAYERS]);
     const instep_tensor indexes = in_pass(model, model->answers);
     int64_t *answers = allocate(model->rows, sizeof *answers);
-    check(instep_argmax(job.device, &logits, &indexes));
+    check(instep_argmax(job.device, -1, &logits, &indexes));
     check(instep_device_read(job.device, indexes.memory, answers));
     int64_t right = 0;
     for (int64_t row = 0; row < model->rows; row++) {

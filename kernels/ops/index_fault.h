@@ -12,6 +12,7 @@ enum {
     FAULT_OF_GATHER,
     FAULT_OF_SCATTER,
     FAULT_OF_SCATTER_ADD,
+    FAULT_OF_MASKED_SELECT,
 };
 
 typedef struct index_fault {

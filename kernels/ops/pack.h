@@ -93,6 +93,23 @@ FUNCTION void pack_set_bits(int type, pack *changed, int place, u64 bits)
     }
 }
 
+// One by one, so at any address: the first `extent` of `count` elements. The rest are `filler`.
+FUNCTION pack load_part_of_pack(int type, int count, GLOBAL const void *array, i64 index,
+                                int extent, u64 filler)
+{
+    pack loaded;
+    UNROLLED
+    for (int i = 0; i < count; i++) {
+        u64 bits = filler;
+        if (i < extent) {
+            const pack one = load_pack(type, 1, array, index + i);
+            bits = pack_bits(type, &one, 0);
+        }
+        pack_set_bits(type, &loaded, i, bits);
+    }
+    return loaded;
+}
+
 // ---- For FP32, BF16 and FP16, with CUDA's own conversions. Those differ only in a NaN's bits.
 
 FUNCTION float pack_float(int type, const pack *loaded, int place)

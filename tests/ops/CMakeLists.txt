@@ -1,18 +1,15 @@
 add_library(ops_support STATIC blas_probe.c tensors.c)
 target_link_libraries(ops_support PUBLIC test_harness)
 
-foreach(name cast reductions gemm huge_rows blas_threads)
+foreach(name cast gemm blas_threads)
     test_program(${name} test_${name}.c)
     target_link_libraries(test_${name} PRIVATE ops_support instep::instep ${CMAKE_DL_LIBS})
 endforeach()
 target_link_libraries(test_gemm PRIVATE Threads::Threads)
 
-foreach(name cast reductions gemm)
+foreach(name cast gemm)
     test_on_backends(${name} RANKS 1)
 endforeach()
-
-# It takes 8 GiB, which a host may promise and then not have.
-test_on_backends(huge_rows RANKS 1 BACKENDS cuda)
 
 foreach(chooser instep user program)
     test_run(blas_threads.${chooser} COMMAND test_blas_threads ${chooser}

@@ -62,34 +62,3 @@ void pull(const test_tensor *pulled)
 {
     assert_ok(instep_device_read(test_device, pulled->tensor.memory, pulled->bytes));
 }
-
-double weighted_sum(const test_tensor *output, const test_tensor *weights)
-{
-    pull(output);
-    double sum = 0;
-    for (int64_t i = 0; i < output->count; i++) {
-        sum += (double)output->fp32[i] * weights->fp32[i];
-    }
-    return sum;
-}
-
-void assert_finite_differences(double (*function)(const test_tensor *tensors),
-                               const test_tensor *tensors, const test_tensor *input,
-                               const test_tensor *gradient)
-{
-    // Large enough to stand clear of fp32's rounding, and small enough for the curvature.
-    const float step = 0x1p-6F;
-    pull(gradient);
-    for (int64_t i = 0; i < input->count; i++) {
-        const float centre = input->fp32[i];
-        double values[2];
-        for (int side = 0; side < 2; side++) {
-            input->fp32[i] = side ? centre + step : centre - step;
-            push(input);
-            values[side] = function(tensors);
-        }
-        input->fp32[i] = centre;
-        assert_near(gradient->fp32[i], (values[1] - values[0]) / (2 * step), 2e-4);
-    }
-    push(input);
-}

@@ -39,12 +39,3 @@ test_tensor random_tensor(extents shape, float spread);
 // From the host's copy to the device, and back.
 void push(const test_tensor *pushed);
 void pull(const test_tensor *pulled);
-
-// The sum of the device's values of `output` times the host's `weights`.
-double weighted_sum(const test_tensor *output, const test_tensor *weights);
-
-// Asserts that `gradient`, on the device, is the slope of `function` along each element of `input`.
-// The function runs its forward pass on the device.
-void assert_finite_differences(double (*function)(const test_tensor *tensors),
-                               const test_tensor *tensors, const test_tensor *input,
-                               const test_tensor *gradient);

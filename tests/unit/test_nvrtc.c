@@ -13,7 +13,7 @@
 #include "single/ops/attention/passes.h"
 #include "single/ops/elementwise/elementwise.h"
 #include "single/ops/indexing/indexing.h"
-#include "single/ops/ops_kernels.h"
+#include "single/ops/reductions/reductions.h"
 #include "single/ops/transformer/transformer.h"
 #include "single/ops/solvers/solvers.h"
 #include "single/runtime/copy_list.h"
@@ -140,7 +140,7 @@ static void every_kernel_compiles(void **state)
     solvers_visit_kernels(compile);
     indexing_visit_kernels(compile);
     transformer_visit_kernels(compile);
-    compile_all(ops_kernel_count(), ops_kernel_request);
+    reductions_visit_kernels(compile);
     compile_all(schedule_kernel_count(), schedule_kernel_request);
     compile_all(adafactor_kernel_count(), adafactor_kernel_request);
     compile_all(lbfgs_kernel_count(), lbfgs_kernel_request);

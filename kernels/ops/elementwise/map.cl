@@ -4,7 +4,7 @@
 #define ROUGH (NUMBER == FP32 && (R == BF16 || R == FP16) && S != FP32)
 
 #include "ops/elementwise/maths.h"
-#include "ops/pack.h"
+#include "ops/elementwise/number_packs.h"
 
 #define TURNS MAP_TURNS(PACK)
 
@@ -19,31 +19,7 @@ FUNCTION pack fetch(int type, int slot, GLOBAL const void *array, const i64 *off
 
 FUNCTION number element(int type, int slot, const pack *fetched, int i)
 {
-    const int place = REPEATS >> slot & 1 ? 0 : i;
-    if (type == 0) {
-        return 0;
-    }
-    return type == FP16 ? (number)pack_float(type, fetched, place)
-                        : to_number(type, pack_bits(type, fetched, place));
-}
-
-FUNCTION void deliver(int type, GLOBAL void *array, i64 offset, const number *values)
-{
-    if (is_half(type)) {
-        float narrow[PACK];
-        UNROLLED
-        for (int i = 0; i < PACK; i++) {
-            narrow[i] = narrowed(values[i]);
-        }
-        store_floats(type, PACK, array, offset, narrow);
-    } else if (type != 0) {
-        pack stored;
-        UNROLLED
-        for (int i = 0; i < PACK; i++) {
-            pack_set_bits(type, &stored, i, to_bits(type, values[i]));
-        }
-        store_pack(type, PACK, array, offset, &stored);
-    }
+    return type == 0 ? 0 : pack_number(type, fetched, REPEATS >> slot & 1 ? 0 : i);
 }
 
 KERNEL map(MEMORY(a), MEMORY(b), MEMORY(c), MEMORY(r), MEMORY(s), map_parameters parameters)
@@ -90,8 +66,10 @@ KERNEL map(MEMORY(a), MEMORY(b), MEMORY(c), MEMORY(r), MEMORY(s), map_parameters
                 first[i] = made.first;
                 second[i] = made.second;
             }
-            deliver(R, VIEW(void, r), offsets[turn][MAP_INPUTS], first);
-            deliver(S, VIEW(void, s), offsets[turn][MAP_INPUTS + 1], second);
+            store_numbers(R, PACK, VIEW(void, r), offsets[turn][MAP_INPUTS], first);
+            if (S != 0) {
+                store_numbers(S, PACK, VIEW(void, s), offsets[turn][MAP_INPUTS + 1], second);
+            }
         }
     }
 }

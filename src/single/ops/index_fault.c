@@ -15,6 +15,7 @@ static const char attachment_key;
 // Each goes on with a position.
 static const char *const sources[] = {
     [FAULT_OF_CROSS_ENTROPY] = "instep_cross_entropy: the label of row",
+    [FAULT_OF_MASKED_SELECT] = "instep_masked_select: `output` is too short: the place of element",
     [FAULT_OF_EMBEDDING] = "instep_embedding: index number",
     [FAULT_OF_EMBEDDING_BACKWARD] = "instep_embedding_backward: index number",
     [FAULT_OF_GATHER] = "instep_gather: index number",

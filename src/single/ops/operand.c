@@ -209,6 +209,18 @@ instep_status require_same_type(const operand *checked, const operand *model)
                 instep_dtype_name(checked->dtype));
 }
 
+instep_status require_same_kind(const operand *checked, const operand *model)
+{
+    if ((TAKES_FLOATS >> checked->dtype & 1) != (TAKES_FLOATS >> model->dtype & 1)) {
+        return FAIL(INSTEP_ERROR_ARGUMENT,
+                    "%s: `%s` is %s and `%s` is %s; only instep_copy() goes between floats and "
+                    "integers",
+                    checked->operation, model->name, instep_dtype_name(model->dtype), checked->name,
+                    instep_dtype_name(checked->dtype));
+    }
+    return INSTEP_OK;
+}
+
 // ---- Shapes
 
 instep_status require_axis(const operand *checked, int32_t *axis)

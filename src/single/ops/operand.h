@@ -98,6 +98,9 @@ instep_status require_type(const operand *checked, unsigned types);
 
 instep_status require_same_type(const operand *checked, const operand *model);
 
+// Both are floats, or both integers.
+instep_status require_same_kind(const operand *checked, const operand *model);
+
 // ---- Shapes
 
 // Makes a negative axis the one that it stands for.

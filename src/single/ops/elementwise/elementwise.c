@@ -45,18 +45,6 @@ static instep_status require_activation(const char *call, instep_unary_operation
     return require_listed(call, "an activation", (int)activation, INSTEP_RELU, INSTEP_SILU);
 }
 
-static instep_status require_same_kind(const operand *checked, const operand *model)
-{
-    if ((TAKES_FLOATS >> checked->dtype & 1) != (TAKES_FLOATS >> model->dtype & 1)) {
-        return FAIL(INSTEP_ERROR_ARGUMENT,
-                    "%s: `%s` is %s and `%s` is %s; only instep_copy() goes between floats and "
-                    "integers",
-                    checked->operation, model->name, instep_dtype_name(model->dtype), checked->name,
-                    instep_dtype_name(checked->dtype));
-    }
-    return INSTEP_OK;
-}
-
 // Broadcasts the inputs in `slots`, and runs the job on all that have a name.
 static instep_status run(instep_stream *stream, map_job job, operand slots[MAP_SLOTS])
 {

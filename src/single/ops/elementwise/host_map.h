@@ -4,31 +4,14 @@
 #pragma once
 
 #include "base/arithmetic.h"
-#include "single/ops/elementwise/host.h"
+#include "single/ops/elementwise/host_strips.h"
 
 #include <tgmath.h>
 
 #include "ops/elementwise/maths.h"
 
-enum { STRIP = 256 };
-
-FUNCTION void load_run(int type, const char *start, i64 stride, i64 count, number *strip)
-{
-    for (i64 i = 0; i < count; i++) {
-        strip[i] = to_number(type, load_bits(type, start, i * stride));
-    }
-}
-
-FUNCTION void store_run(int type, char *start, i64 stride, i64 count, const number *strip)
-{
-    for (i64 i = 0; i < count; i++) {
-        store_bits(type, start, i * stride, to_bits(type, strip[i]));
-    }
-}
-
-// What is common gets a loop of its own, with constants that let it be vectorised.
+// These get loops of their own, which can be vectorised.
 #if NUMBER == FP32
-#define COMMON_TYPES(X, run) X(FP32, run) X(BF16, run) X(FP16, run)
 // clang-format off
 #define COMMON_OPERATIONS(X)                                                                       \
     X(DO_COPY, FORM_PLAIN) X(DO_FILL, FORM_PLAIN) X(DO_SCALE, FORM_PLAIN) X(DO_WHERE, FORM_PLAIN)  \
@@ -36,30 +19,8 @@ FUNCTION void store_run(int type, char *start, i64 stride, i64 count, const numb
     X(DO_DIVIDE, FORM_PLAIN) X(DO_RELU, FORM_PLAIN) X(DO_RELU, FORM_BACKWARD)
 // clang-format on
 #else
-#define COMMON_TYPES(X, run) X(NUMBER, run)
 #define COMMON_OPERATIONS(X) X(DO_COPY, FORM_PLAIN) X(DO_ADD, FORM_PLAIN) X(DO_MULTIPLY, FORM_PLAIN)
 #endif
-
-#define RUN_IF_DENSE(known, run)                                                                   \
-    if (type == (known) && stride == 1) {                                                          \
-        run(known, start, 1, count, strip);                                                        \
-        return;                                                                                    \
-    }
-
-FUNCTION void load_strip(int type, const char *start, i64 stride, i64 count, number *strip)
-{
-    COMMON_TYPES(RUN_IF_DENSE, load_run)
-    load_run(type, start, stride, stride == 0 ? 1 : count, strip);
-    for (i64 i = 1; stride == 0 && i < count; i++) {
-        strip[i] = strip[0];
-    }
-}
-
-FUNCTION void store_strip(int type, char *start, i64 stride, i64 count, const number *strip)
-{
-    COMMON_TYPES(RUN_IF_DENSE, store_run)
-    store_run(type, start, stride, count, strip);
-}
 
 FUNCTION void apply_run(int operation, int form, number scalar, i64 count, number strips[][STRIP])
 {

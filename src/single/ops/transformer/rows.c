@@ -4,9 +4,8 @@
 #include "base/text.h"
 #include "single/ops/elementwise/elementwise.h"
 #include "single/ops/index_fault.h"
+#include "single/ops/reductions/reductions.h"
 #include "single/ops/transformer/transformer.h"
-
-#include <instep/ops/reductions.h>
 
 enum {
     USUAL_THREADS = 256, // Every OpenCL device allows them.
@@ -141,12 +140,7 @@ static instep_status launch_rows(workspace *room, row_job *job)
     if (job->operation != RMS_NORM_BACKWARD) {
         return INSTEP_OK;
     }
-    operand sums;
-    TRY(workspace_operand(room, &job->totals, INSTEP_FP32, 1, job->totals.shape, &sums));
-    const instep_tensor partial_sums = operand_tensor(&totals);
-    const instep_tensor gradient = operand_tensor(&sums);
-    TRY(instep_bias_backward(room->stream, &partial_sums, &gradient));
-    return elementwise_copy(room->stream, &sums, &job->totals);
+    return reductions_reduce(room->stream, INSTEP_SUM, 0, &totals, &job->totals);
 }
 
 instep_status rows_run(instep_stream *stream, row_job *job)
