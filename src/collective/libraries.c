@@ -5,6 +5,7 @@
 #include "base/library.h"
 #include "base/sized.h"
 #include "collective/transport.h"
+#include "single/ops/fft/fft.h"
 #include "single/ops/gemm/blas.h"
 #include "single/ops/solvers/routines.h"
 #if INSTEP_HAS_CUDA
@@ -60,11 +61,13 @@ static const struct {
     {"NCCL", NULL, IF_BUILT(NCCL, nccl_library)},
     {"cuBLAS", NULL, IF_BUILT(CUBLAS, cublas_library)},
     {"cuSOLVER", NULL, IF_BUILT(CUSOLVER, cusolver_library)},
+    {"cuFFT", NULL, IF_BUILT(CUFFT, cufft_library)},
     {"OpenCL", NULL, IF_BUILT(OPENCL, opencl_library)},
     {"CLBlast", NULL, IF_BUILT(CLBLAST, clblast_library)},
     {"wgpu-native", NULL, IF_BUILT(WEBGPU, wgpu_library)},
     {"OpenBLAS", NULL, IF_BUILT(OPENBLAS, openblas_library)},
     {"LAPACKE", NULL, IF_BUILT(LAPACKE, lapacke_library)},
+    {"KISS FFT", NULL, IF_BUILT(KISSFFT, kissfft_library)},
 };
 
 int32_t instep_library_count(void)

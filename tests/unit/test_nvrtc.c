@@ -12,6 +12,7 @@
 #include "single/backend/nvrtc_compiler.h"
 #include "single/ops/attention/passes.h"
 #include "single/ops/elementwise/elementwise.h"
+#include "single/ops/fft/fft.h"
 #include "single/ops/indexing/indexing.h"
 #include "single/ops/reductions/reductions.h"
 #include "single/ops/transformer/transformer.h"
@@ -138,6 +139,7 @@ static void every_kernel_compiles(void **state)
     attention_visit_kernels(compile);
     elementwise_visit_kernels(compile);
     solvers_visit_kernels(compile);
+    fft_visit_kernels(compile);
     indexing_visit_kernels(compile);
     transformer_visit_kernels(compile);
     reductions_visit_kernels(compile);

@@ -3,7 +3,7 @@
 #ifndef OPS_SOLVERS_CONJUGATES_H
 #define OPS_SOLVERS_CONJUGATES_H
 
-#include "ops/solvers/real.h"
+#include "ops/real.h"
 
 enum { CONJUGATE_THREADS = 256 };
 

@@ -2,7 +2,7 @@
 #ifndef OPS_SOLVERS_INSPECT_H
 #define OPS_SOLVERS_INSPECT_H
 
-#include "ops/solvers/real.h"
+#include "ops/real.h"
 
 enum { INSPECT_THREADS = 256, INSPECT_TURNS = 4, INSPECT_GROUP = INSPECT_THREADS * INSPECT_TURNS };
 

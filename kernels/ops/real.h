@@ -1,6 +1,6 @@
 // Elements of FP32 or FP64. Where `type` is a constant, the tests cost nothing.
-#ifndef OPS_SOLVERS_REAL_H
-#define OPS_SOLVERS_REAL_H
+#ifndef OPS_REAL_H
+#define OPS_REAL_H
 
 #include "types.h"
 
