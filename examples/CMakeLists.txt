@@ -20,15 +20,17 @@ if(missing)
 endif()
 
 add_library(examples_common STATIC
-    common/batches.c common/checkpoints.c common/job.c common/optimizer.c common/options.c
-    common/report.c common/tensors.c common/values.c)
+    common/batches.c common/checkpoints.c common/files.c common/job.c common/optimizer.c
+    common/options.c common/report.c common/tensors.c common/training.c common/values.c)
 target_include_directories(examples_common PUBLIC .)
 target_link_libraries(examples_common
-    PUBLIC instep::instep instep_quantities m
-    PRIVATE PkgConfig::EXAMPLES_jansson PkgConfig::EXAMPLES_libxxhash)
+    PUBLIC instep::instep instep_quantities m PkgConfig::EXAMPLES_zlib PkgConfig::EXAMPLES_libxxhash
+    PRIVATE PkgConfig::EXAMPLES_jansson)
 
 add_executable(train_mlp mlp/data.c mlp/idx.c mlp/main.c mlp/model.c)
-target_link_libraries(train_mlp PRIVATE examples_common
-    PkgConfig::EXAMPLES_zlib PkgConfig::EXAMPLES_libxxhash)
+target_link_libraries(train_mlp PRIVATE examples_common)
+
+add_executable(train_gpt gpt/main.c gpt/model.c)
+target_link_libraries(train_gpt PRIVATE examples_common)
 
 add_subdirectory(own_rule)

@@ -90,6 +90,7 @@ need_data() {
 need_for_testing() {
     need_for_building
     need_data
+    need bible-kjv has_program bible
     need libcmocka-dev has_library cmocka
     need gfortran has_program gfortran
     need dpkg-dev has_program dpkg-shlibdeps

@@ -39,6 +39,10 @@ static json_t *describe_run(const checkpoints *saves, double loss)
     if (!run) {
         job_fail(INSTEP_ERROR_ARGUMENT, "the options cannot be saved: %s", error.text);
     }
+    for (int i = 0; i < MODEL_SIZES && options->sizes[i].flag; i++) {
+        json_object_set_new(json_object_get(run, "order"), options->sizes[i].flag,
+                            json_integer(options->sizes[i].value));
+    }
     return run;
 }
 

@@ -2,12 +2,15 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <locale.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+#include <wchar.h>
+#include <wctype.h>
 
 // Longer than a launcher takes to end a job once a rank has failed.
 enum { GRACE_SECONDS = 5 };
@@ -51,6 +54,23 @@ void job_say(const char *format, ...)
         va_end(arguments);
         putchar('\n');
     }
+}
+
+void job_quote(const uint8_t *text, int64_t bytes)
+{
+    if (!job_leads()) {
+        return;
+    }
+    setlocale(LC_CTYPE, "C.UTF-8");
+    for (int64_t done = 0, length = 0; done < bytes; done += length) {
+        wchar_t letter = 0;
+        length = (int64_t)mbrtowc(&letter, (const char *)text + done, (size_t)(bytes - done),
+                                  &(mbstate_t){0});
+        const bool is_printable = length > 0 && (iswprint(letter) || iswspace(letter));
+        length = is_printable ? length : 1;
+        printf("%.*s", (int)length, is_printable ? (const char *)text + done : "?");
+    }
+    putchar('\n');
 }
 
 void job_fail(instep_status status, const char *format, ...)

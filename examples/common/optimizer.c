@@ -108,6 +108,26 @@ instep_optimizer *optimizer_create(const training_options *options)
     return optimizer;
 }
 
+instep_tensor weights_view(const instep_optimizer *optimizer, int32_t parameter)
+{
+    instep_tensor view;
+    check(instep_optimizer_view_weights(optimizer, parameter, &view));
+    return view;
+}
+
+instep_tensor gradient_view(instep_optimizer *optimizer, int32_t parameter)
+{
+    instep_tensor view;
+    check(instep_optimizer_view_gradient(optimizer, parameter, &view));
+    return view;
+}
+
+void gather_unit(instep_optimizer *optimizer, int64_t unit, int64_t next)
+{
+    check(instep_optimizer_gather(optimizer, unit));
+    check(instep_optimizer_prefetch(optimizer, next));
+}
+
 void optimizer_step(instep_optimizer *optimizer, const training_options *options, int64_t step)
 {
     // The rate does not depend on --steps, so a short run is the start of a long one.

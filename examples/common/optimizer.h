@@ -20,5 +20,13 @@ int32_t optimizer_other_group(const training_options *options);
 // Whether there is an average of the weights, which is then the better thing to test.
 bool optimizer_keeps_average(const training_options *options);
 
+instep_tensor weights_view(const instep_optimizer *optimizer, int32_t parameter);
+instep_tensor gradient_view(instep_optimizer *optimizer, int32_t parameter);
+
+enum { NO_UNIT = -1 };
+
+// The next unit travels while this one is in use.
+void gather_unit(instep_optimizer *optimizer, int64_t unit, int64_t next);
+
 // Sets the learning rate for step number `step`, unless a schedule does, and takes that step.
 void optimizer_step(instep_optimizer *optimizer, const training_options *options, int64_t step);

@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <getopt.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -13,7 +14,7 @@
 // With counts up to this, the product of two fits in 64 bits.
 #define MAX_COUNT INT32_MAX
 
-enum { REPRODUCIBLE_MICRO_BATCH = 32, SAVE_EVERY_DEFAULT = 500 };
+enum { REPRODUCIBLE_MICRO_BATCH = 32, SAVE_EVERY_DEFAULT = 500, REPORT_EVERY_DEFAULT = 100 };
 
 // Above every character, which is how getopt names a short option.
 enum {
@@ -42,11 +43,13 @@ enum {
     ASYNC_SAVE,
     CHECK_EVERY,
     HEALTH,
+    REPORT_EVERY,
     JSON,
-    HELP
+    HELP,
+    FIRST_SIZE
 };
 
-static const struct option flags[] = {
+static const struct option common_flags[] = {
     {"data", required_argument, NULL, DATA},
     {"steps", required_argument, NULL, STEPS},
     {"batch", required_argument, NULL, BATCH},
@@ -72,9 +75,9 @@ static const struct option flags[] = {
     {"async-save", no_argument, NULL, ASYNC_SAVE},
     {"check-every", required_argument, NULL, CHECK_EVERY},
     {"health", no_argument, NULL, HEALTH},
+    {"report-every", required_argument, NULL, REPORT_EVERY},
     {"json", no_argument, NULL, JSON},
     {"help", no_argument, NULL, HELP},
-    {0},
 };
 
 static const choice dtypes[] = {
@@ -115,7 +118,14 @@ static void print_help(const char *purpose, const training_options *defaults)
 {
     job_say("Usage: [mpirun -n RANKS] %s [options]\n\n%s\n", program_invocation_short_name,
             purpose);
-    job_say("  --data PATH        where the data is (%s)", defaults->data);
+    job_say("  --data PATH        where the data is (%s)",
+            defaults->data ? defaults->data : "required");
+    for (int i = 0; i < MODEL_SIZES && defaults->sizes[i].flag; i++) {
+        const model_size *size = &defaults->sizes[i];
+        char usage[32];
+        snprintf(usage, sizeof usage, "--%s N", size->flag);
+        job_say("  %-18s %s (%" PRId64 ")", usage, size->meaning, size->value);
+    }
     job_say("  --steps N          optimizer steps in all, with those of a checkpoint (%" PRId64 ")",
             defaults->steps);
     job_say("  --batch N          samples a step, on all ranks together (%" PRId64 ")",
@@ -126,8 +136,8 @@ static void print_help(const char *purpose, const training_options *defaults)
     job_say("  --optimizer RULE   sgd, adamw, lion, muon or another of instep's (%s)",
             defaults->optimizer);
     job_say("  --lr RATE          the learning rate at the start (one that suits the rule)");
-    job_say(
-        "  --schedule TEXT    of the rate, such as 'warmup(100) then cosine(900)' (a slow decay)");
+    job_say("  --schedule TEXT    of the rate, such as 'warmup(100) then cosine(900)' (%s)",
+            defaults->schedule ? defaults->schedule : "a slow decay");
     job_say("  --ema DECAY        test an average of the weights, such as with 0.99 (none)");
     job_say("  --dtype TYPE       of weights and gradients: fp64, fp32, bf16 or fp16 (%s)",
             instep_dtype_name(defaults->dtype));
@@ -149,6 +159,7 @@ static void print_help(const char *purpose, const training_options *defaults)
     job_say("  --check-every N    steps, compare the ranks' copies of weights and state (never)");
     job_say(
         "  --health           print the gradient's norm, where time goes, and the slowest rank");
+    job_say("  --report-every N   steps, print the loss (%d)", REPORT_EVERY_DEFAULT);
     job_say("  --json             end with the results as one line of JSON");
     job_say("  --help             print this");
 }
@@ -198,6 +209,9 @@ static void read_training_flag(const struct option *flag, char *value, training_
         break;
     case STATE:
         options->state_format = read_choice(flag->name, value, state_formats);
+        break;
+    case REPORT_EVERY:
+        options->report_every = read_integer(flag->name, value, 1, MAX_COUNT);
         break;
     case JSON:
         options->json = true;
@@ -267,6 +281,13 @@ training_options options_parse(int argc, char **argv, const char *purpose,
 {
     training_options options = *defaults;
     options.save_every = SAVE_EVERY_DEFAULT;
+    options.report_every = REPORT_EVERY_DEFAULT;
+    struct option flags[COUNT_OF(common_flags) + MODEL_SIZES + 1] = {{0}};
+    memcpy(flags, common_flags, sizeof common_flags);
+    for (int i = 0; i < MODEL_SIZES; i++) {
+        flags[COUNT_OF(common_flags) + i] =
+            (struct option){options.sizes[i].flag, required_argument, NULL, FIRST_SIZE + i};
+    }
     const char *needs_folder = NULL;
     while (optind < argc) {
         const char *typed = argv[optind];
@@ -286,9 +307,16 @@ training_options options_parse(int argc, char **argv, const char *purpose,
         read_training_flag(&flags[index], optarg, &options);
         read_layout_flag(&flags[index], optarg, &options);
         read_survival_flag(&flags[index], optarg, &options);
+        if (found >= FIRST_SIZE) {
+            model_size *size = &options.sizes[found - FIRST_SIZE];
+            size->value = read_integer(size->flag, optarg, 1, size->most);
+        }
         if (found == SAVE_EVERY || found == KEEP || found == ASYNC_SAVE) {
             needs_folder = flags[index].name;
         }
+    }
+    if (!options.data) {
+        job_fail(INSTEP_ERROR_ARGUMENT, "--data is missing; --help says what it takes");
     }
     if (needs_folder && !options.checkpoint_folder) {
         job_fail(INSTEP_ERROR_ARGUMENT, "--%s needs --checkpoint-dir", needs_folder);

@@ -5,8 +5,19 @@
 
 #include <stdbool.h>
 
+// A size of the model that a program lets the command line set.
+typedef struct model_size {
+    const char *flag; // Null in the places that the program does not use.
+    const char *meaning;
+    int64_t value;
+    int64_t most;
+} model_size;
+
+enum { MODEL_SIZES = 4 };
+
 typedef struct training_options {
-    const char *data;
+    model_size sizes[MODEL_SIZES];
+    const char *data; // With no default, it must be given.
     int64_t steps;
     int64_t batch;       // Of all ranks together.
     int64_t micro_batch; // 0 for no limit, unless the run is reproducible.
@@ -18,6 +29,7 @@ typedef struct training_options {
     instep_dtype dtype;
     instep_master master;
     instep_state_format state_format;
+    int64_t report_every;
     bool json;
 
     // The layout.

@@ -1,5 +1,6 @@
 #include "mlp/idx.h"
 
+#include "common/files.h"
 #include "common/job.h"
 
 #include <errno.h>
@@ -9,17 +10,8 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <zlib.h>
 
 enum { UNSIGNED_BYTES = 0x08 };
-
-// Every rank holds the whole array. A header that asks for more is far more likely damaged.
-#define MAX_BYTES ((int64_t)4 << 30)
-
-typedef struct idx_file {
-    gzFile stream;
-    const char *path;
-} idx_file;
 
 static void require_folder(const char *folder)
 {
@@ -54,25 +46,7 @@ static char *find_file(const char *folder, const char *stem, int dims)
              dims);
 }
 
-// Returns how many bytes there were.
-static int64_t read_up_to(const idx_file *file, void *target, int64_t bytes)
-{
-    const int64_t got = (int64_t)gzfread(target, 1, (size_t)bytes, file->stream);
-    int error = Z_OK;
-    gzerror(file->stream, &error);
-    if (error == Z_BUF_ERROR) {
-        job_fail(INSTEP_ERROR_FILE, "%s is truncated: its gzip stream ends early", file->path);
-    }
-    if (error == Z_DATA_ERROR) {
-        job_fail(INSTEP_ERROR_FILE, "%s is corrupt: it fails gzip's checks", file->path);
-    }
-    if (error != Z_OK) {
-        job_fail(INSTEP_ERROR_FILE, "cannot read %s: %s", file->path, strerror(errno));
-    }
-    return got;
-}
-
-static uint32_t read_header_word(const idx_file *file)
+static uint32_t read_header_word(const data_file *file)
 {
     uint8_t bytes[4];
     if (read_up_to(file, bytes, sizeof bytes) != sizeof bytes) {
@@ -82,7 +56,7 @@ static uint32_t read_header_word(const idx_file *file)
 }
 
 // Returns the size of the data.
-static int64_t read_header(const idx_file *file, int dims, int64_t *shape)
+static int64_t read_header(const data_file *file, int dims, int64_t *shape)
 {
     const uint32_t magic = read_header_word(file);
     const uint32_t expected = UNSIGNED_BYTES << 8 | dims;
@@ -98,9 +72,9 @@ static int64_t read_header(const idx_file *file, int dims, int64_t *shape)
         if (shape[i] == 0) {
             job_fail(INSTEP_ERROR_FILE, "%s is empty: its header has a size of 0", file->path);
         }
-        if (shape[i] > MAX_BYTES / bytes) {
+        if (shape[i] > MAX_DATA_BYTES / bytes) {
             job_fail(INSTEP_ERROR_FILE, "%s is too large: its header asks for more than %d GiB",
-                     file->path, (int)(MAX_BYTES >> 30));
+                     file->path, (int)(MAX_DATA_BYTES >> 30));
         }
         bytes *= shape[i];
     }
@@ -110,10 +84,7 @@ static int64_t read_header(const idx_file *file, int dims, int64_t *shape)
 idx_array idx_read(const char *folder, const char *stem, int dims)
 {
     idx_array array = {.path = find_file(folder, stem, dims)};
-    const idx_file file = {gzopen(array.path, "rb"), array.path};
-    if (!file.stream) {
-        job_fail(INSTEP_ERROR_FILE, "cannot open %s: %s", file.path, strerror(errno));
-    }
+    const data_file file = open_data(array.path);
     const int64_t bytes = read_header(&file, dims, array.shape);
 
     // Asking for one byte more makes zlib go on to the checksum, and shows any excess.

@@ -5,7 +5,7 @@
 #include "common/optimizer.h"
 #include "common/options.h"
 #include "common/random.h"
-#include "common/report.h"
+#include "common/training.h"
 #include "mlp/data.h"
 #include "mlp/model.h"
 
@@ -13,10 +13,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum {
-    REPORT_EVERY = 100,
-    TEST_ROWS = 250, // However small the micro-batches, the test goes this many images at a time.
-};
+enum { TEST_ROWS = 250 }; // However small the micro-batches, the test takes this many images.
 
 // The seed's independent streams.
 enum { WEIGHTS_STREAM, ORDER_STREAM };
@@ -42,7 +39,6 @@ typedef struct trainer {
     sample_order order;
     instep_optimizer *optimizer;
     mlp model;
-    checkpoints saves;
 
     // One pass's samples, on their way to the device.
     int64_t capacity;
@@ -70,11 +66,6 @@ static void set_up(trainer *run)
         .seed = random_at(options->seed, WEIGHTS_STREAM),
     };
     run->model = mlp_create(run->optimizer, &settings);
-    run->saves = (checkpoints){
-        .optimizer = run->optimizer,
-        .options = options,
-        .data_checksum = data_checksum(&run->data.train),
-    };
 }
 
 static void clear_up(trainer *run)
@@ -97,94 +88,20 @@ static void forward(trainer *run, const image_set *set, sample_order *order, spa
     mlp_forward(&run->model, places.count, run->pixels);
 }
 
-// Fills in the losses of this rank's micro-batches. Reading them waits for the device, so `losses`
-// may be null.
-static void take_step(trainer *run, int64_t step, double *losses)
+static void learn(void *context, span places, double *loss)
 {
-    const int64_t count = micro_batch_count(&run->options);
-    // A turn beyond the last micro-batch has no samples, but helps the others to gather the layers.
-    for (int64_t turn = 0; turn < turns_for(count); turn++) {
-        if (turn > 0) {
-            check(instep_optimizer_accumulate(run->optimizer));
-        }
-        const int64_t index = dealt_in(turn);
-        check(instep_optimizer_set_micro_batch(run->optimizer, index, count));
-        forward(run, &run->data.train, &run->order, micro_batch_places(&run->options, step, index));
-        mlp_backward(&run->model, run->labels);
-        if (losses && index < count) {
-            losses[index] = mlp_loss(&run->model);
-        }
+    trainer *run = context;
+    forward(run, &run->data.train, &run->order, places);
+    mlp_backward(&run->model, run->labels);
+    if (loss) {
+        *loss = mlp_loss(&run->model);
     }
-    optimizer_step(run->optimizer, &run->options, step);
-}
-
-// Returns the batch's mean loss. The ranks only add zeros to each other's losses, which is exact,
-// so the order of the sum does not depend on them.
-static double take_step_with_loss(trainer *run, int64_t step)
-{
-    const int64_t count = micro_batch_count(&run->options);
-    double *losses = allocate(count, sizeof *losses);
-    take_step(run, step, losses);
-    check(instep_all_reduce_host(job.world, INSTEP_SUM, count, losses));
-    double sum = 0;
-    for (int64_t index = 0; index < count; index++) {
-        sum += losses[index];
-    }
-    free(losses);
-    return sum / (double)run->options.batch;
-}
-
-// Takes the next step, and prints its loss.
-static double take_reported_step(trainer *run, int64_t step, expense start)
-{
-    const double loss = take_step_with_loss(run, step);
-    // For plateau(). What it hears must not depend on where runs start and end.
-    if (step == 0 || is_due(step + 1, REPORT_EVERY)) {
-        check(instep_optimizer_report_metric(run->optimizer, loss));
-    }
-    job_say("step %5" PRId64 " of %" PRId64 "  loss %.4f  %5.1f s", step + 1, run->options.steps,
-            loss, expense_so_far(run->optimizer).seconds - start.seconds);
-    if (run->options.reports_health) {
-        report_health(run->optimizer);
-    }
-    return loss;
-}
-
-// From the newest checkpoint to the last step, or until the job is asked to stop.
-static void train(trainer *run, training_result *result)
-{
-    const training_options *options = &run->options;
-    progress now = checkpoints_resume(&run->saves);
-    const int64_t first = now.step;
-    if (options->reports_health) {
-        check(instep_world_set_timing(job.world, 1));
-    }
-    const expense start = expense_so_far(run->optimizer);
-    expense warm = start; // After the first step, which also loads libraries and builds kernels.
-    for (bool stops = false; now.step < options->steps && !stops;) {
-        const int64_t step = now.step++;
-        if (step == first || is_due(now.step, REPORT_EVERY) || now.step == options->steps) {
-            now.loss = take_reported_step(run, step, start);
-        } else {
-            take_step(run, step, NULL);
-            now.loss = NAN;
-        }
-        warm = step == first ? expense_so_far(run->optimizer) : warm;
-        if (is_due(now.step, options->check_every)) {
-            check(instep_optimizer_check_replicas(run->optimizer));
-        }
-        stops = checkpoints_after_step(&run->saves, now);
-    }
-    result->per_step = expense_per_step(run->optimizer, warm, now.step - first - 1);
-    checkpoints_finish(&run->saves, now);
-    result->resumed_from = first;
-    result->step = now.step;
-    result->loss = now.loss;
 }
 
 // Every rank makes as many passes as the others, with or without images, as stage 3 requires.
-static double measure_accuracy(trainer *run)
+static double measure_accuracy(void *context)
 {
+    trainer *run = context;
     const image_set *test = &run->data.test;
     double right = 0;
     for (int64_t turn = 0; turn < turns_for(piece_count(test->count, TEST_ROWS)); turn++) {
@@ -192,14 +109,8 @@ static double measure_accuracy(trainer *run)
         right += (double)mlp_count_right(&run->model, run->labels);
     }
     check(instep_all_reduce_host(job.world, INSTEP_SUM, 1, &right));
-    return right / (double)test->count;
-}
-
-static double measure_average_accuracy(trainer *run)
-{
-    check(instep_optimizer_swap_in_average(run->optimizer));
-    const double accuracy = measure_accuracy(run);
-    check(instep_optimizer_swap_out_average(run->optimizer));
+    const double accuracy = right / (double)test->count;
+    job_say("test accuracy: %.2f%% of %" PRId64 " images", 100 * accuracy, test->count);
     return accuracy;
 }
 
@@ -214,28 +125,18 @@ int main(int argc, char **argv)
             run.data.train.count, run.options.batch, run.options.optimizer,
             stage_number(run.options.stage), instep_dtype_name(run.options.dtype));
 
-    training_result result = {
-        .score = NAN,
-        .score_name = "test_accuracy",
-        .dtype = run.options.dtype,
+    const int status = training_run(&(training){
+        .options = run.options,
+        .optimizer = run.optimizer,
+        .data_checksum = data_checksum(&run.data.train),
         .parameters = PARAMETERS,
         .sizes = run.model.sizes,
-    };
-    train(&run, &result);
-    const bool is_finished = result.step == run.options.steps;
-    if (is_finished) {
-        result.score = optimizer_keeps_average(&run.options) ? measure_average_accuracy(&run)
-                                                             : measure_accuracy(&run);
-        job_say("test accuracy: %.2f%% of %" PRId64 " images", 100 * result.score,
-                run.data.test.count);
-    } else {
-        job_say("stopped on request at step %" PRId64 "; the same command goes on", result.step);
-    }
-    report_optimizer(run.optimizer);
-    if (run.options.json) {
-        report_json(run.optimizer, &result);
-    }
+        .model = &run,
+        .learn = learn,
+        .test = measure_accuracy,
+        .score_name = "test_accuracy",
+    });
     clear_up(&run);
     job_finish();
-    return is_finished ? EXIT_SUCCESS : INSTEP_EXIT_PREEMPTED;
+    return status;
 }

@@ -1,6 +1,7 @@
 #include "mlp/model.h"
 
 #include "common/job.h"
+#include "common/optimizer.h"
 #include "common/random.h"
 #include "common/tensors.h"
 
@@ -8,8 +9,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-enum { NO_LAYER = -1 };
 
 // ---- The optimizer's tensors, in fp32
 
@@ -26,8 +25,7 @@ static instep_tensor in_fp32(const mlp *model, instep_tensor held)
 // Of a gathered layer. A cast onto itself does nothing, so fp32 weights cost nothing here.
 static instep_tensor weights_of(const mlp *model, int32_t parameter)
 {
-    instep_tensor held;
-    check(instep_optimizer_view_weights(model->optimizer, parameter, &held));
+    const instep_tensor held = weights_view(model->optimizer, parameter);
     const instep_tensor weights = in_fp32(model, held);
     check(instep_copy(job.device, &held, &weights));
     return weights;
@@ -35,25 +33,16 @@ static instep_tensor weights_of(const mlp *model, int32_t parameter)
 
 static instep_tensor gradient_space(const mlp *model, int32_t parameter)
 {
-    instep_tensor held;
-    check(instep_optimizer_view_gradient(model->optimizer, parameter, &held));
+    const instep_tensor held = gradient_view(model->optimizer, parameter);
     return in_fp32(model, held);
 }
 
 // This cast is where an fp16 gradient overflows, or loses its smallest values.
 static void report_gradient(const mlp *model, int32_t parameter, const instep_tensor *gradient)
 {
-    instep_tensor held;
-    check(instep_optimizer_view_gradient(model->optimizer, parameter, &held));
+    const instep_tensor held = gradient_view(model->optimizer, parameter);
     check(instep_copy(job.device, gradient, &held));
     check(instep_optimizer_gradient_ready(model->optimizer, parameter, NULL));
-}
-
-// The next layer travels while this one is in use.
-static void gather_layer(const mlp *model, int layer, int next)
-{
-    check(instep_optimizer_gather(model->optimizer, layer));
-    check(instep_optimizer_prefetch(model->optimizer, next));
 }
 
 // ---- Set-up
@@ -81,17 +70,14 @@ static int32_t add_parameter(mlp *model, int layer, const char *role, const mlp_
 // Uniform within 1 / sqrt(inputs), as in PyTorch.
 static void draw_weights(const mlp *model, int32_t parameter, uint64_t seed)
 {
-    instep_tensor held;
-    check(instep_optimizer_view_weights(model->optimizer, parameter, &held));
+    const instep_tensor held = weights_view(model->optimizer, parameter);
     const int64_t count = element_count(&held);
     const float bound = 1 / sqrtf((float)held.shape[1]);
     float *values = allocate(count, sizeof *values);
     for (int64_t i = 0; i < count; i++) {
         values[i] = bound * uniform_at(seed, i);
     }
-    const instep_tensor weights = in_fp32(model, held);
-    check(instep_device_write(job.device, values, weights.memory));
-    check(instep_copy(job.device, &weights, &held));
+    write_floats(values, held);
     free(values);
 }
 
@@ -135,7 +121,7 @@ mlp mlp_create(instep_optimizer *optimizer, const mlp_settings *settings)
 
     // A layer at a time, so the model is never whole. The commit left zeros, which suit the biases.
     for (int i = 0; i < LAYERS; i++) {
-        gather_layer(&model, i, NO_LAYER);
+        gather_unit(optimizer, i, NO_UNIT);
         draw_weights(&model, model.layers[i].weight, random_at(settings->seed, i));
         check(instep_optimizer_unit_changed(optimizer, i));
         check(instep_optimizer_release(optimizer, i));
@@ -158,7 +144,7 @@ void mlp_forward(mlp *model, int64_t rows, const float *inputs)
     for (int i = 0; i < LAYERS; i++) {
         const instep_tensor x = in_pass(model, model->activations[i]);
         const instep_tensor y = in_pass(model, model->activations[i + 1]);
-        gather_layer(model, i, i + 1);
+        gather_unit(model->optimizer, i, i + 1);
         const instep_tensor w = weights_of(model, model->layers[i].weight);
         check(instep_gemm(job.device, INSTEP_TRANSPOSE_B, 1, &x, &w, 0, &y));
         const instep_tensor b = weights_of(model, model->layers[i].bias);
@@ -193,7 +179,7 @@ static void backward_input(const mlp *model, int i)
     const instep_tensor x = in_pass(model, model->activations[i]);
     const instep_tensor dy = in_pass(model, model->output_gradients[i]);
     const instep_tensor dx = in_pass(model, model->output_gradients[i - 1]);
-    gather_layer(model, i, i > 1 ? i - 1 : NO_LAYER);
+    gather_unit(model->optimizer, i, i > 1 ? i - 1 : NO_UNIT);
     const instep_tensor w = weights_of(model, model->layers[i].weight);
     check(instep_gemm(job.device, INSTEP_TRANSPOSE_NONE, 1, &dy, &w, 0, &dx));
     check(instep_optimizer_release(model->optimizer, i));

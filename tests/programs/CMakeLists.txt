@@ -49,3 +49,17 @@ test_script(mlp_kills.cpu mlp_kills train_mlp cpu ARGUMENTS 18)
 test_script(mlp_disk.cpu mlp_disk train_mlp cpu)
 set_tests_properties(mlp_disk.cpu PROPERTIES LABELS namespaces)
 test_script(mlp_moves.nccl mlp_moves train_mlp cuda ENVIRONMENT INSTEP_TRANSPORT=nccl)
+
+test_script(gpt_inputs.cpu gpt_inputs train_gpt cpu)
+test_script(gpt_layouts.cpu gpt_layouts train_gpt cpu)
+test_script(gpt_layouts.nccl gpt_layouts train_gpt cuda ENVIRONMENT INSTEP_TRANSPORT=nccl)
+test_script(gpt_held_out.cuda gpt_held_out train_gpt cuda)
+
+set(python ${PROJECT_BINARY_DIR}/python-tests)
+set(tiny --layers 2 --width 32 --heads 2 --context 24 --batch 8 --steps 60 --warmup 10 --decay 40
+    --report-every 5)
+foreach(backend cpu opencl cuda)
+    test_script(gpt_pytorch.${backend} gpt_pytorch train_gpt ${backend}
+        ARGUMENTS ${python} ${tiny} --dtype fp32 --tolerance 0.0002 ENVIRONMENT OMP_NUM_THREADS=1)
+endforeach()
+test_script(gpt_pytorch.bf16.cuda gpt_pytorch train_gpt cuda ARGUMENTS ${python})
