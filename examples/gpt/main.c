@@ -4,6 +4,7 @@
 #include "common/job.h"
 #include "common/optimizer.h"
 #include "common/random.h"
+#include "common/report.h"
 #include "common/tensors.h"
 #include "common/training.h"
 #include "gpt/model.h"
@@ -11,7 +12,6 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 #include <xxhash.h>
 
 enum { LAYERS, WIDTH, HEADS, CONTEXT };                 // The sizes on the command line.

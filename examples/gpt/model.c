@@ -95,16 +95,14 @@ static instep_tensor rope_table(const gpt_settings *settings, double (*wave)(dou
 gpt *gpt_create(instep_optimizer *optimizer, const gpt_settings *settings)
 {
     gpt *model = allocate(1, sizeof *model);
-    model->optimizer = optimizer;
-    model->settings = *settings;
+    *model = (gpt){optimizer, .settings = *settings};
     model->cosines = rope_table(settings, cos);
     model->sines = rope_table(settings, sin);
     add_parameters(model);
     check(instep_optimizer_commit(optimizer));
 
     // A unit at a time, so the model is never whole.
-    int32_t parameter = 0;
-    for (int64_t unit = 0; unit < settings->layers + 2; unit++) {
+    for (int32_t unit = 0, parameter = 0; unit < settings->layers + 2; unit++) {
         check(instep_optimizer_gather(optimizer, unit));
         for (; parameter < first_of_layer(unit) && parameter < model->parameters; parameter++) {
             draw_weights(model, parameter);

@@ -5,6 +5,7 @@
 #include "common/optimizer.h"
 #include "common/options.h"
 #include "common/random.h"
+#include "common/report.h"
 #include "common/training.h"
 #include "mlp/data.h"
 #include "mlp/model.h"
