@@ -37,7 +37,7 @@ static void close_lane(lane *used)
 static instep_tensor piece_of(const lane *whole, int64_t at, int64_t bytes)
 {
     const instep_memory memory = instep_memory_slice(whole->buffer.memory, at, bytes);
-    return (instep_tensor){memory, INSTEP_UINT8, 1, {bytes}};
+    return (instep_tensor){memory, INSTEP_UINT8, 1, .shape = {bytes}};
 }
 
 // Either lane may be null.

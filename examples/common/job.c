@@ -56,11 +56,12 @@ void job_say(const char *format, ...)
     }
 }
 
-void job_quote(const uint8_t *text, int64_t bytes)
+void job_quote(const char *title, const uint8_t *text, int64_t bytes)
 {
     if (!job_leads()) {
         return;
     }
+    puts(title);
     setlocale(LC_CTYPE, "C.UTF-8");
     for (int64_t done = 0, length = 0; done < bytes; done += length) {
         wchar_t letter = 0;

@@ -29,7 +29,7 @@ bool job_leads(void);
 PRINTF_LIKE(1) void job_say(const char *format, ...);
 
 // The same for bytes that may be anything. What is not printable UTF-8 becomes a question mark.
-void job_quote(const uint8_t *text, int64_t bytes);
+void job_quote(const char *title, const uint8_t *text, int64_t bytes);
 
 // Prints the message, and ends every rank with `status` as the exit status.
 PRINTF_LIKE(2) _Noreturn void job_fail(instep_status status, const char *format, ...);

@@ -156,8 +156,7 @@ static double test(void *context)
         const int64_t seen = i < run->context ? i : run->context;
         sample[i] = draw_byte(run, sample + i, seen, (uniform_at(seed, i) + 1) / 2);
     }
-    job_say("a sample:");
-    job_quote(sample + 1, SAMPLE_BYTES);
+    job_quote("a sample:", sample + 1, SAMPLE_BYTES);
     job_say("held-out loss: %.4f nats a byte", loss);
     return loss;
 }
@@ -165,6 +164,7 @@ static double test(void *context)
 static void read_text(trainer *run)
 {
     run->text = read_whole(run->options.data, &run->bytes);
+    run->context = run->options.sizes[CONTEXT].value;
     const int64_t window = run->context + 1;
     if (run->bytes < 2 * window) {
         job_fail(INSTEP_ERROR_FILE,
@@ -200,7 +200,6 @@ static gpt *create_model(const training_options *options)
 int main(int argc, char **argv)
 {
     trainer run = {.options = options_parse(argc, argv, purpose, &defaults)};
-    run.context = run.options.sizes[CONTEXT].value;
     checkpoints_catch_signals(&run.options);
     job_start();
     report_placement();

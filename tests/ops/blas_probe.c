@@ -4,8 +4,10 @@
 
 void skip_without_blas(void)
 {
-    const instep_tensor factor = {memory_with(&(float){1}, sizeof(float)), INSTEP_FP32, 2, {1, 1}};
-    const instep_tensor product = {memory_with(&(float){0}, sizeof(float)), INSTEP_FP32, 2, {1, 1}};
+    const instep_tensor factor = {memory_with(&(float){1}, sizeof(float)), INSTEP_FP32, 2,
+                                  .shape = {1, 1}};
+    const instep_tensor product = {memory_with(&(float){0}, sizeof(float)), INSTEP_FP32, 2,
+                                   .shape = {1, 1}};
     const instep_status status =
         instep_gemm(test_device, INSTEP_TRANSPOSE_NONE, 1, &factor, &factor, 0, &product);
     if (status == INSTEP_ERROR_UNAVAILABLE) {

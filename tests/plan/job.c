@@ -108,8 +108,8 @@ static void report(const job *chosen, instep_world *world, instep_optimizer *opt
                    instep_memory rows)
 {
     if (job_parameter(chosen, index).gradient_rows > 0) {
-        const instep_tensor indexes = {rows, INSTEP_INT32, 1, {JOB_ROWS}};
-        const instep_tensor values = {rows, chosen->dtype, 2, {JOB_ROWS, chosen->width}};
+        const instep_tensor indexes = {rows, INSTEP_INT32, 1, .shape = {JOB_ROWS}};
+        const instep_tensor values = {rows, chosen->dtype, 2, .shape = {JOB_ROWS, chosen->width}};
         assert_ok(instep_optimizer_sparse_gradient_ready(optimizer, index, &indexes, &values));
         return;
     }

@@ -224,9 +224,9 @@ static void bad_launches_are_refused(void **state)
     assert_refused(RUN(n, a, x, MEMORY("y", instep_memory_slice(memory, 30, 32))), "aligned");
     assert_refused(RUN(n, a, x, MEMORY("y", instep_memory_slice(memory, 40, 32))), "not a range");
     assert_refused(RUN(n, a, x, MEMORY("y", (instep_memory){NULL, 0, 32})), "null handle");
-    instep_tensor tensor = {y.memory, INSTEP_INT32, 1, {8}};
+    instep_tensor tensor = {y.memory, INSTEP_INT32, 1, .shape = {8}};
     assert_refused(RUN(n, a, x, instep_tensor_argument("y", tensor)), "y holds int32", "fp32");
-    tensor = (instep_tensor){y.memory, INSTEP_FP32, 1, {7}};
+    tensor = (instep_tensor){y.memory, INSTEP_FP32, 1, .shape = {7}};
     assert_refused(RUN(n, a, x, instep_tensor_argument("y", tensor)), "y has 28 bytes");
     assert_refused(instep_kernel_launch(test_device, saxpy, NULL, 4), "not an array of 4");
     assert_refused(instep_kernel_launch(test_device, NULL, &n, 1), "null");

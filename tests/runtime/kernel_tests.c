@@ -219,7 +219,7 @@ static void a_builtin_kernel_is_launched_the_same_way(void **state)
     const instep_memory y = memory_with(halves, sizeof halves);
     instep_kernel *cast = NULL;
     assert_ok(instep_kernel_create_builtin(test_device, " Cast", "TARGET=BF16", &cast));
-    const instep_tensor target = {instep_memory_slice(y, 2, 8), INSTEP_BF16, 1, {3}};
+    const instep_tensor target = {instep_memory_slice(y, 2, 8), INSTEP_BF16, 1, .shape = {3}};
     assert_ok(LAUNCH(test_device, cast, INTEGER("n", 3), MEMORY("x", x),
                      instep_tensor_argument("y", target)));
     assert_ok(instep_device_read(test_device, y, halves));

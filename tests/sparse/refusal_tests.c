@@ -86,8 +86,8 @@ static void a_bad_report_changes_nothing(void **state)
     add_and_commit(optimizer, table_of("tokens", 10, 4, 3));
     const instep_memory memory = memory_with((int64_t[8]){0}, sizeof(int64_t[8]));
     const instep_memory little = instep_memory_slice(memory, 0, 8);
-    const instep_tensor indexes = {memory, INSTEP_INT64, 1, {2}};
-    const instep_tensor values = {memory, INSTEP_FP32, 2, {2, 4}};
+    const instep_tensor indexes = {memory, INSTEP_INT64, 1, .shape = {2}};
+    const instep_tensor values = {memory, INSTEP_FP32, 2, .shape = {2, 4}};
     const struct {
         instep_tensor indexes;
         instep_tensor values;
