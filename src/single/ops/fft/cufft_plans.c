@@ -135,7 +135,7 @@ static instep_status get_plan(instep_stream *stream, const plan_key *key, plan *
 {
     plan **list = device_attached(stream, &cufft_library);
     if (!list) {
-        TRY(NEW_ARRAY(list, 1));
+        TRY(NEW_ARRAY(list, 1)); // NOLINT(bugprone-sizeof-expression): it is one pointer.
         TRY(device_attach(stream, &cufft_library, list, free_plans));
     }
     plan **link = list;

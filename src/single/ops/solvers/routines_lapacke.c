@@ -65,6 +65,11 @@ static int integer_count(const routine_call *call)
     return 5 * (int)smaller(call->a.rows, call->a.columns) + 3;
 }
 
+static int64_t integer_bytes(const routine_call *call)
+{
+    return round_up(integer_count(call) * (int64_t)sizeof(int), SOLVERS_ALIGNMENT);
+}
+
 // Gives LAPACK's info.
 static int run_one(const routine_call *call, int64_t index, scratch own)
 {
@@ -118,12 +123,23 @@ static int real_count(const routine_call *call)
     return (int)(count < (double)least || count > INT_MAX ? least : (int64_t)count);
 }
 
+// Each thread has `share` bytes of the room: the integers, and then the reals.
+static void run_all(const routine_call *call, int threads, int64_t share, int reals)
+{
+    int32_t *infos = memory_pointer(call->infos);
+#pragma omp parallel for num_threads(threads) schedule(guided)
+    for (int64_t i = 0; i < call->count; i++) {
+        omp_set_num_threads(1); // Within this loop only. A build for OpenMP goes by it.
+        char *own = (char *)memory_pointer(call->room) + omp_get_thread_num() * share;
+        infos[i] = run_one(call, i, (scratch){own + integer_bytes(call), reals, (int *)own});
+    }
+}
+
 instep_status lapacke_run(instep_stream *stream, const routine_call *call, int64_t *bytes)
 {
     const int reals = real_count(call);
-    const int64_t real_bytes = round_up(reals * instep_dtype_size(call->type), SOLVERS_ALIGNMENT);
     const int64_t share =
-        real_bytes + round_up(integer_count(call) * (int64_t)sizeof(int), SOLVERS_ALIGNMENT);
+        integer_bytes(call) + round_up(reals * instep_dtype_size(call->type), SOLVERS_ALIGNMENT);
     const int64_t most_threads = smaller(call->count, MAX_CALLERS);
     if (bytes) {
         *bytes = share * smaller(most_threads, stream->info.compute_units);
@@ -132,15 +148,8 @@ instep_status lapacke_run(instep_stream *stream, const routine_call *call, int64
     if (call->room.bytes < share) {
         return FAIL(INSTEP_ERROR_MEMORY, "LAPACKE was given less room than it asked for");
     }
-    const int allowed = openblas_hold_threads(stream);
-    const int threads = (int)smaller(smaller(most_threads, allowed), call->room.bytes / share);
-    int32_t *infos = memory_pointer(call->infos);
-#pragma omp parallel for num_threads(threads) schedule(guided)
-    for (int64_t i = 0; i < call->count; i++) {
-        omp_set_num_threads(1); // Within this loop only. A build for OpenMP goes by it.
-        char *own = (char *)memory_pointer(call->room) + omp_get_thread_num() * share;
-        infos[i] = run_one(call, i, (scratch){own, reals, (int *)(own + real_bytes)});
-    }
+    const int64_t allowed = smaller(most_threads, openblas_hold_threads(stream));
+    run_all(call, (int)smaller(allowed, call->room.bytes / share), share, reals);
     openblas_release_threads();
     return INSTEP_OK;
 }

@@ -40,9 +40,8 @@ instep_status solvers_room(instep_stream *stream, const square_batch *batch, int
 }
 
 static instep_status mark(instep_stream *stream, const routine_call *call, inspection_kind kind,
-                          instep_memory infos)
+                          column_batch matrices, instep_memory infos)
 {
-    const column_batch matrices = kind == INFOS ? infos_as_batch(call->infos) : call->a;
     return inspect(stream, &(inspection){kind, call->type, call->count, matrices,
                                          .marks_each = true, .record = infos});
 }
@@ -52,7 +51,7 @@ static instep_status begin(instep_stream *stream, const routine_call *call, insp
 {
     TRY(device_check_running(stream, "a decomposition of matrices"));
     TRY(device_fill(stream, 0, memory_part(infos, 0, call->count * (int64_t)sizeof(int32_t))));
-    return mark(stream, call, part, infos);
+    return mark(stream, call, part, call->a, infos);
 }
 
 instep_status solvers_diagonalize(instep_stream *stream, const square_batch *batch,
@@ -62,7 +61,8 @@ instep_status solvers_diagonalize(instep_stream *stream, const square_batch *bat
     call.values = (column_batch){values, call.a.rows, 1, call.a.rows};
     TRY(begin(stream, &call, SCREEN_LOWER, infos));
     TRY(routine_run(stream, &call));
-    return mark(stream, &call, INFOS, infos);
+    TRY(mark(stream, &call, INFOS, infos_as_batch(call.infos), infos));
+    return mark(stream, &call, SCREEN_WHOLE, call.values, infos); // One may have overflowed.
 }
 
 instep_status solvers_orthogonalize(instep_stream *stream, const square_batch *batch,
@@ -73,5 +73,5 @@ instep_status solvers_orthogonalize(instep_stream *stream, const square_batch *b
     TRY(routine_run(stream, &call));
     call.routine = ROUTINE_FORM_Q;
     TRY(routine_run(stream, &call));
-    return mark(stream, &call, SCREEN_WHOLE, infos); // A length may have overflowed.
+    return mark(stream, &call, SCREEN_WHOLE, call.a, infos); // A length may have overflowed.
 }
