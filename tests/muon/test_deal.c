@@ -1,5 +1,5 @@
 // What any deal of matrices to ranks must satisfy.
-#include "shard/methods/muon/deal.h"
+#include "shard/methods/matrices/deal.h"
 #include "support/checks.h"
 
 #include <math.h>
@@ -13,7 +13,9 @@ static dealt_matrix *random_matrices(uint64_t *seed, int32_t count, int shapes, 
         uint64_t shape = random_bits(seed) % shapes;
         matrices[i].rows = 1 + (int64_t)(random_bits(&shape) % 5000);
         matrices[i].columns = 1 + (int64_t)(random_bits(&shape) % 5000);
+        matrices[i].cost = (double)(matrices[i].rows * matrices[i].rows * matrices[i].columns);
         matrices[i].tensor = i;
+        matrices[i].rank = UNDEALT;
         matrices[i].group = (int32_t)(random_bits(seed) % 3);
         matrices[i].home = (int32_t)(random_bits(seed) % ranks);
     }
@@ -43,14 +45,14 @@ static void check_balance(const dealt_matrix *dealt, int32_t count, int ranks, c
 {
     double *loads = host_array(ranks, sizeof(double));
     for (int32_t i = 0; i < count; i++) {
-        loads[dealt[i].rank] += deal_cost(&dealt[i]);
+        loads[dealt[i].rank] += dealt[i].cost;
     }
     for (int32_t i = 0; i < count; i++) {
         const int own = dealt[i].rank;
         const bool is_cheapest = i + 1 == count || dealt[i + 1].rank != own;
         double soonest = INFINITY;
         for (int rank = 0; is_cheapest && rank < ranks; rank++) {
-            soonest = fmin(soonest, (loads[rank] + deal_cost(&dealt[i])) / speed_of(marks, rank));
+            soonest = fmin(soonest, (loads[rank] + dealt[i].cost) / speed_of(marks, rank));
         }
         assert_true(loads[own] / speed_of(marks, own) <= soonest * (1 + 1e-12));
     }
@@ -114,7 +116,8 @@ static void matrices_stay_at_home_where_that_is_balanced(void **state)
     (void)state;
     dealt_matrix matrices[12];
     for (int i = 0; i < COUNT_OF(matrices); i++) {
-        matrices[i] = (dealt_matrix){.rows = 8, .columns = 8, .tensor = i, .home = 2 - i / 4};
+        matrices[i] =
+            (dealt_matrix){8, 8, .cost = 1, .tensor = i, .home = 2 - i / 4, .rank = UNDEALT};
     }
     assert_ok(deal_matrices(matrices, COUNT_OF(matrices), 3, NULL));
     for (int i = 0; i < COUNT_OF(matrices); i++) {
@@ -122,17 +125,16 @@ static void matrices_stay_at_home_where_that_is_balanced(void **state)
     }
 }
 
-// All have as many elements.
-static void a_square_matrix_outweighs_several_thin_ones(void **state)
+static void new_matrices_fill_up_beside_those_that_stay(void **state)
 {
     (void)state;
-    dealt_matrix matrices[6] = {{.rows = 1024, .columns = 1024}};
-    for (int i = 1; i < COUNT_OF(matrices); i++) {
-        matrices[i] = (dealt_matrix){.rows = 16384, .columns = 64, .tensor = i};
+    dealt_matrix matrices[6] = {{.cost = 2, .rank = 0}, {.cost = 2, .tensor = 1, .rank = 0}};
+    for (int i = 2; i < COUNT_OF(matrices); i++) {
+        matrices[i] = (dealt_matrix){.cost = 1, .tensor = i, .rank = UNDEALT};
     }
     assert_ok(deal_matrices(matrices, COUNT_OF(matrices), 2, NULL));
     for (int i = 0; i < COUNT_OF(matrices); i++) {
-        assert_int_equal(matrices[i].rank, matrices[i].tensor != 0);
+        assert_int_equal(matrices[i].rank, matrices[i].tensor >= 2);
     }
 }
 
@@ -142,7 +144,7 @@ int main(void)
         cmocka_unit_test(random_deals_are_whole_balanced_and_batched),
         cmocka_unit_test(a_hundred_thousand_matrices_on_4096_ranks),
         cmocka_unit_test(matrices_stay_at_home_where_that_is_balanced),
-        cmocka_unit_test(a_square_matrix_outweighs_several_thin_ones),
+        cmocka_unit_test(new_matrices_fill_up_beside_those_that_stay),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,1 +1,1 @@
-target_sources(instep_objects PRIVATE deal.c iteration.c muon.c places.c products.c)
+target_sources(instep_objects PRIVATE iteration.c muon.c products.c)

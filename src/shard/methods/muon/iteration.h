@@ -1,7 +1,7 @@
 // The Newton-Schulz iteration, which brings a matrix's singular values close to 1.
 #pragma once
 
-#include "base/arithmetic.h"
+#include "shard/methods/matrices/places.h"
 #include "shard/methods/muon/products.h"
 
 // Matrices are stored times this, as is `unit` in muon.rule. At a norm of 1, the elements of a
@@ -13,12 +13,6 @@ typedef struct iteration {
     float a, b, c;
     int turns;
 } iteration;
-
-// The elements from one matrix of a batch to the next. Each is then aligned alike, in fp16 too.
-static inline int64_t spacing_for(int64_t elements)
-{
-    return round_up(elements, BLAS_ALIGNMENT / sizeof(uint16_t));
-}
 
 // The elements of workspace that each matrix takes.
 int64_t iteration_space(int64_t rows, int64_t columns);

@@ -4,7 +4,6 @@
 #include "base/fingerprint.h"
 #include "shard/methods/method.h"
 #include "shard/methods/muon/iteration.h"
-#include "shard/methods/muon/places.h"
 
 #include <limits.h>
 #include <stdlib.h>
@@ -113,6 +112,33 @@ static instep_status orthogonalise_share(const muon *self, instep_memory share)
 
 // ---- The method
 
+// The multiplications and additions in five turns, with symmetric products.
+static double cost_of(const int64_t *shape)
+{
+    const double side = (double)smaller(shape[0], shape[1]);
+    const double length = (double)larger(shape[0], shape[1]);
+    return side * side * (6 * length + 14 * side);
+}
+
+// Nothing of theirs lasts on the rank that they go to, so each commit deals them all anew.
+static instep_status place_matrices(const instep_optimizer *optimizer, update_tensor *tensors,
+                                    muon *self)
+{
+    for (int32_t i = 0; i < optimizer->parameter_count; i++) {
+        const parameter *owner = optimizer->parameters[i];
+        const update_rule *rule = tensors[i].variant.rule;
+        if (!rule || strcmp(rule->name, RULE) != 0) {
+            continue;
+        }
+        // An empty one needs no kernels of its own.
+        tensors[i].variant.formats[ARRAY_DIRECTION] = self->tools.type;
+        const dealt_matrix matrix = {owner->shape[0], owner->shape[1], cost_of(owner->shape), i,
+                                     owner->group,    .rank = UNDEALT};
+        TRY(owner->count > 0 ? places_add(optimizer, matrix, &self->where) : INSTEP_OK);
+    }
+    return places_settle(optimizer, self->tools.type, &self->memory, tensors, &self->where);
+}
+
 // For all `count` matrices of one rank.
 static int64_t workspace_for(const muon *self, const dealt_matrix *matrices, int32_t count)
 {
@@ -164,7 +190,7 @@ static instep_status muon_create(instep_optimizer *optimizer, update_tensor *ten
         self->settings[group] = (iteration){1, 1, 1, 5};
     }
     TRY(multiplier_make(&self->memory, &self->tools));
-    TRY(places_make(optimizer, RULE, &self->memory, tensors, &self->where));
+    TRY(place_matrices(optimizer, tensors, self));
     TRY(holdings_allocate(&self->memory, FOR_SCRATCH,
                           workspace_for(self, self->where.own, self->where.own_count),
                           &self->workspace));
@@ -236,14 +262,10 @@ static void muon_weigh(const instep_optimizer *optimizer, const void *created, i
 {
     const muon *self = created;
     const dealt_matrix *matrices = self->where.matrices;
+    places_weigh(optimizer, &self->where, bytes);
     for (int32_t first = 0, end = 0; first < self->where.count; first = end) {
-        const int rank = matrices[first].rank;
-        for (; end < self->where.count && matrices[end].rank == rank; end++) {
-            const parameter *owner = optimizer->parameters[matrices[end].tensor];
-            const int64_t borrowed = owner->count - parameter_owned(optimizer, owner, rank).count;
-            bytes[rank] += borrowed * instep_dtype_size(self->tools.type);
-        }
-        bytes[rank] += workspace_for(self, matrices + first, end - first);
+        end = places_end_of_hand(&self->where, first);
+        bytes[matrices[first].rank] += workspace_for(self, matrices + first, end - first);
     }
 }
 

@@ -1,12 +1,10 @@
 // The dearest matrices go first, each to the rank that would be done with it soonest.
-#include "shard/methods/muon/deal.h"
+#include "shard/methods/matrices/deal.h"
 
 #include "base/arithmetic.h"
 #include "base/array.h"
 
 #include <stdlib.h>
-
-enum { UNDEALT = -1 };
 
 #define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
 
@@ -25,18 +23,11 @@ typedef struct dealer {
     int32_t *turns; // The ranks that get that shape, once for each matrix.
 } dealer;
 
-double deal_cost(const dealt_matrix *matrix)
-{
-    const double side = (double)smaller(matrix->rows, matrix->columns);
-    const double length = (double)larger(matrix->rows, matrix->columns);
-    return side * side * (6 * length + 14 * side);
-}
-
 static int compare_matrices(const void *first, const void *second)
 {
     const dealt_matrix *a = first;
     const dealt_matrix *b = second;
-    const int orders[] = {COMPARE(a->rank, b->rank),   COMPARE(deal_cost(b), deal_cost(a)),
+    const int orders[] = {COMPARE(a->rank, b->rank),   COMPARE(b->cost, a->cost),
                           COMPARE(a->rows, b->rows),   COMPARE(a->columns, b->columns),
                           COMPARE(a->group, b->group), COMPARE(a->tensor, b->tensor)};
     int i = 0;
@@ -68,14 +59,19 @@ static void sift_down(dealer *table, int at)
     hands[at] = moved;
 }
 
+static void order_hands(dealer *table)
+{
+    for (int at = table->ranks / 2; at >= 0; at--) {
+        sift_down(table, at);
+    }
+}
+
 // Returns that hand's rank.
 static int32_t add_to_soonest(dealer *table, double cost)
 {
     if (table->marks && cost != table->offered) {
         table->offered = cost;
-        for (int at = table->ranks / 2; at >= 0; at--) {
-            sift_down(table, at);
-        }
+        order_hands(table);
     }
     const int32_t rank = table->hands[0].rank;
     table->hands[0].cost += cost;
@@ -87,7 +83,7 @@ static int32_t add_to_soonest(dealer *table, double cost)
 static void deal_one_shape(dealer *table, dealt_matrix *matrices, int32_t count)
 {
     for (int32_t i = 0; i < count; i++) {
-        table->turns[i] = add_to_soonest(table, deal_cost(matrices));
+        table->turns[i] = add_to_soonest(table, matrices->cost);
         table->owed[table->turns[i]]++;
     }
     for (int32_t i = 0; i < count; i++) {
@@ -117,12 +113,15 @@ static instep_status deal_all(dealer *table, dealt_matrix *matrices, int32_t cou
         const double speed = table->marks ? table->marks[rank + 1] - table->marks[rank] : 1;
         table->hands[rank] = (hand){.speed = speed, .rank = rank};
     }
-    for (int32_t i = 0; i < count; i++) {
-        matrices[i].rank = UNDEALT;
-    }
     qsort(matrices, count, sizeof *matrices, compare_matrices);
-    for (int32_t first = 0, end = 0; first < count; first = end) {
-        while (end < count && have_one_shape(&matrices[first], &matrices[end])) {
+    int32_t undealt = count;
+    for (; undealt > 0 && matrices[undealt - 1].rank != UNDEALT; undealt--) {
+        table->hands[matrices[undealt - 1].rank].cost += matrices[undealt - 1].cost;
+    }
+    order_hands(table);
+    for (int32_t first = 0, end = 0; first < undealt; first = end) {
+        while (end < undealt && have_one_shape(&matrices[first], &matrices[end]) &&
+               matrices[first].cost == matrices[end].cost) {
             end++;
         }
         deal_one_shape(table, matrices + first, end - first);

@@ -1,8 +1,7 @@
-#include "shard/methods/muon/places.h"
+#include "shard/methods/matrices/places.h"
 
 #include "base/array.h"
 #include "base/fingerprint.h"
-#include "shard/methods/muon/iteration.h"
 
 #include <stdlib.h>
 
@@ -16,28 +15,11 @@ static int32_t home_of(const instep_optimizer *optimizer, const parameter *owner
     return cut_part_at(&parts, owner->offset + owner->count / 2);
 }
 
-static instep_status find_matrices(const instep_optimizer *optimizer, const char *rule,
-                                   update_tensor *tensors, places *made)
+instep_status places_add(const instep_optimizer *optimizer, dealt_matrix added, places *made)
 {
-    TRY(NEW_ARRAY(made->matrices, optimizer->parameter_count));
-    for (int32_t i = 0; i < optimizer->parameter_count; i++) {
-        update_variant *variant = &tensors[i].variant;
-        if (!variant->rule || strcmp(variant->rule->name, rule) != 0) {
-            continue;
-        }
-        variant->formats[ARRAY_DIRECTION] = multiplier_type(optimizer->device);
-        tensors[i].arrays[ARRAY_DIRECTION] = (instep_memory){0};
-        const parameter *owner = optimizer->parameters[i];
-        if (owner->count > 0) {
-            made->matrices[made->count++] = (dealt_matrix){
-                .rows = owner->shape[0],
-                .columns = owner->shape[1],
-                .tensor = i,
-                .group = owner->group,
-                .home = home_of(optimizer, owner),
-            };
-        }
-    }
+    TRY(RESERVE(made->matrices, made->capacity, made->count + 1));
+    added.home = home_of(optimizer, optimizer->parameters[added.tensor]);
+    made->matrices[made->count++] = added;
     return INSTEP_OK;
 }
 
@@ -58,7 +40,7 @@ static int64_t room_for(const instep_optimizer *optimizer, const dealt_matrix *m
 static instep_status lay_out(const instep_optimizer *optimizer, holdings *held,
                              update_tensor *tensors, places *made)
 {
-    const instep_dtype type = multiplier_type(optimizer->device);
+    const instep_dtype type = made->type;
     int64_t elements = 0;
     for (int32_t i = 0; i < made->count; i++) {
         elements += room_for(optimizer, &made->matrices[i]);
@@ -76,6 +58,7 @@ static instep_status lay_out(const instep_optimizer *optimizer, holdings *held,
         for (; matrix < made->matrices + made->count && matrix->rank == rank; matrix++) {
             const plan_segment part = segment_of(optimizer, matrix, here);
             const int64_t skipped = rank == here && part.count > 0 ? part.begin : 0;
+            tensors[matrix->tensor].variant.formats[ARRAY_DIRECTION] = type;
             tensors[matrix->tensor].arrays[ARRAY_DIRECTION] =
                 elements_of(all, type, used + skipped, part.count);
             used += room_for(optimizer, matrix);
@@ -123,8 +106,7 @@ static instep_status list_borrowed(const instep_optimizer *optimizer, places *ma
             if (part.count > 0) {
                 TRY(RESERVE(list->pieces, capacity, count + 1));
                 list->pieces[count++] =
-                    elements_of(made->shares[here], multiplier_type(optimizer->device),
-                                start + part.begin, part.count);
+                    elements_of(made->shares[here], made->type, start + part.begin, part.count);
             }
             start += room_for(optimizer, &made->own[i]);
         }
@@ -133,11 +115,11 @@ static instep_status list_borrowed(const instep_optimizer *optimizer, places *ma
     return INSTEP_OK;
 }
 
-instep_status places_make(const instep_optimizer *optimizer, const char *rule, holdings *held,
-                          update_tensor *tensors, places *made)
+instep_status places_settle(const instep_optimizer *optimizer, instep_dtype type, holdings *held,
+                            update_tensor *tensors, places *made)
 {
-    *made = (places){0};
-    TRY(find_matrices(optimizer, rule, tensors, made));
+    made->type = type;
+    TRY(RESERVE(made->matrices, made->capacity, 1)); // Never null, even if there are none.
     TRY(deal_matrices(made->matrices, made->count, dealt_among(optimizer)->ranks,
                       optimizer->layout.marks));
     made->fingerprint = fingerprint_bytes(0, made->matrices, made->count * sizeof *made->matrices);
@@ -157,6 +139,25 @@ void places_free(places *made)
     free(made->lent.pieces);
     free(made->borrowed.starts);
     free(made->borrowed.pieces);
+}
+
+int32_t places_end_of_hand(const places *where, int32_t first)
+{
+    int32_t end = first + 1;
+    while (end < where->count && where->matrices[end].rank == where->matrices[first].rank) {
+        end++;
+    }
+    return end;
+}
+
+void places_weigh(const instep_optimizer *optimizer, const places *where, int64_t *bytes)
+{
+    for (const dealt_matrix *each = where->matrices; each < where->matrices + where->count;
+         each++) {
+        const int64_t borrowed =
+            each->rows * each->columns - segment_of(optimizer, each, each->rank).count;
+        bytes[each->rank] += borrowed * instep_dtype_size(where->type);
+    }
 }
 
 instep_status places_collect(const instep_optimizer *optimizer, const places *where)

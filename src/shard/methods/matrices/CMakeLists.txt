@@ -1,0 +1,1 @@
+target_sources(instep_objects PRIVATE deal.c places.c)
