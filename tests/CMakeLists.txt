@@ -115,7 +115,7 @@ function(test_on_backends name)
 endfunction()
 
 foreach(folder unit storage fuzz files layout placement collective optimizer failure rules schedule
-        runtime cache webgpu calculator state adafactor lbfgs muon sparse methods health offload ops plan checkpoint balance programs
+        runtime cache webgpu calculator state adafactor lbfgs muon sparse methods health offload ops plan checkpoint shampoo balance programs
         check hosts slurm python fortran install)
     add_subdirectory(${folder})
 endforeach()

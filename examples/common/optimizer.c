@@ -15,7 +15,7 @@ static const struct {
 } default_rates[] = {
     {"sgd", 0.2},      {"adagrad", 0.01}, {"adadelta", 1},  {"adamax", 0.002}, {"radam", 0.003},
     {"asgd", 0.2},     {"lion", 2e-4},    {"lamb", 0.01},   {"lars", 5},       {"ranger", 0.005},
-    {"adafactor", 0.01}, {"muon", 0.01},  {"adamw_schedulefree", 0.0025},
+    {"adafactor", 0.01}, {"muon", 0.01},  {"adamw_schedulefree", 0.0025}, {"soap", 0.003},
 };
 // clang-format on
 

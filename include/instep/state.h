@@ -16,7 +16,7 @@ enum { INSTEP_STATE_NAME_BYTES = 80 };
 typedef struct instep_state_array {
     uint64_t size;
     char name[INSTEP_STATE_NAME_BYTES];
-    int64_t count; // Of its elements: the parameter's, but for Adafactor's factors.
+    int64_t count; // Of its elements: the parameter's, but for a rule's factors.
     // The part that this rank holds. It may be empty.
     int64_t own_begin;
     int64_t own_count;
@@ -35,8 +35,8 @@ INSTEP_API instep_status instep_optimizer_get_state_array(const instep_optimizer
 
 // The array itself, in the parameter's shape, to be read and written in stream order. It lasts as
 // long as the optimizer. It is INSTEP_ERROR_UNSUPPORTED for the master, and for an array that is
-// sharded, offloaded, stored in fewer bits, or moved about by its rule (Adafactor's factors, and
-// L-BFGS's history).
+// sharded, offloaded, stored in fewer bits, or moved about by its rule (Adafactor's factors,
+// L-BFGS's history, and all state of the matrices of Shampoo and SOAP).
 INSTEP_API instep_status instep_optimizer_view_state(const instep_optimizer *optimizer,
                                                      int32_t number, const char *name,
                                                      instep_tensor *view);

@@ -107,7 +107,7 @@ typedef struct method_in_use {
     int passes; // Of its rule.
 } method_in_use;
 
-enum { METHOD_COUNT = 4 };
+enum { METHOD_COUNT = 6 };
 
 typedef struct method_set {
     method_in_use items[METHOD_COUNT];

@@ -64,7 +64,8 @@ static instep_status add_item(audit *self, const parameter *owner, const char *n
 static instep_status add_array(audit *self, const parameter *owner, const live_array *array)
 {
     const plan_options *layout = &self->optimizer->layout;
-    if (array->is_idle || (array->is_sliced && layout->shards == layout->ranks)) {
+    const bool is_shared_out = array->is_sliced || array->holder != NO_INDEX;
+    if (array->is_idle || (is_shared_out && plan_sharers(layout) == layout->ranks)) {
         return INSTEP_OK;
     }
     instep_device *device = self->optimizer->device;
@@ -76,8 +77,7 @@ static instep_status add_array(audit *self, const parameter *owner, const live_a
         TRY(device_synchronize(device));
         checksum = fingerprint_add(checksum, chunk_checksum(self->chunk.data, length));
     }
-    return add_item(self, owner, array->name, array->is_sliced ? WITHIN_SHARD : AMONG_ALL,
-                    checksum);
+    return add_item(self, owner, array->name, is_shared_out ? WITHIN_SHARD : AMONG_ALL, checksum);
 }
 
 // The weights come last, as damage to anything else soon spreads to them.

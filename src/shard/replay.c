@@ -210,7 +210,7 @@ static instep_status check_can_replay(const instep_optimizer *optimizer)
     }
     for (int i = 0; i < optimizer->methods.count; i++) {
         const method *does = optimizer->methods.items[i].does;
-        if (does->iterate || does->late_error) {
+        if (does->iterate || does->late_error || does->uses_solvers) {
             return FAIL(INSTEP_ERROR_UNSUPPORTED,
                         "\"%s\" needs the host in its step, so it cannot go into a graph",
                         does->rule);

@@ -189,6 +189,13 @@ instep_status instep_optimizer_read_state(instep_optimizer *optimizer, int32_t n
     request asked = {number, name, dtype, count, .is_own_part = false};
     TRY(control_agree(world, read_part(optimizer, &asked, values)));
     const int64_t size = instep_dtype_size(asked.dtype);
+    const int32_t holder = asked.array.holder;
+    if (holder != NO_INDEX) {
+        const bool is_shard = plan_is_sharded(&optimizer->layout);
+        return control_broadcast(world, "a read of state",
+                                 is_shard ? channel_holder(optimizer->channel, holder) : holder,
+                                 count * size, values);
+    }
     const int shards = asked.array.is_sliced && count > 0 ? optimizer->layout.shards : 0;
     for (int shard = 0; shard < shards; shard++) {
         const plan_segment part = parameter_owned(optimizer, optimizer->parameters[number], shard);

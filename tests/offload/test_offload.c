@@ -38,16 +38,18 @@ static void test_two_passes_with_wrappers(void **state)
     assert_same_story((story){"lamb", NULL, INSTEP_BF16, options_in_turn(1), WRAPPED});
 }
 
-static bool is_sparse_or_lbfgs(const char *rule)
+// Or else it needs more than dense gradients, or refuses to offload.
+static bool suits_a_story(const char *rule)
 {
-    return strcmp(rule, "sparse_adam") == 0 || strcmp(rule, "lbfgs") == 0;
+    return strcmp(rule, "sparse_adam") != 0 && strcmp(rule, "lbfgs") != 0 &&
+           strcmp(rule, "shampoo") != 0 && strcmp(rule, "soap") != 0;
 }
 
 static void test_every_rule(void **state)
 {
     (void)state;
     for (int i = 0; built_in_rule_name(i); i++) {
-        if (!is_sparse_or_lbfgs(built_in_rule_name(i))) {
+        if (suits_a_story(built_in_rule_name(i))) {
             assert_same_story((story){built_in_rule_name(i), i % 2 ? "adamw" : NULL,
                                       i % 5 ? INSTEP_BF16 : INSTEP_FP16, options_in_turn(i),
                                       i % 3 ? BARE : WRAPPED});

@@ -28,11 +28,12 @@ RULES |= {
     name: {} for name in ("AdaBound", "AdEMAMix", "AdamWScheduleFree", "LAMB", "LARS", "Lion")
 }
 RULES |= {"Ranger": {"k": 2}}
+RULES |= {name: {"precondition_frequency": 2} for name in ("Shampoo", "SOAP")}
 
 
 def mostly_slow(rules):
     """As parameters of a test. CI takes those whose state is unlike any other's."""
-    usual = "Adafactor", "Adagrad", "AdamWScheduleFree", "Adamax", "LBFGS", "NAdam", "SGD"
+    usual = "Adafactor", "Adagrad", "AdamWScheduleFree", "Adamax", "LBFGS", "NAdam", "SGD", "SOAP"
     return [pytest.param(rule, marks=() if rule in usual else pytest.mark.slow) for rule in rules]
 
 

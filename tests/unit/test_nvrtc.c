@@ -6,6 +6,7 @@
 #include "shard/methods/adafactor/kernels.h"
 #include "shard/methods/lbfgs/lbfgs_kernels.h"
 #include "shard/methods/muon/products.h"
+#include "shard/methods/shampoo/algebra.h"
 #include "shard/methods/sparse/sparse_kernels.h"
 #include "shard/schedule/device_tables.h"
 #include "single/backend/compile_log.h"
@@ -15,8 +16,8 @@
 #include "single/ops/fft/fft.h"
 #include "single/ops/indexing/indexing.h"
 #include "single/ops/reductions/reductions.h"
-#include "single/ops/transformer/transformer.h"
 #include "single/ops/solvers/solvers.h"
+#include "single/ops/transformer/transformer.h"
 #include "single/runtime/copy_list.h"
 #include "single/runtime/divide.h"
 #include "single/runtime/embedded.h"
@@ -74,7 +75,7 @@ static update_variant variant_of(const update_rule *rule, int type, int remainde
 {
     update_variant variant = {.rule = rule, .formats[ARRAY_REMAINDER] = (uint8_t)remainder};
     variant.formats[ARRAY_GRADIENT] = variant.formats[ARRAY_WEIGHTS] = (uint8_t)type;
-    variant.formats[ARRAY_DIRECTION] = strcmp(rule->name, "muon") == 0 ? FP16 : FACTORED;
+    variant.formats[ARRAY_DIRECTION] = strcmp(rule->name, "adafactor") == 0 ? FACTORED : FP16;
     for (int s = 0; s < rule->state_count; s++) {
         variant.formats[ARRAY_STATE + s] = (uint8_t)(state == SIGNED_BYTES ? state + s % 2 : state);
     }
@@ -147,6 +148,7 @@ static void every_kernel_compiles(void **state)
     compile_all(adafactor_kernel_count(), adafactor_kernel_request);
     compile_all(lbfgs_kernel_count(), lbfgs_kernel_request);
     compile_all(muon_kernel_count(), muon_kernel_request);
+    shampoo_visit_kernels(compile);
     for (const embedded_file *file = embedded_files; file->path; file++) {
         const bool has_own_test = strcmp(file->path, "runtime/user.cl") == 0;
         if (strstr(file->path, ".cl") && !has_own_test && !strstr(compiled_files, file->path)) {

@@ -40,6 +40,7 @@ _UNSET = {
     "base_lr": 0,
     "alpha_warmup": 0,
     "beta3_warmup": 0,
+    "start_preconditioning_step": 0,
 }
 
 

@@ -45,6 +45,17 @@ static span_row deal(const instep_optimizer *optimizer, const parameter *owner, 
                       group * layout->shards};
 }
 
+// A method's array that all ranks have is small, and any one file will do. One that is dealt goes
+// into its holder's, in any one group.
+static int64_t file_for_whole(const instep_optimizer *optimizer, const parameter *owner,
+                              const live_array *array)
+{
+    const int ranks = optimizer->layout.ranks;
+    const int64_t sharers = plan_sharers(&optimizer->layout);
+    return array->holder == NO_INDEX ? owner->number % ranks
+                                     : owner->number % (ranks / sharers) * sharers + array->holder;
+}
+
 // Returns how many there are. `runs` may be null.
 static int32_t list_runs(const span_row *row, int64_t elements, piece_run *runs)
 {
@@ -88,10 +99,10 @@ static instep_status describe_arrays(const instep_optimizer *optimizer, const pa
         saved_array *added = &saved->arrays[saved->array_count++];
         *source = array;
         *added = (saved_array){source->name, array.format, .elements = array.elements};
-        // A method's whole array is small, and goes into any one file.
         const span_row alone = {
-            0, {.length = array.elements, .parts = 1}, owner->number % optimizer->layout.ranks};
-        const bool is_like_weights = array.elements == owner->count && array.is_sliced == is_sliced;
+            0, {.length = array.elements, .parts = 1}, file_for_whole(optimizer, owner, &array)};
+        const bool is_like_weights = array.elements == owner->count &&
+                                     array.is_sliced == is_sliced && array.holder == NO_INDEX;
         TRY(cut_into_runs(heap, is_like_weights ? row : alone, added));
     }
     return INSTEP_OK;

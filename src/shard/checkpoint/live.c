@@ -70,10 +70,11 @@ static bool next_of_method(const instep_optimizer *optimizer, const parameter *o
     array->format = own.dtype;
     array->memory = own.memory;
     array->is_idle = own.is_idle;
-    if (does->has_whole_arrays) {
-        array->elements = own.memory.bytes / instep_dtype_size(own.dtype);
-        array->held = (plan_segment){0, array->elements};
+    if (does->arrays != ARRAYS_LIKE_WEIGHTS) {
+        array->held = (plan_segment){0, own.memory.bytes / instep_dtype_size(own.dtype)};
         array->is_sliced = false;
+        array->elements = does->arrays == ARRAYS_DEALT ? own.elements : array->held.count;
+        array->holder = does->arrays == ARRAYS_DEALT ? own.holder : NO_INDEX;
     }
     return true;
 }
@@ -86,6 +87,7 @@ bool live_array_next(const instep_optimizer *optimizer, const parameter *owner, 
         .elements = owner->count,
         .held = parameter_owned(optimizer, owner, optimizer->shard),
         .is_sliced = plan_is_sliced(&optimizer->layout, &owner->kind),
+        .holder = NO_INDEX,
         .next = array->next,
     };
     while (array->next < ARRAY_COUNT) {
@@ -100,6 +102,21 @@ bool live_array_next(const instep_optimizer *optimizer, const parameter *owner, 
         }
     }
     return next_of_method(optimizer, owner, array);
+}
+
+bool live_array_find_whole(const instep_optimizer *optimizer, const parameter *owner,
+                           const char *name, live_array *found)
+{
+    const method *does = method_with_arrays(optimizer, owner);
+    if (!does || does->arrays == ARRAYS_LIKE_WEIGHTS) {
+        return false;
+    }
+    for (*found = (live_array){.next = ARRAY_COUNT}; live_array_next(optimizer, owner, found);) {
+        if (strcmp(found->name, name) == 0) {
+            return true;
+        }
+    }
+    return false;
 }
 
 // ---- Moving bytes

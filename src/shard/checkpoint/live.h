@@ -18,7 +18,8 @@ typedef struct live_array {
     int format;
     int64_t elements;  // In all.
     plan_segment held; // By this rank,
-    bool is_sliced;    // which is all of them unless this is set.
+    bool is_sliced;    // which is all of them unless this is set,
+    int32_t holder;    // or this is not NO_INDEX, but the one of the plan_sharers that has all.
     bool is_idle;      // It holds nothing just now.
     instep_memory memory;
     hosted_part hosted; // What follows `memory`.
@@ -28,6 +29,10 @@ typedef struct live_array {
 // The weights come first.
 //   for (live_array array = {0}; live_array_next(optimizer, owner, &array);)
 bool live_array_next(const instep_optimizer *optimizer, const parameter *owner, live_array *array);
+
+// Whether the parameter's method keeps an array of this name, in a size of its own.
+bool live_array_find_whole(const instep_optimizer *optimizer, const parameter *owner,
+                           const char *name, live_array *found);
 
 // The slot that has this name, or METHOD_SLOT. `rule` is null for a frozen parameter.
 int slot_of_array(const update_rule *rule, const char *name);

@@ -26,6 +26,34 @@ static int saved_remainder(const saved_parameter *saved)
     return remainder ? remainder->format : ABSENT;
 }
 
+// Which dealt arrays a parameter has follows from options that a load cannot put into effect.
+static bool compare_dealt(const instep_optimizer *optimizer, const parameter *owner,
+                          const saved_parameter *saved, differences *changes)
+{
+    const method *does = method_with_arrays(optimizer, owner);
+    if (!does || does->arrays != ARRAYS_DEALT) {
+        return true;
+    }
+    const char *odd = NULL;
+    const update_rule *rule = optimizer->groups[owner->group].named->rule;
+    live_array array = {0};
+    for (int32_t i = 0; i < saved->array_count && !odd; i++) {
+        const char *name = saved->arrays[i].name;
+        const bool is_lacking = slot_of_array(rule, name) == METHOD_SLOT &&
+                                !live_array_find_whole(optimizer, owner, name, &(live_array){0});
+        odd = is_lacking ? name : NULL;
+    }
+    while (!odd && live_array_next(optimizer, owner, &array)) {
+        odd = array.holder != NO_INDEX && !saved_array_find(saved, array.name) ? array.name : NULL;
+    }
+    if (odd) {
+        differences_add(changes, owner->name,
+                        "was saved with other sides preconditioned: only one of the two has %s",
+                        odd);
+    }
+    return !odd;
+}
+
 // Adds a difference unless the state can go on as it was saved. `held` gets its ARRAY_BITs.
 static bool compare_arrays(const instep_optimizer *optimizer, const parameter *owner,
                            const saved_parameter *saved, differences *changes, unsigned *held)
@@ -38,6 +66,9 @@ static bool compare_arrays(const instep_optimizer *optimizer, const parameter *o
     }
     for (const saved_array *array = saved->arrays; array < saved->arrays + saved->array_count;
          array++) {
+        if (live_array_find_whole(optimizer, owner, array->name, &(live_array){0})) {
+            continue;
+        }
         const int slot = slot_of_array(variant.rule, array->name);
         if (slot == METHOD_SLOT && !method_with_arrays(optimizer, owner)) {
             differences_add(changes, owner->name, "was saved with %s, which its rule lacks",
@@ -100,6 +131,7 @@ static portion compare(const instep_optimizer *optimizer, const parameter *owner
     const bool is_thawed_or_frozen = owner->kind.frozen != (saved->group < 0);
     if (options->weights_only || (options->allows_freezing && is_thawed_or_frozen) ||
         !compare_rules(optimizer, owner, saved, found) ||
+        !compare_dealt(optimizer, owner, saved, &found->changes) ||
         !compare_arrays(optimizer, owner, saved, &found->changes, &held)) {
         return TAKES_WEIGHTS;
     }

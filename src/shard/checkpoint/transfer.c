@@ -45,9 +45,13 @@ static instep_status list_ranges(const instep_optimizer *optimizer, const parame
             continue;
         }
         plan_segment part = parameter_owned(optimizer, owner, optimizer->shard);
-        if (slot == METHOD_SLOT && method_with_arrays(optimizer, owner)->has_whole_arrays) {
-            part = (plan_segment){0, array->elements};
-        } else if (array->elements != owner->count) {
+        int64_t elements = owner->count;
+        live_array whole;
+        if (live_array_find_whole(optimizer, owner, array->name, &whole)) {
+            part = whole.held;
+            elements = whole.elements;
+        }
+        if (array->elements != elements) {
             return refuse_array(owner, array);
         }
         TRY(RESERVE(made->ranges, made->capacity, made->count + 1));

@@ -11,17 +11,30 @@ struct closure_step;
 struct number_list;
 struct pile;
 
+// How a method's arrays lie on the ranks.
+typedef enum array_spread {
+    ARRAYS_LIKE_WEIGHTS, // Each rank has its segment.
+    ARRAYS_WHOLE,        // They have any size, and every rank has all of them.
+    ARRAYS_DEALT,        // They have any size, and one of the plan_sharers has all of each.
+} array_spread;
+
 // State that a method keeps for a parameter.
 typedef struct method_array {
     char name[32];
     instep_dtype dtype;
-    instep_memory memory;
-    bool is_idle; // It holds nothing just now.
+    instep_memory memory; // What this rank has of it.
+    bool is_idle;         // It holds nothing just now.
+    // Only if it is dealt.
+    int64_t elements;
+    int32_t holder;
 } method_array;
 
 // All but `rule`, `create` and `destroy` may be null. `self` is what `create` made.
 struct method {
     const char *rule; // The name of the update_rule that it serves.
+
+    // Only CUDA and the CPU have those, and no graph can hold their calls.
+    bool uses_solvers;
 
     // Refuses a parameter that is being added to one of the rule's groups, and is not frozen.
     instep_status (*check)(const instep_optimizer *optimizer, const parameter *added);
@@ -63,10 +76,9 @@ struct method {
     // nothing is sharded each rank's, what does not go by the size of its segments.
     void (*weigh)(const instep_optimizer *optimizer, const void *self, int64_t *bytes);
 
-    // The parameter's arrays, one for each `index` from 0; false past the last. Each is this rank's
-    // segment of one like the weights; or, with `has_whole_arrays`, all of one of any size.
+    // The parameter's arrays, one for each `index` from 0; false past the last.
     bool (*array_at)(const void *self, const parameter *owner, int index, method_array *found);
-    bool has_whole_arrays;
+    array_spread arrays;
     void (*array_written)(void *self); // By the caller, on every rank.
 
     // Its share of the whole optimizer's counters. The second changes nothing if it refuses.

@@ -1,9 +1,10 @@
 #include "shard/methods/methods.h"
 
-extern const method adafactor_method, lbfgs_method, muon_method, sparse_method;
+extern const method adafactor_method, lbfgs_method, muon_method, shampoo_method, soap_method,
+    sparse_method;
 
 static const method *const known[METHOD_COUNT] = {&adafactor_method, &lbfgs_method, &muon_method,
-                                                  &sparse_method};
+                                                  &shampoo_method,   &soap_method,  &sparse_method};
 
 // Declares `each`.
 #define EACH_IN_USE(set)                                                                           \
@@ -21,11 +22,19 @@ const method *method_for(const update_rule *rule)
 
 instep_status method_check_backend(const instep_device *device, const named_rule *named)
 {
-    if (device->backend->compiles_wgsl && method_for(named->rule)) {
+    const method *does = method_for(named->rule);
+    const instep_backend id = device->backend->id;
+    if (does && does->uses_solvers && id != INSTEP_BACKEND_CUDA && id != INSTEP_BACKEND_CPU) {
+        return FAIL(INSTEP_ERROR_UNSUPPORTED,
+                    "%s does not run on the %s backend, which cannot decompose matrices; use cuda "
+                    "or cpu",
+                    named->name, instep_backend_name(id));
+    }
+    if (does && device->backend->compiles_wgsl) {
         return FAIL(INSTEP_ERROR_UNSUPPORTED,
                     "%s does not run on the %s backend, which has only the element-wise rules; use "
                     "cuda, opencl or cpu",
-                    named->name, instep_backend_name(device->backend->id));
+                    named->name, instep_backend_name(id));
     }
     return INSTEP_OK;
 }

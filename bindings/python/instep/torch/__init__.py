@@ -24,6 +24,7 @@ from instep.torch._rules import (
 )
 from instep.torch._rules_extra import LAMB, LARS, AdaBound, AdEMAMix, Lion, Ranger
 from instep.torch._schedule_free import AdamWScheduleFree
+from instep.torch._shampoo import SOAP, Shampoo
 from instep.torch._sharding import full_state_dict, gathered, shard
 from instep.torch._sparse import SparseAdam
 
@@ -33,6 +34,7 @@ __all__ = [
     "LARS",
     "LBFGS",
     "SGD",
+    "SOAP",
     "AdEMAMix",
     "AdaBound",
     "Adadelta",
@@ -51,6 +53,7 @@ __all__ = [
     "RMSprop",
     "Ranger",
     "Rprop",
+    "Shampoo",
     "SparseAdam",
     "device",
     "full_state_dict",

@@ -35,11 +35,17 @@ from instep.torch._state_access import MASTER, Access
 from instep.torch._state_format import Format, Place, Values
 from instep.torch._state_lbfgs import LbfgsFormat
 from instep.torch._state_marks import Mark, is_held
+from instep.torch._state_shampoo import ShampooFormat
 
 Table = MutableMapping[Any, Any]
 Groups = Sequence[Group]
 
 _HOST = torch.device("cpu")
+_FORMATS: dict[str, type[Format]] = {
+    "lbfgs": LbfgsFormat,
+    "shampoo": ShampooFormat,
+    "soap": ShampooFormat,
+}
 
 
 @contextmanager
@@ -59,7 +65,7 @@ class _ShardedEntry(dict[str, Any]):
 
 class State:
     def __init__(self, rule: Rule, options: Options) -> None:
-        self._format = (LbfgsFormat if rule.name == "lbfgs" else Format)(rule, options)
+        self._format = _FORMATS.get(rule.name, Format)(rule, options)
         self._is_offloaded = bool(options.offload)
         self._access: Access | None = None
         self._table: Table = defaultdict(dict)

@@ -26,7 +26,7 @@ _MOMENTS = ("exp_avg", "exp_avg_sq")
 # The arrays that every entry has.
 _NEEDED: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("adam", "adamw", "nadam", "radam", "sparse_adam"), _MOMENTS),
-    **dict.fromkeys(("adabound", "lamb", "ranger"), _MOMENTS),
+    **dict.fromkeys(("adabound", "lamb", "ranger", "shampoo", "soap"), _MOMENTS),
     "adadelta": ("square_avg", "acc_delta"),
     "adagrad": ("sum",),
     "adamax": ("exp_avg", "exp_inf"),
@@ -90,6 +90,10 @@ class Format:
     """Whether its entries depend on them."""
     other_keys: frozenset[str] = frozenset()
     """Those that a subclass sees to."""
+    factors = frozenset({"row_var", "col_var"})
+    """The arrays that have shapes of their own."""
+    may_lack: frozenset[str] = frozenset()
+    """The arrays that a whole entry need not have."""
 
     def __init__(self, rule: Rule, options: Options) -> None:
         self.rule = rule.name
@@ -125,7 +129,7 @@ class Format:
         return named | {name.removeprefix("carried."): name for name in others}
 
     def _shapes(self, place: Place) -> dict[str, tuple[int, ...]]:
-        """Of the arrays that an entry must have."""
+        """Of the rule's arrays."""
         shape = tuple(place.shape)
         if self.rule != "adafactor":
             return dict.fromkeys(_NEEDED.get(self.rule, ()), shape)
@@ -160,7 +164,7 @@ class Format:
         shapes = self._shapes(place)
         for name in names:
             if name not in left_out and (flat := fetch(slot, name)) is not None:
-                is_factor = name in ("row_var", "col_var")
+                is_factor = name in self.factors
                 values[name] = flat.view(shapes[name]) if is_factor else slot.restore(flat).detach()
         if "variance" in values and "row_var" in shapes:  # The library keeps a 1 by 1 matrix so.
             variance = values.pop("variance")
@@ -205,7 +209,8 @@ class Format:
             raise refusal(place, f"is a {type(values).__name__}, and not a dict")
         shapes = self._shapes(place)
         if is_whole and set(values) - {MASTER}:
-            needed = ["step"] * self.has_step + [*self._scalars, *shapes]
+            needed = ["step"] * self.has_step + [*self._scalars]
+            needed += [key for key in shapes if key not in self.may_lack]
             if missing := [key for key in needed if values.get(key) is None]:
                 raise refusal(place, f"lacks {', '.join(missing)}, which {self.rule} needs")
         for key, shape in (dict.fromkeys(_OPTIONAL, tuple(place.shape)) | shapes).items():

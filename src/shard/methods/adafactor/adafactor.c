@@ -227,5 +227,5 @@ const method adafactor_method = {
     .bytes = bytes,
     .unsharded_state = unsharded_state,
     .array_at = array_at,
-    .has_whole_arrays = true,
+    .arrays = ARRAYS_WHOLE,
 };

@@ -1,0 +1,1 @@
+target_sources(instep_objects PRIVATE algebra.c directions.c shampoo.c)
