@@ -51,8 +51,8 @@ typedef struct line_arrays {
 // be arbitrary, and the largest of all.
 #define LEAST_EIGENVALUE 1e-6
 
-// A thread's elements.
-#define EACH_IN_LINE(i) for (i64 i = line * job->width + lane; i < end; i += lanes)
+// Declares `i`, for the elements of one thread.
+#define EACH_IN_LINE(job) for (i64 i = line * (job)->width + lane; i < end; i += lanes)
 
 FUNCTION bool gives_numbers(const line_job *job)
 {
@@ -84,16 +84,16 @@ FUNCTION double work_on_line(const line_job *job, line_arrays at, i64 line, i64 
     const i64 end = full < job->count ? full : job->count;
     double sum = 0;
     if (job->operation == LINE_ADAM) {
-        EACH_IN_LINE(i) {
+        EACH_IN_LINE(job) {
             const double step = adam_step(job, at, i);
             sum += step * step;
         }
     } else if (job->operation == LINE_DOT) {
-        EACH_IN_LINE(i) {
+        EACH_IN_LINE(job) {
             sum += (double)at.a[i] * at.b[i];
         }
     } else if (job->operation == LINE_TOTAL) {
-        EACH_IN_LINE(i) {
+        EACH_IN_LINE(job) {
             sum += at.given[i];
         }
     } else if (job->operation == LINE_PLACE) {
@@ -101,23 +101,23 @@ FUNCTION double work_on_line(const line_job *job, line_arrays at, i64 line, i64 
             sum += at.given[i] > at.given[line] || (at.given[i] == at.given[line] && i < line);
         }
     } else if (job->operation == LINE_PERMUTE) {
-        EACH_IN_LINE(i) {
+        EACH_IN_LINE(job) {
             const i64 index = i / job->stride % job->length;
             at.a[i + ((i64)at.given[index] - index) * job->stride] = at.b[i];
         }
     } else if (job->operation == LINE_IDENTITY) {
-        EACH_IN_LINE(i) {
+        EACH_IN_LINE(job) {
             at.a[i] = i == line * job->width + line ? 1 : 0;
         }
     } else if (job->operation == LINE_ROOT) {
         const float factor = half_of_root(job, at.b[line], at.b[job->width - 1]);
-        EACH_IN_LINE(i) {
+        EACH_IN_LINE(job) {
             at.a[i] *= factor;
         }
     } else {
         // Where `b` is zero or not finite, `a` stays.
         const double factor = square_root(at.given[0] / at.given[1]);
-        EACH_IN_LINE(i) {
+        EACH_IN_LINE(job) {
             at.a[i] = factor > 0 && factor < 1e300 ? (float)(factor * at.b[i]) : at.a[i];
         }
     }

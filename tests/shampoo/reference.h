@@ -6,9 +6,9 @@
 #include <stdint.h>
 
 typedef struct plain_options {
-    bool is_soap;
-    double lr, beta1, weight_decay, maximize;
-    double adam_beta2, adam_eps, corrects_bias;
+    bool is_soap, maximize, corrects_bias;
+    double lr, beta1, weight_decay;
+    double adam_beta2, adam_eps;
     double factor_beta, factor_eps;
     int frequency, start;
 } plain_options;

@@ -133,7 +133,7 @@ static plain_options options_now(const trial *running)
         .lr = option(running, "lr"),
         .beta1 = option(running, "beta1"),
         .weight_decay = option(running, "weight_decay"),
-        .maximize = option(running, "maximize"),
+        .maximize = option(running, "maximize") != 0,
         .factor_beta = option(running, "beta2"),
         .frequency = (int)option(running, "precondition_frequency"),
     };
@@ -142,7 +142,7 @@ static plain_options options_now(const trial *running)
         now.adam_beta2 = now.factor_beta;
         now.factor_beta = own_beta < 0 ? now.factor_beta : own_beta;
         now.adam_eps = option(running, "eps");
-        now.corrects_bias = option(running, "correct_bias");
+        now.corrects_bias = option(running, "correct_bias") != 0;
     } else {
         now.adam_beta2 = option(running, "grafting_beta2");
         now.adam_eps = option(running, "grafting_eps");

@@ -25,7 +25,7 @@ static instep_status add_to_factors(const workbench *bench, const step_numbers *
                                     const preconditioned *matrix)
 {
     const matrix_view gradient = in_its_shape(matrix, matrix->direction);
-    EACH_SIDE(side, matrix) {
+    EACH_SIDE(matrix) {
         const matrix_view lines = side == LEFT ? gradient : transposed(gradient);
         TRY(bench_multiply(bench, numbers->factor_gain, lines, transposed(lines),
                            numbers->factor_keep, square_of(matrix, FACTORS, side)));
@@ -47,7 +47,7 @@ typedef enum way { THERE, BACK } way;
 static instep_status transform(const workbench *bench, const preconditioned *matrix, way going,
                                matrix_view source, matrix_view target)
 {
-    EACH_SIDE(side, matrix) {
+    EACH_SIDE(matrix) {
         const matrix_view by = square_of(matrix, TRANSFORMS, side);
         const bool is_half_way = side == LEFT && has_both_sides(matrix);
         const matrix_view result = is_half_way ? placed_in(bench->second, source) : target;
@@ -119,19 +119,19 @@ instep_status shampoo_direction(const workbench *bench, const matrix_step *step,
     const double start = step->start > 0 ? step->start : step->frequency;
     TRY(add_to_factors(bench, &step->numbers, matrix));
     if (count == start || (count > start && fmod(count, step->frequency) == 0)) {
-        EACH_SIDE(side, matrix) {
+        EACH_SIDE(matrix) {
             TRY(renew_root(bench, step, matrix, side));
         }
     }
-    const matrix_view direction = in_its_shape(matrix, matrix->direction);
-    TRY(take_adams_step(bench, &step->numbers, matrix, direction));
+    const matrix_view adams = in_its_shape(matrix, matrix->direction);
+    TRY(take_adams_step(bench, &step->numbers, matrix, adams));
     if (count < start) {
         return INSTEP_OK;
     }
     // A root that was never found is zero, and the graft then leaves Adam's step.
-    const matrix_view result = placed_in(bench->first, direction);
-    TRY(transform(bench, matrix, THERE, in_its_shape(matrix, matrix->arrays[EXP_AVG]), result));
-    return bench_graft(bench, result, direction);
+    const matrix_view own = placed_in(bench->first, adams);
+    TRY(transform(bench, matrix, THERE, in_its_shape(matrix, matrix->arrays[EXP_AVG]), own));
+    return bench_graft(bench, own, adams);
 }
 
 // ---- SOAP. A transform has its factor's eigenvectors as rows, and the moments are in those bases.
@@ -190,7 +190,7 @@ instep_status soap_direction(const workbench *bench, const matrix_step *step,
         TRY(transform(bench, matrix, BACK, rotated, direction));
     }
     if (fmod(count, step->frequency) == 0) {
-        EACH_SIDE(side, matrix) {
+        EACH_SIDE(matrix) {
             TRY((count > 0 ? renew_basis : find_first_basis)(bench, matrix, side));
         }
     }

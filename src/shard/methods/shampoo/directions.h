@@ -26,9 +26,9 @@ typedef struct preconditioned {
     instep_memory direction;
 } preconditioned;
 
-// Those that are preconditioned.
-#define EACH_SIDE(side, matrix)                                                                    \
-    for (int side = !(matrix)->has_side[LEFT]; (side) <= (matrix)->has_side[RIGHT]; (side)++)
+// Declares `side`, for those that are preconditioned.
+#define EACH_SIDE(matrix)                                                                          \
+    for (int side = !(matrix)->has_side[LEFT]; side <= (matrix)->has_side[RIGHT]; side++)
 
 // The first constants of both rules.
 typedef struct step_numbers {

@@ -207,7 +207,7 @@ static instep_status measure_bench(const shampoo *self, const dealt_matrix *hand
     *size = (bench_size){0};
     for (int32_t i = 0; i < count; i++) {
         const preconditioned *matrix = &self->matrices[hand[i].tensor];
-        EACH_SIDE(side, matrix) {
+        EACH_SIDE(matrix) {
             TRY(bench_size_admit(self->memory.device, elements_in(matrix, EXP_AVG),
                                  matrix->shape[side], size));
         }
