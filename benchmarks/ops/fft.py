@@ -1,7 +1,6 @@
-"""Fourier transforms. Every result is dense here, while PyTorch lays its own out as it likes."""
+"""Fourier transforms. Both sides leave a dense result."""
 
 from collections.abc import Iterator
-from functools import partial
 
 import torch
 
@@ -19,6 +18,8 @@ TRANSFORMS = (
     ("fft", (2048, 10007), (1,)),
     ("fft", (1024, 32768), (0,)),
     ("rfft", (32, 2048, 768), (1,)),
+    ("rfft", (1024, 32768), (0,)),
+    ("fft", (32, 2048, 512), (1,)),
     ("fft", (2048, 256, 64), (1,)),
     ("fft", (32, 1024, 1024), (1, 2)),
     ("irfft", (32, 1024, 1024), (1, 2)),
@@ -31,8 +32,12 @@ def case_of(
 ) -> Case:
     x = normal(*shape, dtype=dtype.to_complex() if call in ("fft", "ifft") else dtype)
     x = torch.fft.rfftn(x, dim=axes).contiguous() if call in ("irfft", "hfft") else x
-    theirs = partial(getattr(torch.fft, call + "n"), x, dim=axes)
-    result = theirs().resolve_conj().contiguous()
+    transform = getattr(torch.fft, call + "n")
+
+    def theirs() -> torch.Tensor:
+        return torch.Tensor.contiguous(transform(x, dim=axes))
+
+    result = theirs().resolve_conj()
     ours = device.bind(call, {"axis_count": len(axes), "axes": axes}, x, result)
     name = f"{call}, {list(shape)} over {list(axes)}, {type_name(dtype)}"
     return Case(name, ours, theirs, bytes=bytes_of(x, result))

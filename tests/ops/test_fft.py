@@ -173,15 +173,19 @@ def test_threads_change_no_bit(device, monkeypatch):
 
 
 @pytest.mark.on("cuda")
-@pytest.mark.parametrize("call", ["ifft", "rfft", "hfft"])
-def test_large_slabs_go_one_by_one(device, call):
-    check(device, call, (2, 129, 4100), (1,))
+def test_large_slabs_go_one_by_one(device):
+    check(device, "ifft", (2, 129, 4101), (1,))
 
 
 @pytest.mark.on("cuda")
 def test_a_graph_keeps_its_plan_while_others_come_and_go(device):
     x, graph = signal("fft", (2, 1013)), ctypes.c_void_p()
     held, output = device.put(x), device.empty(x.shape, x.dtype)
+    device.graph_begin()
+    with refused("order", "run a transform of this shape on this stream first"):
+        device.ifft(None, held, output)
+    device.graph_end(None)
+    check(device, "fft", x.shape)
     device.graph_begin()
     device.ifft(None, held, output)
     device.graph_end(graph)

@@ -5,7 +5,8 @@
 // one side is real, the complex side has n / 2 + 1 in place of the length n of the last axis that
 // is listed. The other half is implied, as the conjugates of these.
 //
-// On CUDA, the first transform of a shape makes a plan, and may wait for the device.
+// On CUDA, a stream's first transform of a shape makes a plan. That may wait for the device, and is
+// INSTEP_ERROR_ORDER while a graph is being captured.
 #ifndef INSTEP_OPS_FFT_H
 #define INSTEP_OPS_FFT_H
 

@@ -16,13 +16,12 @@ typedef float real;
 FUNCTION i64 find_mirror(const rescale_parameters *given, i64 index)
 {
     const i64 stored = given->lengths[2] / 2 + 1;
-    const i64 line = given->inner == 1 ? index : quotient(index, given->inner);
-    i64 rest = quotient(line, stored);
-    const i64 frequency = line - rest * stored;
+    i64 rest = quotient(index, stored);
+    const i64 frequency = index - rest * stored;
     if (frequency != 0 && 2 * frequency != given->lengths[2]) {
         return -1;
     }
-    i64 stride = stored * given->inner;
+    i64 stride = stored;
     UNROLLED
     for (int axis = 1; axis >= 0; axis--) {
         const i64 length = given->lengths[axis];

@@ -9,9 +9,8 @@ enum { RESCALE_THREADS = 256, RESCALE_TURNS = 4, RESCALE_GROUP = RESCALE_THREADS
 typedef struct rescale_parameters {
     i64 count;
     double scales[2]; // Of the real and the imaginary part.
-    // Of half a spectrum, [..., lengths[0], lengths[1], lengths[2] / 2 + 1, inner].
+    // Of half a spectrum, [..., lengths[0], lengths[1], lengths[2] / 2 + 1].
     i64 lengths[3];
-    i64 inner;
 } rescale_parameters;
 
 #endif

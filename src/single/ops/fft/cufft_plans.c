@@ -101,18 +101,14 @@ static void free_plans(void *list)
 static instep_status describe(plan *made)
 {
     const fft_block *block = &made->key.block;
-    const cufftType type = made->key.type;
-    long long whole[CUFFT_AXES] = {block->lengths[0], block->lengths[1], block->lengths[2]};
-    long long halved[CUFFT_AXES] = {whole[0], whole[1], fft_stored_length(block, true)};
-    const int absent = CUFFT_AXES - made->key.axis_count;
-    long long *input = (type == CUFFT_C2R || type == CUFFT_Z2D ? halved : whole) + absent;
-    long long *output = (type == CUFFT_R2C || type == CUFFT_D2Z ? halved : whole) + absent;
+    long long padded[CUFFT_AXES] = {block->lengths[0], block->lengths[1], block->lengths[2]};
+    long long *lengths = padded + CUFFT_AXES - made->key.axis_count;
     // Without embeddings it takes dense signals one after another. With them, these interleave.
-    const bool interleaves = block->inner > 1;
+    long long *embedding = block->inner > 1 ? lengths : NULL;
     TRY(CUFFT(cufftSetAutoAllocation, made->handle, false));
-    return CUFFT(cufftMakePlanMany64, made->handle, made->key.axis_count, whole + absent,
-                 interleaves ? input : NULL, block->inner, 1, interleaves ? output : NULL,
-                 block->inner, 1, type, block->outer * block->inner, &made->work_bytes);
+    return CUFFT(cufftMakePlanMany64, made->handle, made->key.axis_count, lengths, embedding,
+                 block->inner, 1, embedding, block->inner, 1, made->key.type,
+                 block->outer * block->inner, &made->work_bytes);
 }
 
 static instep_status make_plan(const plan_key *key, plan **result)
@@ -145,9 +141,12 @@ static instep_status get_plan(instep_stream *stream, const plan_key *key, plan *
     if (*link) {
         *found = *link;
         *link = (*found)->next;
+    } else if (stream->root->capturing) {
+        return FAIL(INSTEP_ERROR_ORDER,
+                    "cuFFT cannot make a plan while a graph is being captured; run a transform of "
+                    "this shape on this stream first");
     } else {
-        // Dropping a plan waits for the device, which would end a capture.
-        trim_plans(list, stream->root->capturing ? INT32_MAX : KEPT_PLANS - 1);
+        trim_plans(list, KEPT_PLANS - 1);
         TRY(make_plan(key, found));
     }
     (*found)->next = *list;

@@ -32,13 +32,6 @@ typedef struct fft_block {
 
 fft_block fft_block_of(const fft_pass *pass);
 
-// Of the last axis, as a side stores it.
-static inline int64_t fft_stored_length(const fft_block *block, bool is_halved)
-{
-    const int64_t length = block->lengths[CUFFT_AXES - 1];
-    return is_halved ? length / 2 + 1 : length;
-}
-
 // Loads a vendor's library, which is null if the build left it out.
 instep_status fft_load(const operand *user, const char *name, shared_library *library);
 
@@ -46,8 +39,8 @@ instep_status fft_load(const operand *user, const char *name, shared_library *li
 instep_status fft_pass_on_cuda(workspace *room, fft_pass *pass);
 instep_status fft_pass_on_cpu(workspace *room, fft_pass *pass);
 
-// Queues cuFFT's own transform of dense tensors, with the device current. It does not scale, and
-// where a side is real it ignores `is_inverse` and goes forward from that side, or back to it.
+// Queues cuFFT's own transform of dense tensors, with the device current. It does not scale.
+// Where a side is real, `inner` is 1, and it goes forward from that side or back to it.
 instep_status cufft_transform(instep_stream *stream, const fft_pass *pass, const fft_block *block);
 
 void fft_visit_kernels(kernel_visitor *visit);

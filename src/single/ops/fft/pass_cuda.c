@@ -20,9 +20,11 @@ static bool lies_well(const fft_pass *pass)
         }
     }
     const fft_block block = fft_block_of(pass);
+    if (block.inner == 1 || pass->form != COMPLEX_TO_COMPLEX) {
+        return block.inner == 1; // With a real side and strides, cuFFT is slower than two copies.
+    }
     const int64_t slab = block.lengths[0] * block.lengths[1] * block.lengths[2] * block.inner;
-    const bool slabs_are_aligned = block.inner % (ALIGNMENT / (int)sizeof(float)) == 0;
-    return block.inner == 1 || block.outer == 1 || (slab >= LARGE_SLAB && slabs_are_aligned);
+    return block.outer == 1 || slab >= LARGE_SLAB;
 }
 
 // Gives the axes the last places of the signal's `dims`.
@@ -108,7 +110,6 @@ static instep_status rescale(instep_stream *stream, const fft_pass *pass, const 
         .count = target->count / 2,
         .scales = {pass->scale, conjugates(pass) ? -pass->scale : pass->scale},
         .lengths = {block->lengths[0], block->lengths[1], block->lengths[2]},
-        .inner = block->inner,
     };
     return launch_request(stream, &request, divide_up(parameters.count, RESCALE_GROUP),
                           KERNEL_ARGUMENTS_MOVING(memories, parameters, 2 * source.bytes));

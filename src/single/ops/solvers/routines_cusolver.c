@@ -323,7 +323,7 @@ static instep_status eigen(piece *work)
 
 // ---- Cutting a batch
 
-enum { MOST_AT_ONCE = 1 << 15, MOST_ELEMENTS_AT_ONCE = 1 << 27 };
+enum { MOST_AT_ONCE = 1 << 15, MOST_ROOM = 1 << 30 };
 
 // The batched routines give a matrix few threads, so they pay only if there are many for its size.
 static bool batching_pays(const routine_call *call)
@@ -390,9 +390,11 @@ instep_status cusolver_run(instep_stream *stream, const routine_call *call, int6
         .k = call->b.columns,
     };
     TRY(get_handles(stream, &work.with));
-    const int64_t fitting = divide_up(MOST_ELEMENTS_AT_ONCE, call->a.spacing + call->b.spacing);
-    const int64_t at_once = work.is_batched ? smaller(MOST_AT_ONCE, fitting) : 1;
     int64_t needed = 0;
+    TRY(run_piece(work, 0, 1, &needed));
+    // Even the eigenvalues of a tiny matrix take a quarter of a MiB.
+    const int64_t fitting = divide_up(MOST_ROOM, larger(needed, 1));
+    const int64_t at_once = work.is_batched ? smaller(MOST_AT_ONCE, fitting) : 1;
     TRY(run_piece(work, 0, at_once, &needed));
     if (bytes) {
         *bytes = needed;
