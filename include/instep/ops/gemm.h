@@ -21,7 +21,8 @@ typedef enum instep_gemm_flag {
 // may exceed 2^31 - 1.
 //
 // `a` and `b` are floats of one type. `c` has that type too, or fp32 if theirs has 16 bits. With a
-// beta of 0, `c` is not read, and with an alpha of 0, `a` and `b` are not.
+// beta of 0, `c` is not read, and with an alpha of 0, `a` and `b` are not. On CUDA, the finished
+// product may be rounded to a 16-bit `c`'s type before beta c is added, as well as after.
 //
 // The last bits may depend on the strides and on the size of the batch, but not on the addresses.
 // It needs cuBLAS, CLBlast or OpenBLAS, by backend. Only CUDA can capture it in a graph.

@@ -118,9 +118,8 @@ static void multiply_in_tiles(const blas_product *product, int threads)
     const int64_t across = divide_up(product->n, tile.columns);
     const int64_t tiles = across * divide_up(product->m, tile.rows);
     const double work = (double)product->count * product->m * product->n * product->k;
-    const bool is_shared = product->count * tiles > 1 && work >= 2 * TILE_WORK;
-    const int team = (int)smaller(threads, MAX_TILES);
-#pragma omp parallel for num_threads(team) schedule(static, 1) if (is_shared)
+    const bool shares = product->count * tiles > 1 && work >= 2 * TILE_WORK;
+#pragma omp parallel for num_threads(smaller(threads, MAX_TILES)) schedule(static, 1) if (shares)
     for (int64_t i = 0; i < product->count * tiles; i++) {
         omp_set_num_threads(1); // Within this loop only. A build for OpenMP goes by it.
         const blas_product one = blas_part(product, i / tiles, 1);
