@@ -5,6 +5,7 @@
 #include "base/library.h"
 #include "base/sized.h"
 #include "collective/transport.h"
+#include "single/ops/convolution/convolution.h"
 #include "single/ops/fft/fft.h"
 #include "single/ops/gemm/blas.h"
 #include "single/ops/solvers/routines.h"
@@ -60,6 +61,7 @@ static const struct {
     {"NVRTC", NULL, IF_BUILT(CUDA, nvrtc_library)},
     {"NCCL", NULL, IF_BUILT(NCCL, nccl_library)},
     {"cuBLAS", NULL, IF_BUILT(CUBLAS, cublas_library)},
+    {"cuDNN", NULL, IF_BUILT(CUDNN, cudnn_library)},
     {"cuSOLVER", NULL, IF_BUILT(CUSOLVER, cusolver_library)},
     {"cuFFT", NULL, IF_BUILT(CUFFT, cufft_library)},
     {"OpenCL", NULL, IF_BUILT(OPENCL, opencl_library)},

@@ -29,6 +29,12 @@ instep_status elementwise_scale(instep_stream *stream, double factor, const oper
                    &(map_job){DO_SCALE, .scalar = factor, .slots = {input, [MAP_INPUTS] = output}});
 }
 
+instep_status elementwise_add(instep_stream *stream, const operand *left, const operand *right,
+                              const operand *output)
+{
+    return map_run(stream, &(map_job){DO_ADD, .slots = {left, right, [MAP_INPUTS] = output}});
+}
+
 // ---- Checks
 
 static instep_status require_listed(const char *call, const char *type, int value, int first,
