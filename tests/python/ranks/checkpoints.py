@@ -52,6 +52,16 @@ def one_rank_alone_never_waits(device):
 
 
 @scenario
+def a_matrix_that_one_rank_holds_needs_consolidating_at_stage_0_too(device):
+    first = Run("SOAP", device, stage=0).train(2)
+    with refused("sharded"):
+        first.optimizer.state_dict()
+    first.optimizer.consolidate_state_dict(to=None)
+    second = Run("SOAP", device, stage=2).resume(first)
+    assert_close(first.train(2), second.train(2))
+
+
+@scenario
 def sharded_state_takes_edits_and_follows_weights_that_move(device):
     runs = sharded("AdamW", device, 2), alone("AdamW", device)
     for run in runs:

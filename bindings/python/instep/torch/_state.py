@@ -273,7 +273,8 @@ class State:
     def attach(self, binding: Binding, groups: Groups) -> None:
         """After the binding has grown."""
         if self._access is None:
-            self._access = Access(binding, self._is_offloaded and binding.device.type != "cpu")
+            is_offloaded = self._is_offloaded and binding.device.type != "cpu"
+            self._access = Access(binding, is_offloaded, self._format.is_dealt)
             binding.engine.write_counters({_abi.ALL: self.totals})
         self._access.parameters = [each for group in groups for each in group["params"]]
         self._access.slots = {key: slot for key, slot in binding.slots.items() if not slot.frozen}

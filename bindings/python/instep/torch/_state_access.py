@@ -22,10 +22,10 @@ Fetch = Callable[[Slot, str], Tensor | None]
 
 
 class Access:
-    def __init__(self, binding: Binding, is_offloaded: bool) -> None:
+    def __init__(self, binding: Binding, is_offloaded: bool, is_dealt: bool) -> None:
         self.binding = binding
         self.engine = binding.engine
-        self.is_sharded = self.engine.shard_ranks() > 1
+        self.is_sharded = (self.engine.world.ranks if is_dealt else self.engine.shard_ranks()) > 1
         self.parameters: list[Tensor] = []
         """All of the optimizer's, as the binding last saw them."""
         self.slots: dict[Tensor, Slot] = {}

@@ -88,6 +88,8 @@ class Format:
 
     needs_weights = False
     """Whether its entries depend on them."""
+    is_dealt = False
+    """Whether some arrays are on one rank alone, at stage 0 too."""
     other_keys: frozenset[str] = frozenset()
     """Those that a subclass sees to."""
     factors = frozenset({"row_var", "col_var"})

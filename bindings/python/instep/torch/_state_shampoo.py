@@ -12,6 +12,8 @@ from instep.torch._state_format import Changes, Format, Place, Values, refusal
 
 
 class ShampooFormat(Format):
+    is_dealt = True
+
     def __init__(self, rule: Rule, options: Options) -> None:
         super().__init__(rule, options)
         kinds = "factor", "basis" if rule.name == "soap" else "inverse_root"
