@@ -102,6 +102,10 @@ instep_vendor_part(CUSOLVER cusolverDn.h NEEDS CUBLAS
     VERSION "11.7.1 or later" MENTIONS cusolverDnXgeev ${in_cuda_toolkit})
 instep_vendor_part(CUFFT cufft.h NEEDS CUDA ${in_cuda_toolkit})
 instep_vendor_part(CUDNN cudnn_graph.h NEEDS CUDA HINTS ENV CUDNN_ROOT ${in_cuda_toolkit})
+instep_vendor_part(CUSPARSE cusparse.h NEEDS CUDA ${in_cuda_toolkit})
+instep_vendor_part(CUSPARSELT cusparseLt.h NEEDS CUSPARSE
+    VERSION "0.8 or later" MENTIONS cusparseLtMatmulAlgSelectionDestroy
+    HINTS ${CUSPARSELT_ROOT} ENV CUSPARSELT_ROOT ${in_cuda_toolkit})
 instep_vendor_part(NVTX nvtx3/nvToolsExt.h NEEDS CUDA ${in_cuda_toolkit})
 instep_vendor_part(OPENCL CL/cl.h ${in_cuda_toolkit})
 instep_vendor_part(CLBLAST clblast_c.h NEEDS OPENCL)
@@ -114,7 +118,7 @@ instep_vendor_part(KISSFFT kiss_fft.h PATH_SUFFIXES kissfft)
 target_compile_definitions(instep_vendors INTERFACE CL_TARGET_OPENCL_VERSION=120)
 
 # INSTEP_<PART>_FOLDER: where to look for a library that is not on the loader's path.
-foreach(part CUDA NCCL CUBLAS CUDNN CUSOLVER CUFFT CLBLAST WEBGPU)
+foreach(part CUDA NCCL CUBLAS CUDNN CUSOLVER CUFFT CUSPARSE CUSPARSELT CLBLAST WEBGPU)
     string(REGEX REPLACE "/webgpu$" "" headers "${INSTEP_${part}_INCLUDE_DIR}")
     get_filename_component(prefix "${headers}" DIRECTORY)
     set(folder ${prefix}/lib)

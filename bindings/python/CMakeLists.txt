@@ -8,7 +8,7 @@ endif()
 
 # pip puts NVIDIA's libraries beside the package: those of CUDA 13 in one folder, and before that in
 # one each. They come ahead of the system's, or a later `import torch` would be stuck with those.
-set(nvidia_folders cu13 cuda_nvrtc cublas cudnn cusolver cufft nccl)
+set(nvidia_folders cu13 cuda_nvrtc cublas cudnn cusolver cufft cusparse cusparselt nccl)
 list(TRANSFORM nvidia_folders REPLACE .+ "$ORIGIN/../../nvidia/\\0/lib")
 
 # Without a VERSION there is no symbolic link, which a wheel cannot hold.

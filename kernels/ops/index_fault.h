@@ -13,6 +13,12 @@ enum {
     FAULT_OF_SCATTER,
     FAULT_OF_SCATTER_ADD,
     FAULT_OF_MASKED_SELECT,
+    FAULT_OF_SPARSE_ROW,
+    FAULT_OF_SPARSE_COLUMN,
+    // These are not about an index, and give the record's numbers meanings of their own.
+    FAULT_OF_SPARSE_OFFSET,
+    FAULT_OF_SPARSE_COUNT,
+    FAULT_OF_STRUCTURE,
 };
 
 typedef struct index_fault {

@@ -9,6 +9,7 @@
 #include "single/ops/fft/fft.h"
 #include "single/ops/gemm/blas.h"
 #include "single/ops/solvers/routines.h"
+#include "single/ops/sparse/vendors.h"
 #if INSTEP_HAS_CUDA
 #include "single/backend/cuda_driver.h"
 #include "single/backend/nvrtc_compiler.h"
@@ -64,6 +65,8 @@ static const struct {
     {"cuDNN", NULL, IF_BUILT(CUDNN, cudnn_library)},
     {"cuSOLVER", NULL, IF_BUILT(CUSOLVER, cusolver_library)},
     {"cuFFT", NULL, IF_BUILT(CUFFT, cufft_library)},
+    {"cuSPARSE", NULL, IF_BUILT(CUSPARSE, cusparse_library)},
+    {"cuSPARSELt", NULL, IF_BUILT(CUSPARSELT, cusparselt_library)},
     {"OpenCL", NULL, IF_BUILT(OPENCL, opencl_library)},
     {"CLBlast", NULL, IF_BUILT(CLBLAST, clblast_library)},
     {"wgpu-native", NULL, IF_BUILT(WEBGPU, wgpu_library)},

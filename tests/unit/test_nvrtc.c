@@ -17,6 +17,7 @@
 #include "single/ops/indexing/indexing.h"
 #include "single/ops/reductions/reductions.h"
 #include "single/ops/solvers/solvers.h"
+#include "single/ops/sparse/steps.h"
 #include "single/ops/transformer/transformer.h"
 #include "single/runtime/copy_list.h"
 #include "single/runtime/divide.h"
@@ -142,6 +143,7 @@ static void every_kernel_compiles(void **state)
     solvers_visit_kernels(compile);
     fft_visit_kernels(compile);
     indexing_visit_kernels(compile);
+    sparse_visit_kernels(compile);
     transformer_visit_kernels(compile);
     reductions_visit_kernels(compile);
     compile_all(schedule_kernel_count(), schedule_kernel_request);

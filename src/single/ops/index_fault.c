@@ -21,6 +21,8 @@ static const char *const sources[] = {
     [FAULT_OF_GATHER] = "instep_gather: index number",
     [FAULT_OF_SCATTER] = "instep_scatter: index number",
     [FAULT_OF_SCATTER_ADD] = "instep_scatter_add: index number",
+    [FAULT_OF_SPARSE_ROW] = "in a sparse matrix, the row index of entry",
+    [FAULT_OF_SPARSE_COLUMN] = "in a sparse matrix, the column index of entry",
 };
 
 // On a stream of its own, so that it is zero before any other can come to use it.
@@ -56,6 +58,33 @@ instep_status index_fault_memory(instep_device *device, instep_memory *memory)
     return status;
 }
 
+static instep_status report(const index_fault *fault)
+{
+    switch (fault->source) {
+    case FAULT_OF_SPARSE_OFFSET:
+        return FAIL(INSTEP_ERROR_ARGUMENT,
+                    "in a sparse matrix, offset %" PRId64 " is %" PRId64 ", but the offsets must "
+                    "start at 0, never fall, and end at its %" PRId64 " entries",
+                    fault->position, fault->index, fault->limit);
+    case FAULT_OF_SPARSE_COUNT:
+        return FAIL(INSTEP_ERROR_ARGUMENT,
+                    "instep_sparse_from_dense: `dense` has %" PRId64 " elements that are not zero, "
+                    "but `sparse` has %" PRId64 " entries",
+                    fault->index, fault->limit);
+    case FAULT_OF_STRUCTURE:
+        return FAIL(INSTEP_ERROR_ARGUMENT,
+                    "instep_structured_compress: `matrix` is not 2:4: in row %" PRId64 ", %" PRId64
+                    " of the four elements from column %" PRId64 " on are not zero",
+                    fault->position, fault->limit, fault->index);
+    default:
+        return FAIL(INSTEP_ERROR_ARGUMENT,
+                    "%s %" PRId64 " is %" PRId64 ", outside 0 to %" PRId64 " (%" PRIu64
+                    " out of range in all)",
+                    sources[fault->source], fault->position, fault->index, fault->limit - 1,
+                    fault->count);
+    }
+}
+
 instep_status instep_check_indexes(instep_stream *stream)
 {
     TRY(device_check_running(stream, __func__));
@@ -67,8 +96,5 @@ instep_status instep_check_indexes(instep_stream *stream)
         return INSTEP_OK;
     }
     TRY(device_write(stream, &(index_fault){0}, record));
-    return FAIL(INSTEP_ERROR_ARGUMENT,
-                "%s %" PRId64 " is %" PRId64 ", outside 0 to %" PRId64 " (%" PRIu64
-                " out of range in all)",
-                sources[fault.source], fault.position, fault.index, fault.limit - 1, fault.count);
+    return report(&fault);
 }
