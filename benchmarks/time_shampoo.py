@@ -12,6 +12,7 @@ import instep.torch
 import peers
 import torch
 
+RULES = "Shampoo", "SOAP"
 WIDTH = 768
 BEFORE_DECOMPOSING = 5  # Enough gradients to give every factor its full rank.
 
@@ -59,13 +60,14 @@ def time_rule(name: str, shapes: peers.Shapes) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--layers", type=int, default=12, help="of the transformer")
-    shapes = gpt2_shapes(parser.parse_args().layers)
+    parser.add_argument("--rule", choices=RULES, action="append", help="default: both")
+    arguments = parser.parse_args()
     print(
         f"{torch.cuda.get_device_name()}, in ms.\n\n"
         "| Rule | A step | With `allow_tf32` | One that decomposes | Mean |\n|---|--:|--:|--:|--:|"
     )
-    for name in ("Shampoo", "SOAP"):
-        time_rule(name, shapes)
+    for name in arguments.rule or RULES:
+        time_rule(name, gpt2_shapes(arguments.layers))
 
 
 if __name__ == "__main__":
