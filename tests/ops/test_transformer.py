@@ -21,6 +21,7 @@ from testbed import (
 IGNORED = CONSTANTS["ignored_label"]
 EPSILON = 1e-5
 quick = pytest.mark.quick_on("cpu", "opencl", "cuda")
+large = pytest.mark.quick_on("cuda")
 
 # On a GPU, a row goes to one thread, part of a warp, a warp, part of a group, a group, a cluster,
 # and then is too long to be held. Packs are of every width, and the last group is never full.
@@ -33,12 +34,18 @@ CASES = [
     (BF16, (301, 8192)),
     (BF16, (3, 50257)),
     (FP32, (3, 128256)),
-    (FP16, (2, 140008)),
+    (FP16, (2, 280008)),
     (FP32, (2, 1_000_003)),
+    (FP16, (2, 300_001)),
 ]
-on_every_case = pytest.mark.parametrize(
-    ("dtype", "shape"), CASES, ids=[f"{DTYPES[dtype]}-{shape[-1]}" for dtype, shape in CASES]
-)
+
+
+def case(dtype, shape):
+    marks = [large] if math.prod(shape) > 200_000 else []
+    return pytest.param(dtype, shape, id=f"{DTYPES[dtype]}-{shape[-1]}", marks=marks)
+
+
+on_every_case = pytest.mark.parametrize(("dtype", "shape"), [case(*given) for given in CASES])
 
 
 def roundings(dtype):
@@ -153,7 +160,6 @@ def check_cross_entropy(calls, x, labels, scale):
     is_label = torch.arange(x.shape[-1]) == labels[..., None]
     assert_near(dx[~is_label], exact[~is_label])
     assert_near(dx[is_label], exact[is_label], terms=scale)
-    return losses
 
 
 # ---- Values
@@ -177,7 +183,7 @@ def test_rms_norm(calls, dtype, shape):
 
 @quick
 def test_rms_norm_with_a_16_bit_weight_and_no_residual(calls):
-    x, weight = normal(130, 24, dtype=BF16), normal(24, dtype=BF16)
+    x, weight = normal(130, 6, dtype=BF16), normal(6, dtype=BF16)
     assert_near(calls.rms_norm(x, weight), exact_rms_norm(x, weight))
     check_rms_norm_backward(calls, x, weight, None, BF16)
 
@@ -206,7 +212,9 @@ def test_losses_need_no_gradient(device, calls, columns):
 
 
 @pytest.mark.parametrize("pairs", ["halves", "neighbours"])
-@pytest.mark.parametrize(("dtype", "width"), [(FP32, 2), (FP16, 12), (BF16, 128), (FP32, 1032)])
+@pytest.mark.parametrize(
+    ("dtype", "width"), [(FP32, 2), (FP16, 6), (FP16, 12), (BF16, 128), (FP32, 1032)]
+)
 def test_rope(calls, pairs, dtype, width):
     x, (cosines, sines) = normal(2, 19, 3, width, dtype=dtype), tables(19, 1, width // 2)
     assert_near(calls.rope(pairs, x, cosines, sines), exact_rope(pairs, x, cosines, sines), terms=1)
@@ -275,17 +283,37 @@ def every_result(calls, shape):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_bits_are_the_same_in_any_layout_and_in_place(device, calls, layout):
-    expected = every_result(calls, (3, 87, 256))
+    expected = every_result(calls, (3, 29, 256))
     for in_place in (False, True):
-        assert_equal(every_result(Calls(device, layout, in_place), (3, 87, 256)), expected)
+        assert_equal(every_result(Calls(device, layout, in_place), (3, 29, 256)), expected)
 
 
+@large
 @pytest.mark.parametrize(("dtype", "columns"), [(BF16, 50257), (FP32, 1_000_003)])
 def test_a_long_row_is_the_same_alone_and_in_place(device, calls, dtype, columns):
     x = normal(3, columns, dtype=dtype)
     labels = labels_for(x)
     alone = Calls(device, in_place=True).cross_entropy(x[1:2], labels[1:2])
     assert_equal(alone, [result[1:2] for result in calls.cross_entropy(x, labels)])
+
+
+# The lengths are around the most that four warps, and then a cluster, take in whole turns.
+@pytest.mark.on("cuda")
+@pytest.mark.parametrize("columns", [4097, 4953, 4959, 4961, 50257, 253951, 253953])
+def test_odd_16_bit_rows_give_the_same_bits_wherever_they_start(device, calls, columns):
+    x, dy = normal(columns, dtype=BF16).expand(8, -1), normal(columns, dtype=BF16).expand(8, -1)
+    y = calls.softmax(x)
+    assert_near(y, x.double().softmax(-1))
+    dx = calls.softmax_backward(y, dy)
+    for result in (y, dx):
+        assert_equal(result, result[:1].expand(8, -1))
+    for layout in LAYOUTS:
+        assert_equal(Calls(device, layout, in_place=True).softmax_backward(y, dy), dx)
+    unlike = device.empty(x.shape, BF16, "skewed")
+    device.softmax(device.put(x), unlike)
+    assert_equal(unlike.get(), y)
+    labels = torch.tensor([0, 0, 247, 247, 247, 247, columns - 1, columns - 1])
+    check_cross_entropy(Calls(device, "skewed", in_place=True), x, labels, 1)
 
 
 def test_either_gradient_may_be_replaced(device, calls):
@@ -308,7 +336,9 @@ def test_empty_tensors(calls):
 # ---- Values that are not ordinary
 
 
-@pytest.mark.parametrize(("dtype", "columns"), [(FP32, 10), (BF16, 50257), (FP16, 140008)])
+@pytest.mark.parametrize(
+    ("dtype", "columns"), [(FP32, 10), (BF16, 5001), pytest.param(FP16, 280008, marks=large)]
+)
 def test_masked_and_extreme_rows(calls, dtype, columns):
     largest = torch.finfo(dtype).max
     x = torch.full((7, columns), -math.inf, dtype=dtype)

@@ -73,8 +73,12 @@ FUNCTION summary empty_summary(void)
 // The peak must be that of the whole part by now. It has passed over any NaN, which spoils the sum.
 FUNCTION void note_column(int operation, column at, summary *part)
 {
-    part->sum += has_peak(operation) ? share(at.a, part->peak) : at.a * at.a;
-    part->dot += at.a * (has_weight(operation) ? at.b * at.weight : at.b);
+    if (operation != SOFTMAX_BACKWARD) {
+        part->sum += has_peak(operation) ? share(at.a, part->peak) : at.a * at.a;
+    }
+    if (has_dot(operation)) {
+        part->dot += at.a * (has_weight(operation) ? at.b * at.weight : at.b);
+    }
 }
 
 FUNCTION void raise_peak(int operation, float peak, summary *part)

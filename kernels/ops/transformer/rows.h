@@ -33,7 +33,7 @@ FUNCTION void find_row(const row_layout *layout, int dims, u64 row, i64 *starts)
     UNROLLED
     for (int dim = 0; dim < dims; dim++) {
         const u64 outer = dim == dims - 1 ? 0 : quotient(row, layout->shape[dim]);
-        const i64 place = row - outer * layout->shape[dim];
+        const i64 place = (i64)(row - outer * layout->shape[dim]);
         UNROLLED
         for (int slot = 0; slot < ROW_SLOTS; slot++) {
             starts[slot] = (dim == 0 ? 0 : starts[slot]) + place * layout->strides[slot][dim];

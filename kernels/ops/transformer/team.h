@@ -3,28 +3,30 @@
 #ifndef OPS_TRANSFORMER_TEAM_H
 #define OPS_TRANSFORMER_TEAM_H
 
+#include "ops/transformer/hints.h"
 #include "ops/transformer/maths.h"
 
 #define TEAM_GROUPS (TEAM > THREADS ? TEAM / THREADS : 1)
 #define GROUP_TEAMS (TEAM > THREADS ? 1 : THREADS / TEAM)
 #define LANE ((u32)(GROUP_INDEX % TEAM_GROUPS) * THREADS + THREAD_INDEX % TEAM)
 
-// The whole group calls start_team() once, and then merge_team() once a row. A cluster takes just
-// one row. Every thread of a team gets the same bits. `scratch` has TEAM_SCRATCH elements.
-
-#ifdef __CUDA_ARCH__
-
-#define TEAM_WARPS (TEAM > 32 ? TEAM / 32 : 1)
-#define TEAM_SCRATCH (TEAM_WARPS * GROUP_TEAMS)
-
-// Registers are kept to what leaves room for RESIDENT threads on a multiprocessor, so that some
-// groups load while others compute.
-#define RESIDENT_KERNEL extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT / THREADS)
 #if TEAM_GROUPS > 1
 #define TEAM_KERNEL RESIDENT_KERNEL __cluster_dims__(TEAM_GROUPS, 1, 1)
 #else
 #define TEAM_KERNEL RESIDENT_KERNEL
 #endif
+
+// The whole group calls start_team() once, and then merge_team() once a row. A cluster takes just
+// one row. Every thread of a team gets the same bits.
+
+#ifdef __CUDA_ARCH__
+
+#define TEAM_WARPS (TEAM > 32 ? TEAM / 32 : 1)
+
+typedef struct team_scratch {
+    float4 warps[GROUP_TEAMS][TEAM_WARPS]; // Their summaries.
+    u64 arrivals;                          // In a cluster, the barrier that counts their bytes.
+} team_scratch;
 
 FUNCTION summary merge_lanes(int lanes, summary own)
 {
@@ -46,75 +48,124 @@ FUNCTION summary merge_lanes(int lanes, summary own)
     return own;
 }
 
-// A group's shared memory may be written only once it has started.
-FUNCTION void start_team(void)
-{
 #if TEAM_GROUPS > 1
-    __cluster_barrier_arrive_relaxed();
-#endif
+
+FUNCTION u32 shared_address(const void *pointer)
+{
+    return (u32)__cvta_generic_to_shared(pointer);
 }
 
-// Gives each group of the team the summary of this warp.
-FUNCTION void publish(summary own, summary *place)
+FUNCTION u32 address_in_group(u32 group, const void *own)
 {
-    const u32 lane = THREAD_INDEX % 32;
-#if TEAM_GROUPS > 1
-    __cluster_barrier_wait();
-    if (lane < TEAM_GROUPS) {
-        *(summary *)__cluster_map_shared_rank(place, lane) = own;
+    u32 address;
+    asm("mapa.shared::cluster.u32 %0, %1, %2;"
+        : "=r"(address)
+        : "r"(shared_address(own)), "r"(group));
+    return address;
+}
+
+// The others may send to a group once it has come here.
+FUNCTION void start_team(team_scratch *scratch)
+{
+    if (THREAD_INDEX == 0) {
+        asm volatile("mbarrier.init.shared.b64 [%0], 1;\n"
+                     "mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;\n"
+                     "fence.mbarrier_init.release.cluster;"
+                     :
+                     : "r"(shared_address(&scratch->arrivals)), "n"((int)sizeof scratch->warps)
+                     : "memory");
     }
-    __cluster_barrier_arrive();
+    __cluster_barrier_arrive_relaxed();
+}
+
+// A store that reports its own arrival needs no fence, which would wait for the whole memory.
+FUNCTION void publish(float4 own, float4 *place, team_scratch *scratch)
+{
+    const u32 group = THREAD_INDEX % 32;
     __cluster_barrier_wait();
+    if (group < TEAM_GROUPS) {
+        asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 "
+                     "[%0], {%1, %2, %3, %4}, [%5];"
+                     :
+                     : "r"(address_in_group(group, place)), "f"(own.x), "f"(own.y), "f"(own.z),
+                       "f"(own.w), "r"(address_in_group(group, &scratch->arrivals))
+                     : "memory");
+    }
+    for (u32 is_done = 0; !is_done;) {
+        asm volatile("{ .reg .pred done;\n"
+                     "mbarrier.try_wait.parity.shared.b64 done, [%1], 0;\n"
+                     "selp.u32 %0, 1, 0, done; }"
+                     : "=r"(is_done)
+                     : "r"(shared_address(&scratch->arrivals))
+                     : "memory");
+    }
+}
+
 #else
+
+FUNCTION void start_team(team_scratch *scratch)
+{
+}
+
+FUNCTION void publish(float4 own, float4 *place, team_scratch *scratch)
+{
     if (OPERATION == RMS_NORM_BACKWARD) {
         BARRIER(); // All have read those of the row before.
     }
-    if (lane == 0) {
+    if (THREAD_INDEX % 32 == 0) {
         *place = own;
     }
     BARRIER();
-#endif
 }
 
-FUNCTION summary merge_team(summary own, summary *scratch)
+#endif
+
+FUNCTION summary as_summary(float4 published)
+{
+    const summary read = {published.x, published.y, published.z};
+    return read;
+}
+
+FUNCTION summary merge_team(summary own, team_scratch *scratch)
 {
     own = merge_lanes(TEAM < 32 ? TEAM : 32, own);
     if (TEAM <= 32) {
         return own;
     }
-    summary *warps = scratch + THREAD_INDEX / TEAM * TEAM_WARPS;
-    publish(own, &warps[LANE / 32]);
+    float4 *warps = scratch->warps[THREAD_INDEX / TEAM];
+    publish(make_float4(own.peak, own.sum, own.dot, 0), &warps[LANE / 32], scratch);
     const int lanes = TEAM_WARPS < 32 ? TEAM_WARPS : 32;
-    own = warps[THREAD_INDEX % lanes];
+    own = as_summary(warps[THREAD_INDEX % lanes]);
     UNROLLED
     for (int warp = lanes; warp < TEAM_WARPS; warp += lanes) {
-        own = merge(OPERATION, own, warps[warp + THREAD_INDEX % lanes]);
+        own = merge(OPERATION, own, as_summary(warps[warp + THREAD_INDEX % lanes]));
     }
     return merge_lanes(lanes, own);
 }
 
 #else
 
-#define TEAM_SCRATCH THREADS
-#define TEAM_KERNEL KERNEL
+typedef struct team_scratch {
+    summary threads[THREADS];
+} team_scratch;
 
-FUNCTION void start_team(void)
+FUNCTION void start_team(SHARED_POINTER team_scratch *scratch)
 {
 }
 
 // Without shuffles, each thread merges a run of summaries, and then one of each run.
-FUNCTION summary merge_team(summary own, SHARED_POINTER summary *scratch)
+FUNCTION summary merge_team(summary own, SHARED_POINTER team_scratch *scratch)
 {
     UNROLLED
     for (int spacing = 1; spacing < TEAM; spacing *= 8) {
         const int count = TEAM / spacing < 8 ? TEAM / spacing : 8;
         const u32 first = THREAD_INDEX - THREAD_INDEX / spacing % count * spacing;
         BARRIER();
-        scratch[THREAD_INDEX] = own;
+        scratch->threads[THREAD_INDEX] = own;
         BARRIER();
-        own = scratch[first];
+        own = scratch->threads[first];
         for (int i = 1; i < count; i++) {
-            own = merge(OPERATION, own, scratch[first + i * spacing]);
+            own = merge(OPERATION, own, scratch->threads[first + i * spacing]);
         }
     }
     return own;

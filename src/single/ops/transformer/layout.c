@@ -43,6 +43,31 @@ instep_status make_rows_packed(workspace *room, operand_use use, int pack, opera
     return operand_broadcast(replaced, whole.dims, whole.shape);
 }
 
+static bool has_skews_of(const operand *rows, const operand *model, int pack)
+{
+    const int64_t distance = device_flatten(rows->device, rows->memory).offset -
+                             device_flatten(model->device, model->memory).offset;
+    bool has = rows->strides[rows->dims - 1] == 1;
+    has &= distance % (pack * instep_dtype_size(rows->dtype)) == 0;
+    for (int dim = 0; dim < rows->dims; dim++) {
+        has &= rows->shape[dim] == 1 || (rows->strides[dim] - model->strides[dim]) % pack == 0;
+    }
+    return has;
+}
+
+instep_status make_skews_alike(workspace *room, int pack, operand slots[ROW_SLOTS])
+{
+    bool are_alike = true;
+    for (int slot = 0; slot < ROW_SLOTS; slot++) {
+        are_alike &= !slots[slot].name || has_skews_of(&slots[slot], &slots[0], pack);
+    }
+    for (int slot = 0; !are_alike && slot < ROW_SLOTS; slot++) {
+        TRY(slots[slot].name ? workspace_make_dense(room, slot_use(slot), WIDEST_LOAD, &slots[slot])
+                             : INSTEP_OK);
+    }
+    return INSTEP_OK;
+}
+
 row_layout lay_out_rows(const operand slots[ROW_SLOTS])
 {
     const operand *model = &slots[0];

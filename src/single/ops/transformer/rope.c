@@ -5,13 +5,7 @@
 
 enum { ROPE_THREADS = 256 };
 
-// Either way, a thread has two packs under way.
-static int rope_turns(const rope_parameters *parameters)
-{
-    return parameters->pairs_halves ? 1 : 2;
-}
-
-static kernel_request rope_request(const rope_parameters *parameters, int pairs)
+static kernel_request rope_request(const rope_parameters *parameters, int pack)
 {
     kernel_request request = {
         .file = "ops/transformer/rope.cl",
@@ -19,9 +13,8 @@ static kernel_request rope_request(const rope_parameters *parameters, int pairs)
         .threads = ROPE_THREADS,
         .host = rope_on_host,
     };
-    FORMAT_TEXT(request.defines, "TYPE=%d HALVES=%d PAIRS=%d TURNS=%d DIMS=%d", parameters->type,
-                parameters->pairs_halves, pairs, rope_turns(parameters),
-                (int)parameters->layout.dims);
+    FORMAT_TEXT(request.defines, "TYPE=%d HALVES=%d PACK=%d DIMS=%d", parameters->type,
+                parameters->pairs_halves, pack, (int)parameters->layout.dims);
     return request;
 }
 
@@ -29,22 +22,21 @@ static instep_status launch_rope(workspace *room, rope_parameters parameters,
                                  operand slots[ROW_SLOTS])
 {
     const int64_t width = operand_columns(&slots[0]);
-    const int pack = widest_pack(slots[0].dtype, parameters.pairs_halves ? width / 2 : width);
-    const int pairs = parameters.pairs_halves ? pack : pack / 2;
+    const int pack = widest_pack(slots[0].dtype, width / 2);
     TRY(make_rows_packed(room, READ, pack, &slots[0]));
-    TRY(make_rows_packed(room, READ, pairs, &slots[1]));
-    TRY(make_rows_packed(room, READ, pairs, &slots[2]));
+    TRY(make_rows_packed(room, READ, pack, &slots[1]));
+    TRY(make_rows_packed(room, READ, pack, &slots[2]));
     TRY(make_rows_packed(room, WRITTEN, pack, &slots[ROW_OUTPUT]));
 
     parameters.layout = lay_out_rows(slots);
     parameters.group_rows = (int32_t)divide_up(HOST_GROUP_ELEMENTS, width);
-    const int group_elements = ROPE_THREADS * rope_turns(&parameters) * 2 * pairs;
+    const int group_elements = ROPE_THREADS * 2 * pack;
     const int64_t groups = room->stream->backend->build
                                ? divide_up(slots[0].count, group_elements)
                                : divide_up(parameters.layout.rows, parameters.group_rows);
     instep_memory memories[ROW_SLOTS];
     const int64_t bytes = bind_rows(slots, memories);
-    const kernel_request request = rope_request(&parameters, pairs);
+    const kernel_request request = rope_request(&parameters, pack);
     return launch_request(room->stream, &request, groups,
                           KERNEL_ARGUMENTS_MOVING(memories, parameters, bytes));
 }

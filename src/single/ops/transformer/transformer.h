@@ -11,6 +11,11 @@
 // A CPU's group takes rows of about so many elements in all.
 enum { HOST_GROUP_ELEMENTS = 2048 };
 
+static inline operand_use slot_use(int slot)
+{
+    return slot == ROW_OUTPUT ? WRITTEN : READ;
+}
+
 // The widest pack of `dtype` that divides `columns`.
 int widest_pack(instep_dtype dtype, int64_t columns);
 
@@ -18,11 +23,32 @@ int widest_pack(instep_dtype dtype, int64_t columns);
 // copy in its place.
 instep_status make_rows_packed(workspace *room, operand_use use, int pack, operand *replaced);
 
+// The same for rows that may start anywhere in a pack, as long as all operands' do alike.
+instep_status make_skews_alike(workspace *room, int pack, operand slots[ROW_SLOTS]);
+
 // Of the slots that have a name. The first has one, and is not empty.
 row_layout lay_out_rows(const operand slots[ROW_SLOTS]);
 
 // Sets the first ROW_SLOTS memories, and returns the bytes that they move.
 int64_t bind_rows(const operand slots[ROW_SLOTS], instep_memory *memories);
+
+// ---- plan.c
+
+// The constants of rows.cl, and the size of its launch.
+typedef struct row_plan {
+    int pack;
+    int turns;
+    int team;
+    int threads;
+    int resident;
+    bool is_long;
+    bool is_skewed;
+    int64_t rounds;
+    int64_t groups;
+} row_plan;
+
+// Of the layout it reads only the numbers of rows and columns.
+row_plan plan_rows(const instep_device *device, const row_parameters *parameters);
 
 // ---- rows.c and rope.c. Operands have been checked, and those that are absent have no name.
 

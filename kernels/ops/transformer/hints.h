@@ -1,0 +1,27 @@
+// Hints for CUDA's compiler. None changes a result.
+#ifndef OPS_TRANSFORMER_HINTS_H
+#define OPS_TRANSFORMER_HINTS_H
+
+#include "prelude.h"
+
+#ifdef __CUDA_ARCH__
+
+// Starts a kernel that is to use the registers which leave room for RESIDENT threads on a
+// multiprocessor. With fewer, loads are put off until others have arrived; with more, too few
+// groups load while others compute.
+#define RESIDENT_KERNEL extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT / THREADS)
+
+// Makes the compiler forget what it knows of a variable.
+#define FORGET(constraint, variable) asm volatile("" : constraint(variable))
+
+#define PREFETCH(address) asm volatile("prefetch.L1 [%0];" : : "l"(address))
+
+#else
+
+#define RESIDENT_KERNEL KERNEL
+#define FORGET(constraint, variable)
+#define PREFETCH(address)
+
+#endif
+
+#endif
