@@ -19,7 +19,7 @@ static uint16_t fp16_near(double value)
     return (uint16_t)((value < 0) << 15 | (exponent + 14) << 10 | (int)(2048 * fraction - 1024));
 }
 
-// On the host, as not every backend has instep_copy.
+// On the host, as a cast on the device would count in its memory, launches and kernel builds.
 static void store_value(instep_dtype dtype, double value, void *array, int index)
 {
     const union {

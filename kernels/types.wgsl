@@ -6,3 +6,4 @@ const INT32 = 4;
 const INT64 = 5;
 const UINT8 = 6;
 const FP16 = 7;
+const UINT16 = 8; // Not one of them: the bits of a 16-bit element.

@@ -10,11 +10,12 @@ import torch
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "benchmarks"))
 
 from ops.c_api import Error
-from testbed import BACKEND, Testbed
+from testbed import BACKEND, Testbed, lacks
 
 MARKERS = {
     "on": "on(*backends): where it runs; the default is cpu, opencl and cuda",
     "quick_on": "quick_on(*backends): where it is in the quick part; the default is cpu and cuda",
+    "any_type": "it runs even with a parameter that is a type which the backend cannot compute in",
     "huge": "it has over 2^31 elements, so it runs on CUDA alone, and is not quick",
 }
 
@@ -34,6 +35,9 @@ def pytest_collection_modifyitems(config, items):
         return BACKEND in (found.args if found else default)
 
     def is_wanted(item):
+        parameters = tuple(item.callspec.params.values()) if hasattr(item, "callspec") else ()
+        if lacks(parameters) and not item.get_closest_marker("any_type"):
+            return False
         if item.get_closest_marker("huge"):
             return BACKEND == "cuda" and config.getoption("part") != "quick"
         part = "quick" if names(item, "quick_on", "cpu", "cuda") else "rest"

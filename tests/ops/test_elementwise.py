@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from ops.c_api import DTYPES
 from testbed import (
     BF16,
+    EVERYWHERE,
     FLOATS,
     FP16,
     FP32,
@@ -21,7 +22,8 @@ from testbed import (
 INTEGERS = (torch.int64, torch.int32, torch.uint8)
 LARGE = (1 << 14) + 5  # Enough for packs, and not a whole number of them.
 SPECIAL = torch.tensor([0.0, -0.0, 0.5, 1.5, -2.5, 1e-6, 30, -30, 1e4, -1e4, math.nan])
-quick = pytest.mark.quick_on("cpu", "opencl", "webgpu", "cuda")
+pytestmark = pytest.mark.on(*EVERYWHERE)
+quick = pytest.mark.quick_on(*EVERYWHERE)
 
 ACTIVATIONS = {
     "relu": F.relu,
@@ -149,6 +151,7 @@ def test_mixed_types_round_once_and_work_in_place(device):
     assert_equal(held.get(), (a.float() + b).to(BF16))
 
 
+@pytest.mark.any_type
 @pytest.mark.parametrize("target", [*FLOATS, *INTEGERS], ids=DTYPES.get)
 @pytest.mark.parametrize("source", [*FLOATS, *INTEGERS], ids=DTYPES.get)
 def test_casts(device, source, target):
@@ -195,6 +198,7 @@ def check_permuted_copy(device, dtype, shape, order):
     assert_equal(output.get().unsqueeze(-1).view(torch.uint8), bits.permute(*order, -1))
 
 
+@pytest.mark.any_type
 @pytest.mark.parametrize("dtype", [FP64, FP32, BF16, torch.uint8], ids=DTYPES.get)
 def test_permuted_copies_keep_every_bit(device, dtype):
     check_permuted_copy(device, dtype, (144, 208), (1, 0))

@@ -7,6 +7,7 @@ from ops.c_api import CONSTANTS
 from testbed import (
     BACKEND,
     BF16,
+    EVERYWHERE,
     FLOATS,
     FP16,
     FP32,
@@ -18,6 +19,8 @@ from testbed import (
     normal,
     refused,
 )
+
+pytestmark = pytest.mark.on(*EVERYWHERE)
 
 FLIP_A, FLIP_B, TF32 = (CONSTANTS[name] for name in ("transpose_a", "transpose_b", "allow_tf32"))
 WAYS = (0, FLIP_A, FLIP_B, FLIP_A + FLIP_B)
@@ -88,6 +91,7 @@ def test_batches_are_broadcast(device, dtype, layout):
             check(device, *tensors, flags, beta=turn % 2, layouts=[layout] * 3)
 
 
+@pytest.mark.quick_on("cpu", "webgpu", "cuda")
 def test_views_of_one_matrix(device):
     """Heads side by side in each row, a repeated row, and a result between its factors."""
     values = normal(2, 8, 3, 4, 8)
@@ -141,6 +145,7 @@ def test_long_sums_are_rounded_once(device, dtype):
     assert_equal(multiply(device, a.T, b, expected, FLIP_A), expected)
 
 
+@pytest.mark.on("cpu", "opencl", "cuda")
 def test_tf32_is_used_only_where_allowed(device):
     a, b, c = operands(128, 128, 128)
     exact, fast = (multiply(device, a, b, c, flags) for flags in (0, TF32))
@@ -217,7 +222,7 @@ def test_over_2_to_the_31_elements(device, dtype):
     assert_equal(batch[[0, -1]], square[[0, -1]] @ small)
 
 
-@pytest.mark.quick_on("cpu", "opencl", "cuda")
+@pytest.mark.quick_on(*EVERYWHERE)
 def test_refusals(device):
     def gemm(a, b, c, flags=0):
         device.gemm(flags, 1, a, b, 0, c)

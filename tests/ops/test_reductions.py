@@ -3,7 +3,9 @@ import math
 import pytest
 import torch
 from testbed import (
+    BACKEND,
     BF16,
+    EVERYWHERE,
     FLOATS,
     FP16,
     FP32,
@@ -17,6 +19,8 @@ from testbed import (
 
 INT64, INT32, UINT8 = INTEGERS = torch.int64, torch.int32, torch.uint8
 ALL = "all_axes"
+HAS_SCANS = BACKEND != "webgpu"
+everywhere = pytest.mark.on(*EVERYWHERE)
 quick = pytest.mark.quick_on("cpu", "opencl", "cuda")
 not_quick = pytest.mark.quick_on()
 
@@ -105,6 +109,7 @@ def running(name, kind, axis, x):
 # ---- Reductions
 
 
+@everywhere
 @pytest.mark.parametrize(("shape", "axis"), SHAPES)
 def test_every_shape_is_reduced(device, shape, axis):
     x = normal(*shape)
@@ -122,6 +127,7 @@ def test_rows_are_summed_and_scanned(device):
     assert_sums(scan(device, "sum", "inclusive", 1, x), x.double().cumsum(1), x, 1)
 
 
+@everywhere
 @not_quick
 @pytest.mark.parametrize("dtype", [*FLOATS, *INTEGERS])
 @pytest.mark.parametrize(("shape", "axis"), FEW_SHAPES)
@@ -133,6 +139,7 @@ def test_every_type_is_reduced(device, dtype, shape, axis):
     assert_equal(reduce(device, "argmin", axis, x, INT32), wide.argmin(axis).int())
 
 
+@everywhere
 @pytest.mark.parametrize(
     ("source", "target"), [(BF16, FP32), (FP32, FP64), (FP64, FP16), (UINT8, INT64), (INT64, INT32)]
 )
@@ -140,20 +147,23 @@ def test_a_sum_may_be_of_another_type(device, source, target):
     x = draw((300, 16), source)
     wide, _ = widened(x, 0)
     assert_sums(reduce(device, "sum", 0, x, target), wide.sum(0), x, 0)
-    assert_sums(
-        scan(device, "sum", "inclusive", ALL, x, target), running("sum", "", ALL, x), x, ALL
-    )
+    if HAS_SCANS:
+        got = scan(device, "sum", "inclusive", ALL, x, target)
+        assert_sums(got, running("sum", "", ALL, x), x, ALL)
 
 
+@everywhere
 @pytest.mark.parametrize("axis", [0, ALL])
 def test_long_sums_do_not_drift(device, axis):
     """Four bits may go. Adding these one by one in fp32 would lose sixteen."""
     x = torch.full([1 << 20, 2], 0.1)
     wide, along = widened(x, axis)
     assert_close(reduce(device, "sum", axis, x), wide.sum(along), roundings=16)
-    assert_close(scan(device, "sum", "inclusive", axis, x), running("sum", "", axis, x), 16)
+    if HAS_SCANS:
+        assert_close(scan(device, "sum", "inclusive", axis, x), running("sum", "", axis, x), 16)
 
 
+@everywhere
 @pytest.mark.parametrize("axis", [0, 1])
 def test_nan_spreads_and_infinities_count(device, axis):
     x = normal(5, 40000)
@@ -165,20 +175,24 @@ def test_nan_spreads_and_infinities_count(device, axis):
     for name in ("max", "min"):
         assert_equal(reduce(device, name, axis, x), getattr(x, f"a{name}")(axis))
         assert_equal(reduce(device, f"arg{name}", axis, x, INT64), getattr(x, f"arg{name}")(axis))
-    assert_equal(scan(device, "max", "inclusive", axis, x), x.cummax(axis).values)
+    if HAS_SCANS:
+        assert_equal(scan(device, "max", "inclusive", axis, x), x.cummax(axis).values)
 
 
+@everywhere
 @pytest.mark.parametrize("axis", [0, 1, 2, ALL])
 def test_the_layout_changes_no_bit(device, axis):
     x = normal(6, 70, 96)
     sums = [reduce(device, "sum", axis, x, layout=layout) for layout in LAYOUTS]
     places = [reduce(device, "argmax", axis, x, INT64, layout) for layout in LAYOUTS]
-    scans = [scan(device, "sum", "inclusive", axis, x, layout=layout) for layout in LAYOUTS]
+    scans = [scan(device, "sum", "inclusive", axis, x, layout=way) for way in LAYOUTS if HAS_SCANS]
     for results in (sums, places, scans):
         for result in results[1:]:
             assert_equal(result, results[0])
 
 
+@everywhere
+@pytest.mark.quick_on("cpu", "webgpu", "cuda")
 def test_an_axis_may_be_kept_or_broadcast(device):
     row = normal(1, 24, dtype=BF16).float()
     repeated = device.put(row).seen_as(lambda x: x.expand(64, 24))
@@ -333,6 +347,7 @@ def test_huge_selection(device):
 # ---- Refusals
 
 
+@everywhere
 def test_wrong_reductions_are_refused(device):
     x, counts = device.put(normal(2, 3)), device.put(draw((2, 3), INT32))
     pair, places = device.empty([2]), device.empty([2], INT64)

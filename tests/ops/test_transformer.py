@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from ops.c_api import CONSTANTS, DTYPES, bind
 from testbed import (
     BF16,
+    EVERYWHERE,
     FP16,
     FP32,
     FP64,
@@ -20,6 +21,7 @@ from testbed import (
 
 IGNORED = CONSTANTS["ignored_label"]
 EPSILON = 1e-5
+everywhere = pytest.mark.on(*EVERYWHERE)
 quick = pytest.mark.quick_on("cpu", "opencl", "cuda")
 large = pytest.mark.quick_on("cuda")
 
@@ -165,6 +167,7 @@ def check_cross_entropy(calls, x, labels, scale):
 # ---- Values
 
 
+@everywhere
 @on_every_case
 def test_softmax(calls, dtype, shape):
     x, dy = 2 * normal(*shape, dtype=dtype), normal(*shape, dtype=dtype)
@@ -193,6 +196,7 @@ def test_a_group_sums_the_slopes_of_several_long_rows(calls):
     check_rms_norm_backward(calls, normal(300, 16385), normal(16385), None, FP32)
 
 
+@everywhere
 @on_every_case
 def test_cross_entropy(calls, dtype, shape):
     x = 2 * normal(*shape, dtype=dtype)
@@ -202,6 +206,7 @@ def test_cross_entropy(calls, dtype, shape):
     check_cross_entropy(calls, x, labels, 0.25)
 
 
+@everywhere
 @pytest.mark.parametrize("columns", [7, 50257])
 def test_losses_need_no_gradient(device, calls, columns):
     x = normal(3, columns, dtype=BF16)
@@ -289,6 +294,7 @@ def test_bits_are_the_same_in_any_layout_and_in_place(device, calls, layout):
 
 
 @large
+@everywhere
 @pytest.mark.parametrize(("dtype", "columns"), [(BF16, 50257), (FP32, 1_000_003)])
 def test_a_long_row_is_the_same_alone_and_in_place(device, calls, dtype, columns):
     x = normal(3, columns, dtype=dtype)
@@ -339,6 +345,7 @@ def test_empty_tensors(calls):
 @pytest.mark.parametrize(
     ("dtype", "columns"), [(FP32, 10), (BF16, 5001), pytest.param(FP16, 280008, marks=large)]
 )
+@everywhere
 def test_masked_and_extreme_rows(calls, dtype, columns):
     largest = torch.finfo(dtype).max
     x = torch.full((7, columns), -math.inf, dtype=dtype)
@@ -366,6 +373,8 @@ def test_rms_norm_of_zeros_and_of_nan(calls):
 
 
 # The third would be in range if it were cut to 32 bits.
+@everywhere
+@pytest.mark.quick_on("cpu", "webgpu", "cuda")
 @pytest.mark.parametrize("label", [10, -1, 1 << 32, -(1 << 63)])
 def test_a_label_out_of_range_spoils_its_row_and_is_reported(device, calls, label):
     losses, dx = calls.cross_entropy(normal(3, 10), torch.tensor([0, label, 9]))
@@ -375,6 +384,7 @@ def test_a_label_out_of_range_spoils_its_row_and_is_reported(device, calls, labe
         device.check_indexes()
 
 
+@everywhere
 def test_every_label_out_of_range_is_counted_even_from_a_stream_that_is_gone(device):
     held = [device.put(normal(5000, 10)), device.put(torch.full([5000], -1)), device.empty([5000])]
     device.cross_entropy(1, *held, None)
@@ -430,6 +440,7 @@ def test_wrong_turns_are_refused(device):
         device.rope("rope_halves", x, x.seen_as(lambda x: x[0, :2]), table, x)
 
 
+@everywhere
 def test_wrong_losses_are_refused(device):
     x, losses, labels = device.empty([2, 3]), device.empty([2]), device.empty([2], torch.int64)
     with refused("argument", "`labels` must be [2], not [3]"):

@@ -10,6 +10,7 @@ import torch
 from ops.c_api import Device, Error, c_type, describe
 
 BACKEND = os.environ.setdefault("INSTEP_BACKEND", "cpu")
+EVERYWHERE = ("cpu", "opencl", "webgpu", "cuda")
 FP64, FP32, BF16, FP16 = FLOATS = torch.float64, torch.float32, torch.bfloat16, torch.float16
 
 # Skewed starts one element past an aligned address. Padded has aligned gaps between its rows.
@@ -18,6 +19,13 @@ FP64, FP32, BF16, FP16 = FLOATS = torch.float64, torch.float32, torch.bfloat16, 
 LAYOUTS = ("dense", "skewed", "padded", "transposed", "spread")
 GUARD_BYTES = 256
 UNWRITTEN = 0xFF  # A NaN as a float, and -1 as an integer.
+
+
+def lacks(types):
+    """Whether it is, or holds, a type that the backend has no arithmetic for."""
+    if isinstance(types, tuple | list):
+        return any(map(lacks, types))
+    return BACKEND == "webgpu" and (types is FP64 or types is torch.int64)
 
 
 def strides_of(shape, layout):

@@ -30,6 +30,9 @@ test_script(mlp_accuracy.nccl.2 mlp_accuracy train_mlp cuda ARGUMENTS 2 nccl
     ENVIRONMENT INSTEP_TRANSPORT=nccl)
 
 test_script(mlp_backend.opencl mlp_backend train_mlp opencl ARGUMENTS 2)
+test_script(mlp_backend.webgpu mlp_backend train_mlp webgpu)
+test_script(mlp_backend.webgpu.2 mlp_backend train_mlp webgpu ARGUMENTS 2)
+set_tests_properties(mlp_backend.webgpu.2 PROPERTIES LABELS slow) # lavapipe's products are.
 test_script(mlp_backend.cuda mlp_backend train_mlp cuda ARGUMENTS 1)
 
 test_script(mlp_reproducible.cpu mlp_reproducible train_mlp cpu ARGUMENTS sample)

@@ -228,27 +228,28 @@ static void calls_that_block_are_refused_and_the_capture_goes_on(void **state)
     assert_holds(test_device, memory, 2);
 }
 
-static void a_product_is_captured_on_cuda_and_refused_elsewhere(void **state)
+static void a_product_is_captured_on_cuda_and_webgpu_alone(void **state)
 {
     (void)state;
     instep_tensor matrices[3];
     for (int i = 0; i < COUNT_OF(matrices); i++) {
-        matrices[i] = (instep_tensor){
-            memory_with(&(float){2.0F + (float)i}, sizeof(float)), INSTEP_FP32, 2, {1, 1}};
+        matrices[i] = (instep_tensor){memory_with(&(float){2.0F + (float)i}, sizeof(float)),
+                                      INSTEP_FP32, 2, .shape = {1, 1}};
     }
     instep_device_info info = {.size = sizeof info};
     assert_ok(instep_device_get_info(test_device, &info));
-    const bool is_cuda = info.backend == INSTEP_BACKEND_CUDA;
+    const bool captures =
+        info.backend != INSTEP_BACKEND_CPU && info.backend != INSTEP_BACKEND_OPENCL;
     assert_ok(instep_graph_begin(test_device));
     const instep_status status =
         instep_gemm(test_device, 0, 1, &matrices[0], &matrices[1], 1, &matrices[2]);
-    assert_int_equal(status, is_cuda ? INSTEP_OK : INSTEP_ERROR_UNSUPPORTED);
+    assert_int_equal(status, captures ? INSTEP_OK : INSTEP_ERROR_UNSUPPORTED);
     instep_graph *graph = end_capture(test_device);
     assert_ok(instep_graph_replay(graph));
     assert_ok(instep_graph_replay(graph));
     float result = 0;
     assert_ok(instep_device_read(test_device, matrices[2].memory, &result));
-    assert_true(result == (is_cuda ? 4 + 2 * (2 * 3) : 4));
+    assert_true(result == (captures ? 4 + 2 * (2 * 3) : 4));
     instep_graph_destroy(graph);
 }
 
@@ -261,7 +262,7 @@ int run_graph_tests(void)
         cmocka_unit_test(a_capture_is_never_left_with_a_stream_that_is_gone),
         cmocka_unit_test(pooled_memory_stays_the_graphs_after_it_is_freed),
         cmocka_unit_test(calls_that_block_are_refused_and_the_capture_goes_on),
-        cmocka_unit_test(a_product_is_captured_on_cuda_and_refused_elsewhere),
+        cmocka_unit_test(a_product_is_captured_on_cuda_and_webgpu_alone),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

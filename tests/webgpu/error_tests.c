@@ -135,14 +135,6 @@ static void a_kernel_without_wgsl_is_named(void **state)
     const kernel *found = NULL;
     assert_fails(kernel_get(test_device, &request, &found), INSTEP_ERROR_UNSUPPORTED,
                  "muon/linear.cl", "WGSL");
-    const instep_memory values = memory_with((float[3]){0}, 12);
-    instep_tensor matrices[3];
-    for (int64_t i = 0; i < 3; i++) {
-        matrices[i] =
-            (instep_tensor){.memory = memory_part(values, 4 * i, 4), .dims = 2, .shape = {1, 1}};
-    }
-    assert_fails(instep_gemm(test_device, 0, 1, &matrices[0], &matrices[1], 0, &matrices[2]),
-                 INSTEP_ERROR_UNSUPPORTED, "instep_gemm", "webgpu");
     assert_still_works();
 }
 

@@ -2,7 +2,8 @@
 // attention.h, elementwise.h, gemm.h and indexing.h.
 //
 // The tensors of a call that have rows are of one shape, and of one type: fp32, bf16 or fp16. Rows
-// may be of any length. Every call works in place. They run on the CPU, CUDA and OpenCL.
+// may be of any length. Every call works in place. They run on the CPU, CUDA and OpenCL, and all
+// but RMSNorm and RoPE also on WebGPU.
 #ifndef INSTEP_OPS_TRANSFORMER_H
 #define INSTEP_OPS_TRANSFORMER_H
 

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "single/ops/elementwise/elementwise.h"
 #include "single/ops/elementwise/host.h"
+#include "single/ops/webgpu.h"
 
 #define NUMBER FP64
 #include "ops/elementwise/numbers.h"
@@ -94,8 +95,9 @@ static void choose_packs(const map_job *job, map_launch *launch)
     for (int slot = 0; slot < MAP_SLOTS; slot++) {
         widest = larger(widest, job->slots[slot] ? instep_dtype_size(job->slots[slot]->dtype) : 0);
     }
-    const int pack = (int)(WIDEST_LOAD / widest);
-    bool fits = places->count >= LEAST_FOR_PACKS;
+    const bool is_wgsl = is_webgpu(job->slots[MAP_INPUTS]->device);
+    const int pack = is_wgsl ? MAP_WGSL_PACK : (int)(WIDEST_LOAD / widest);
+    bool fits = places->count >= LEAST_FOR_PACKS && pack * widest <= WIDEST_LOAD;
     fits = fits && (places->dims == 1 || places->shape[0] % pack == 0);
     int repeats = 0;
     for (int slot = 0; fits && slot < MAP_SLOTS; slot++) {
@@ -197,9 +199,15 @@ static int64_t bytes_moved(const map_job *job)
 static instep_status launch_map(instep_stream *stream, const map_launch *launch, int64_t bytes)
 {
     const bool is_compiled = stream->backend->build;
-    const int each =
-        is_compiled ? MAP_THREADS * MAP_TURNS(launch->pack) * launch->pack : MAP_HOST_ELEMENTS;
-    const kernel_request request = map_request(launch, is_compiled);
+    const int turns = is_webgpu(stream) ? 1 : MAP_TURNS(launch->pack);
+    const int each = is_compiled ? MAP_THREADS * turns * launch->pack : MAP_HOST_ELEMENTS;
+    kernel_request request = map_request(launch, is_compiled);
+    map_wgsl text;
+    if (is_webgpu(stream)) {
+        map_write_wgsl(&launch->parameters, launch->arithmetic, &text);
+        request.insert = text.insert;
+        request.entry = launch->pack == 1 ? "map" : "map_quads";
+    }
     return launch_request(stream, &request, divide_up(launch->parameters.places.count, each),
                           KERNEL_ARGUMENTS_MOVING(launch->memories, launch->parameters, bytes));
 }
@@ -268,11 +276,17 @@ static instep_status launch_transpose(instep_stream *stream, const map_job *job,
                           KERNEL_ARGUMENTS_MOVING(memories, launch->parameters, bytes_moved(job)));
 }
 
+// NOLINTNEXTLINE(misc-no-recursion): see map_run_in_halves().
 instep_status map_run(instep_stream *stream, const map_job *job)
 {
     const operand *output = job->slots[MAP_INPUTS];
+    TRY(is_webgpu(stream) ? map_require_wgsl_types(job) : INSTEP_OK);
     if (output->count == 0) {
         return INSTEP_OK;
+    }
+    const int cut = map_dim_to_cut(job);
+    if (cut >= 0) {
+        return map_run_in_halves(stream, job, cut);
     }
     map_launch launch = {
         .parameters = {.places = plan_walk(job), .operation = job->operation, .form = job->form},
@@ -289,7 +303,7 @@ instep_status map_run(instep_stream *stream, const map_job *job)
             places->strides[MAP_INPUTS][0] == 1) {
             return device_copy(stream, job->slots[0]->memory, output->memory);
         }
-        if (arrange_for_tiles(places)) {
+        if (!is_webgpu(stream) && arrange_for_tiles(places)) {
             return launch_transpose(stream, job, &launch);
         }
     }

@@ -1,4 +1,4 @@
-target_sources(instep_objects PRIVATE arrange.c gemm.c)
+target_sources(instep_objects PRIVATE arrange.c blas_webgpu.c gemm.c)
 
 foreach(part CUBLAS CLBLAST OPENBLAS)
     if(INSTEP_HAS_${part})

@@ -3,7 +3,7 @@
 #include "single/ops/elementwise/elementwise.h"
 #include "single/ops/gemm/blas.h"
 #include "single/ops/gemm/gemm.h"
-#include "single/ops/workspace.h"
+#include "single/ops/webgpu.h"
 #include "single/runtime/graph/graph.h"
 
 #include <limits.h>
@@ -144,7 +144,7 @@ instep_status gemm_multiply(instep_stream *stream, uint32_t flags, double alpha,
         return product.beta == 0 ? elementwise_fill(stream, 0, c)
                                  : elementwise_scale(stream, product.beta, c, c);
     }
-    TRY(graph_check_sees(stream, c->operation));
+    TRY(is_webgpu(stream) ? INSTEP_OK : graph_check_sees(stream, c->operation));
     TRY(blas_load(stream, c->operation));
     workspace room = {.stream = stream};
     return workspace_finish(&room, multiply_in(&room, flags, *a, *b, *c, &product));

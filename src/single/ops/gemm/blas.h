@@ -65,6 +65,9 @@ instep_status blas_load(const instep_device *device, const char *user);
 // Queues the product on the device's stream, after blas_load().
 instep_status blas_multiply(instep_device *device, const blas_product *product);
 
+// WebGPU's, which is instep's own kernel, and so needs no library and is launched as any other.
+instep_status wgsl_multiply(instep_device *device, const blas_product *product);
+
 // The vendors' own. The device is current.
 instep_status cublas_multiply(instep_device *device, const blas_product *product);
 instep_status clblast_multiply(instep_device *device, const blas_product *product);

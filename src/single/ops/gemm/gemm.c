@@ -2,6 +2,7 @@
 
 #include "base/arithmetic.h"
 #include "single/ops/gemm/blas.h"
+#include "single/ops/webgpu.h"
 #include "single/runtime/profiler/spans.h"
 
 #include <limits.h>
@@ -46,19 +47,16 @@ static const blas_vendor vendors[] = {
 
 const blas_vendor *blas_vendor_of(const instep_device *device)
 {
-    return &vendors[device->info.backend];
+    static const blas_vendor wgsl = {
+        .types = TAKES_FLOATS & WGSL_TYPES, .alignment = 1, .multiply = wgsl_multiply};
+    return is_webgpu(device) ? &wgsl : &vendors[device->info.backend];
 }
 
 instep_status blas_load(const instep_device *device, const char *user)
 {
     const char *backend = instep_backend_name(device->info.backend);
-    if (device->backend->only_counts) {
+    if (device->backend->only_counts || is_webgpu(device)) {
         return INSTEP_OK;
-    }
-    if (device->backend->compiles_wgsl) {
-        return FAIL(INSTEP_ERROR_UNSUPPORTED,
-                    "%s multiplies matrices, which the %s backend cannot: use cuda, opencl or cpu",
-                    user, backend);
     }
     const blas_vendor *vendor = blas_vendor_of(device);
     if (!vendor->library) {
@@ -105,6 +103,9 @@ static instep_status call_vendor(instep_device *device, const blas_product *prod
 
 instep_status blas_multiply(instep_device *device, const blas_product *product)
 {
+    if (is_webgpu(device)) {
+        return wgsl_multiply(device, product);
+    }
     const int most = product->freedom == BLAS_FIXED ? 1 : blas_vendor_of(device)->most_matrices;
     for (int64_t done = 0; done < product->count; done += most) {
         const blas_product part = blas_part(product, done, smaller(most, product->count - done));
@@ -159,7 +160,7 @@ static instep_status require_shapes(uint32_t flags, const operand *a, const oper
 
 static instep_status require_types(const operand *a, const operand *b, const operand *c)
 {
-    TRY(require_backend(a, ON_CPU | ON_CUDA | ON_OPENCL));
+    TRY(is_webgpu(a->device) ? require_type(a, TAKES_FLOATS & WGSL_TYPES) : INSTEP_OK);
     TRY(require_same_type(b, a));
     const bool widens = instep_dtype_size(a->dtype) == 2 && c->dtype == INSTEP_FP32;
     return widens ? INSTEP_OK : require_same_type(c, a);

@@ -7,7 +7,7 @@
 
 #include <inttypes.h>
 
-enum { BACKENDS = ON_CPU | ON_CUDA | ON_OPENCL };
+enum { BACKENDS = ON_CPU | ON_CUDA | ON_OPENCL }; // Of scans and selection.
 
 // ---- Checks
 
@@ -37,7 +37,6 @@ static instep_status require_result_type(instep_reduction reduction, const opera
 static instep_status check_reduced(instep_reduction reduction, int32_t *axis, const operand *input,
                                    const operand *output)
 {
-    TRY(require_backend(input, BACKENDS));
     TRY(require_axis_or_all(input, axis));
     int32_t dims = 0;
     int64_t shape[INSTEP_MAX_DIMS];

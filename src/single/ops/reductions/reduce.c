@@ -6,6 +6,7 @@
 #include "single/ops/reductions/host.h"
 #include "single/ops/reductions/pass.h"
 #include "single/ops/reductions/reductions.h"
+#include "single/ops/webgpu.h"
 
 enum {
     // Loads in flight: single elements need more of them to fill the memory's pipe.
@@ -121,6 +122,9 @@ instep_status reductions_reduce(instep_stream *stream, instep_reduction reductio
     if (input->count == 0) {
         return elementwise_fill(stream, reduction == INSTEP_MEAN ? NAN : 0, output);
     }
+    if (is_webgpu(stream)) {
+        return reduce_on_webgpu(stream, reduction, false, axis, input, output);
+    }
     workspace room = {.stream = stream};
     return workspace_finish(&room, run_passes(&room, reduction, false, axis, input, *output));
 }
@@ -130,6 +134,9 @@ instep_status reductions_search(instep_stream *stream, instep_reduction extreme,
 {
     if (input->count == 0) {
         return INSTEP_OK;
+    }
+    if (is_webgpu(stream)) {
+        return reduce_on_webgpu(stream, extreme, true, axis, input, indexes);
     }
     workspace room = {.stream = stream};
     return workspace_finish(&room, run_passes(&room, extreme, true, axis, input, *indexes));

@@ -15,6 +15,10 @@ instep_status reductions_reduce(instep_stream *stream, instep_reduction reductio
 instep_status reductions_search(instep_stream *stream, instep_reduction extreme, int32_t axis,
                                 const operand *input, const operand *indexes);
 
+// Both of those, of an input that is not empty.
+instep_status reduce_on_webgpu(instep_stream *stream, instep_reduction reduction, bool is_search,
+                               int32_t axis, const operand *input, const operand *output);
+
 instep_status reductions_scan(instep_stream *stream, instep_reduction reduction,
                               instep_scan_kind kind, int32_t axis, const operand *input,
                               const operand *output);

@@ -4,6 +4,7 @@
 #include "single/ops/index_fault.h"
 #include "single/ops/reductions/reductions.h"
 #include "single/ops/transformer/transformer.h"
+#include "single/ops/webgpu.h"
 
 static kernel_request rows_request(const row_parameters *parameters, row_plan plan)
 {
@@ -89,7 +90,8 @@ instep_status rows_run(instep_stream *stream, row_job *job)
         return job->totals.name ? elementwise_fill(stream, 0, &job->totals) : INSTEP_OK;
     }
     workspace room = {.stream = stream};
-    return workspace_finish(&room, launch_rows(&room, job));
+    return workspace_finish(&room,
+                            (is_webgpu(stream) ? softmax_on_webgpu : launch_rows)(&room, job));
 }
 
 void transformer_visit_kernels(kernel_visitor *visit)

@@ -24,9 +24,9 @@ static instep_status require_within(const char *call, const char *name, double v
     return INSTEP_OK;
 }
 
-static instep_status check_model(const operand *model)
+static instep_status check_model(const operand *model, bool has_wgsl)
 {
-    TRY(require_backend(model, ON_CPU | ON_CUDA | ON_OPENCL));
+    TRY(has_wgsl ? INSTEP_OK : require_backend(model, ON_CPU | ON_CUDA | ON_OPENCL));
     return model->dims > 0 ? INSTEP_OK : require_dims(model, 1, "[..., columns]");
 }
 
@@ -57,7 +57,7 @@ static instep_status check_overlaps(const row_job *job)
 static instep_status run(instep_stream *stream, row_job *job)
 {
     const operand *model = &job->slots[0];
-    TRY(check_model(model));
+    TRY(check_model(model, !has_weight(job->operation)));
     for (int slot = 1; slot < ROW_SLOTS; slot++) {
         TRY(job->slots[slot].name ? require_alike(&job->slots[slot], model) : INSTEP_OK);
     }
@@ -79,7 +79,7 @@ static instep_status run_rope(instep_stream *stream, instep_rope_pairs pairs, fl
         return FAIL(INSTEP_ERROR_ARGUMENT, "%s: %d is not an instep_rope_pairs", input->operation,
                     (int)pairs);
     }
-    TRY(check_model(input));
+    TRY(check_model(input, false));
     if (operand_columns(input) % 2 != 0) {
         return FAIL(INSTEP_ERROR_ARGUMENT, "%s: `%s` is %s, but its width must be even",
                     input->operation, input->name, operand_shape(input).text);

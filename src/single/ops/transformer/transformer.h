@@ -68,6 +68,11 @@ instep_status rope_run(instep_stream *stream, bool pairs_halves, float direction
 void rope_visit_kernels(kernel_visitor *visit);
 void transformer_visit_kernels(kernel_visitor *visit);
 
+// ---- webgpu.c
+
+// Any job but RMSNorm's, if it is not empty.
+instep_status softmax_on_webgpu(workspace *room, row_job *job);
+
 // ---- host.c
 
 extern host_function *const *const rows_on_host;
