@@ -8,7 +8,8 @@ import pytest
 import torch
 from ops.c_api import DTYPES, INCLUDE, PROTOTYPES, c_type, describe, to_c
 from test_elementwise import ACTIVATIONS, UNARY, gradients, run
-from testbed import BF16, FP32, FP64, assert_close, assert_equal, normal, refused
+from test_transformer import Calls
+from testbed import BF16, FP32, FP64, LAYOUTS, assert_close, assert_equal, normal, refused
 
 pytestmark = pytest.mark.on("webgpu")
 quick = pytest.mark.quick_on("webgpu")
@@ -137,6 +138,16 @@ def test_what_cannot_be_cut_is_refused(device):
 
 
 # ---- Types and calls
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_rows_have_the_same_bits_in_any_layout_and_in_place(device, layout):
+    x, labels = normal(3, 29, 77, dtype=BF16), torch.randint(77, (3, 29))
+    expected, *others = (
+        [calls.softmax(x), calls.softmax_backward(x, -x), *calls.cross_entropy(x, labels)]
+        for calls in (Calls(device), Calls(device, layout), Calls(device, layout, in_place=True))
+    )
+    assert_equal(others, [expected] * 2)
 
 
 @quick
