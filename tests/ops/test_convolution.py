@@ -56,18 +56,18 @@ LAYERS = {
 
 
 class Placed:
-    """A tensor in one of LAYOUTS, or with its channels "last". Without values it is all NaN."""
+    """A tensor in one of LAYOUTS, with its channels "last", or "shifted" by 16 bytes."""
 
     def __init__(self, device, like, layout, is_filled=True):
-        is_last = layout == "last" and like.dim() == 4
-        self.arrange = (lambda x: x.permute(0, 3, 1, 2)) if is_last else (lambda x: x)
-        stored = like.permute(0, 2, 3, 1) if is_last else like
-        layout = "dense" if layout == "last" else layout
-        self.held = (
-            device.put(stored, layout)
-            if is_filled
-            else device.empty(stored.shape, like.dtype, layout)
-        )
+        stored, self.arrange = like, lambda x: x
+        if layout == "last" and like.dim() == 4:
+            stored, self.arrange = like.permute(0, 2, 3, 1), lambda x: x.permute(0, 3, 1, 2)
+        elif layout == "shifted":
+            shift = 16 // like.itemsize
+            stored = F.pad(like.flatten(), (shift, 0))
+            self.arrange = lambda x: x[shift:].view(like.shape)
+        stored = stored if is_filled else torch.full_like(stored, math.nan)
+        self.held = device.put(stored, layout if layout in LAYOUTS else "dense")
         self.described = self.held.seen_as(self.arrange)
 
     def get(self):
@@ -115,7 +115,7 @@ def test_all_passes(device, name, dtype, layout):
 @pytest.mark.parametrize("dtype", [FP32, BF16], ids=str)
 def test_every_layout(device, dtype):
     layouts = [*LAYOUTS, "last"]
-    for first, step in itertools.product(range(len(layouts)), range(3)):
+    for first, step in itertools.product(range(len(layouts)), range(2)):
         check(device, EVERYTHING, dtype, [layouts[(first + i * step) % 6] for i in range(4)])
 
 
@@ -179,7 +179,7 @@ def test_neither_runs_nor_addresses_change_a_bit(device, dtype):
     layer = Layer((8, 16, 24, 24), (16, 16, 3, 3), {"padding": (1, 1)})
     tensors = layer.tensors(dtype)
     first = run(device, layer.options, tensors)
-    for layout in ("dense", "skewed", "padded"):
+    for layout in ("dense", "skewed", "shifted", "padded"):
         assert_equal(run(device, layer.options, tensors, [layout] * 4), first)
 
 

@@ -1,9 +1,10 @@
+import ctypes
 import itertools
 import math
 
 import pytest
 import torch
-from ops.c_api import CONSTANTS
+from ops.c_api import CONSTANTS, bind
 from testbed import (
     BACKEND,
     BF16,
@@ -68,7 +69,9 @@ def test_every_type_and_way(device, types):
         check(device, *operands(m, n, k, types), flags, alpha, beta)
 
 
-@pytest.mark.parametrize("dtype", [FP32, BF16], ids=str)
+@pytest.mark.parametrize(
+    "dtype", [FP32, pytest.param(BF16, marks=pytest.mark.quick_on("cuda"))], ids=str
+)
 def test_every_layout(device, dtype):
     a, b, c = operands(8, 24, 16, (dtype, dtype), ((3,), (3,)))
     for turn, layouts in enumerate(itertools.product(LAYOUTS, repeat=3)):
@@ -143,6 +146,20 @@ def test_long_sums_are_rounded_once(device, dtype):
     a, b = (torch.randint(-3, 4, (8192, side)).to(dtype) for side in (32, 64))
     expected = (a.double().T @ b.double()).to(dtype)
     assert_equal(multiply(device, a.T, b, expected, FLIP_A), expected)
+
+
+@pytest.mark.on("cuda")
+def test_a_graph_captures_a_product_that_needs_a_workspace(device):
+    a, b, c = operands(64, 128, 32768, (BF16, BF16))
+    stream, graph, result = ctypes.c_void_p(), ctypes.c_void_p(), device.empty(c.shape, BF16)
+    device.stream_create(None, stream)
+    gemm = bind("gemm", stream, 0, 1, device.put(a), device.put(b), 0, result)
+    bind("graph_begin", stream)()
+    gemm()
+    bind("graph_end", stream, graph)()
+    bind("graph_replay", graph)()
+    bind("device_synchronize", stream)()
+    assert_equal(result.get(), multiply(device, a, b, c))
 
 
 @pytest.mark.on("cpu", "opencl", "cuda")

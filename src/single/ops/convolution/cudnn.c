@@ -262,7 +262,8 @@ static bool is_acceptable(const problem *given, descriptor choice)
     return accepts;
 }
 
-enum { MOST_CHOICES = 64 };
+// Without TF32, dozens are ruled out before the first that will do.
+enum { MOST_CHOICES = 256 };
 
 // Engines with their settings, the likeliest to be fast first.
 static instep_status list_choices(descriptor heuristic, descriptor choices[MOST_CHOICES],
