@@ -11,7 +11,8 @@ from ops.case import Case, normal, type_name
 
 def systems(device: Device, count: int, side: int, dtype: torch.dtype) -> Iterator[Case]:
     a, b = normal(count, side, side, dtype=dtype), normal(count, side, 16, dtype=dtype)
-    a.diagonal(0, 1, 2).add_(side**0.5 * 3)
+    a.diagonal(0, 1, 2).add_(3 * side**0.5)
+    a = a.roll(side // 3, 1)  # Far from singular, and its rows have to be exchanged.
     definite, x, result = a @ a.mT, torch.empty_like(b), torch.empty_like(a)
     factor = torch.linalg.cholesky(definite).contiguous()
     for name, call, theirs in (
@@ -47,7 +48,7 @@ def general(device: Device, side: int, dtype: torch.dtype) -> Case:
 
 def cases(device: Device) -> Iterator[Case]:
     for dtype in (torch.float32, torch.float64):
-        for count, side in (1, 4096), (64, 256), (4096, 32):
+        for count, side in (1, 4096), (32, 1024), (64, 256), (4096, 32):
             yield from systems(device, count, side, dtype)
         yield from tall(device, 1, 8192, 1024, dtype)
         yield from tall(device, 128, 128, 32, dtype)

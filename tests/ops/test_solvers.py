@@ -282,6 +282,19 @@ def test_a_batch_longer_than_one_piece(device, call):
         assert_near(many.abs(), torch.cat([few.double().abs()] * 1000))
 
 
+@pytest.mark.on("cuda")
+@both_types
+@pytest.mark.parametrize("side", [288, 545])
+def test_batches_of_larger_systems(device, side, dtype):
+    a, b = tame(3, side, side, dtype=dtype), normal(3, side, 2, dtype=dtype)
+    expected = torch.linalg.solve(a.double(), b.double())
+    # The errors of LU grow with the side.
+    assert_close(run(device, "solve", a, b), expected, side, float(expected.abs().max()))
+    a[1, :, 40] = 0
+    with refused("argument", "matrix [1] of `a` is singular: pivot 40"):
+        run(device, "solve", a, b)
+
+
 @pytest.mark.huge
 def test_a_batch_of_over_2_to_the_31_elements(device):
     count, side = (1 << 21) + 3, 32

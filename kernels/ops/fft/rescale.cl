@@ -1,14 +1,12 @@
 // For complex numbers of TYPE. With SYMMETRIZES, it also makes half a spectrum into that of a real
 // signal, as cuFFT's results for any other are undefined. It then does not work in place.
 #include "ops/fft/rescale.h"
-#include "types.h"
+#include "ops/real_type.h"
 
 #if TYPE == FP64
 typedef double2 number;
-typedef double real;
 #else
 typedef float2 number;
-typedef float real;
 #endif
 
 // Where the first frequency of the halved axis, or an even length's last, has its conjugate: in the

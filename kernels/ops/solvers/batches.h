@@ -4,7 +4,7 @@
 
 #include "prelude.h"
 
-enum { ADDRESS_THREADS = 256, REFLECT_THREADS = 32 };
+enum { ADDRESS_THREADS = 256, REFLECT_THREADS = 32, PANEL_THREADS = 512, PANEL_COLUMNS = 32 };
 
 typedef struct address_parameters {
     i64 count;
@@ -12,8 +12,16 @@ typedef struct address_parameters {
     i64 spacings[2]; // In bytes.
 } address_parameters;
 
+typedef struct panel_parameters {
+    i64 spacing; // From one matrix to the next, in elements.
+    i64 right_spacing;
+    i32 side;
+    i32 systems;
+    i32 first, end; // The panel's columns.
+} panel_parameters;
+
 typedef struct reflect_parameters {
-    i64 reflector_spacing; // From one matrix to the next, in elements.
+    i64 reflector_spacing;
     i64 factor_spacing;
     i64 target_spacing;
     i32 rows;

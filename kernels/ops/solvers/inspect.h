@@ -24,10 +24,10 @@ typedef enum inspection_kind {
 } inspection_kind;
 
 typedef struct inspect_parameters {
-    i64 count; // Of the elements in all.
+    i64 count; // Of the matrices.
     i64 spacing;
-    i64 rows;
-    i64 elements; // Of a matrix.
+    u32 rows;
+    u32 elements; // Of a matrix.
     double tolerance;
     i32 type;
     i32 kind;
@@ -53,7 +53,7 @@ FUNCTION bool screen(int type, GLOBAL void *matrices, i64 index, double size, bo
 
 // Whether the element at `row`, of that size, shows the pivot of its column to be nothing.
 FUNCTION bool swamps_pivot(int type, const inspect_parameters *given, GLOBAL const void *matrices,
-                           i64 start, i64 row, i64 column, double size)
+                           i64 start, u32 row, u32 column, double size)
 {
     if (row >= column) {
         return row == column && size == 0;
@@ -66,46 +66,54 @@ FUNCTION bool swamps_pivot(int type, const inspect_parameters *given, GLOBAL con
                          size_at(type, matrices, start + row * given->rows + column));
 }
 
-// Where an element lies.
 typedef struct element_place {
-    i64 matrix, row, column;
-    i64 start; // Of the matrix, in the memory.
-    i64 index;
+    i64 matrix;
+    u32 within;
 } element_place;
 
-FUNCTION element_place find_element(const inspect_parameters *given, i64 element)
+FUNCTION element_place find_group(const inspect_parameters *given, i64 group)
 {
-    element_place place;
-    place.matrix = (i64)quotient((u64)element, (u64)given->elements);
-    const u32 within = (u32)(element - place.matrix * given->elements);
-    place.column = within / (u32)given->rows;
-    place.row = within - place.column * given->rows;
-    place.start = place.matrix * given->spacing;
-    place.index = place.start + within;
+    const i64 matrix = (i64)quotient((u64)group * INSPECT_GROUP, given->elements);
+    const element_place place = {matrix, (u32)(group * INSPECT_GROUP - matrix * given->elements)};
+    return place;
+}
+
+// In 32 bits, as there is a division for each element.
+FUNCTION element_place move_on(const inspect_parameters *given, element_place from, u32 steps)
+{
+    const u32 passed = (from.within + steps) / given->elements;
+    const element_place place = {from.matrix + passed,
+                                 from.within + steps - passed * given->elements};
     return place;
 }
 
 // For an info, the "size" is the info itself.
-FUNCTION double fetch(int type, int kind, GLOBAL const void *matrices, i64 index)
+FUNCTION double fetch(int type, int kind, const inspect_parameters *given,
+                      GLOBAL const void *matrices, element_place at)
 {
+    const i64 index = at.matrix * given->spacing + at.within;
     return kind == INFOS ? ((GLOBAL const i32 *)matrices)[index] : size_at(type, matrices, index);
 }
 
-FUNCTION void inspect_element(int type, const inspect_parameters *given, GLOBAL void *matrices,
-                              GLOBAL void *record, i64 element, element_place at, double size)
+FUNCTION void inspect_element(int type, int kind, const inspect_parameters *given,
+                              GLOBAL void *matrices, GLOBAL void *record, element_place at,
+                              double size)
 {
-    const int kind = given->kind;
+    const i64 start = at.matrix * given->spacing;
+    const u32 column = at.within / given->rows;
+    const u32 row = at.within - column * given->rows;
     bool is_faulty = size != 0;
     if (kind <= SCREEN_UPPER) {
-        const bool is_read = kind == SCREEN_LOWER ? at.row >= at.column
-                                                  : kind == SCREEN_WHOLE || at.row <= at.column;
-        is_faulty = screen(type, matrices, at.index, size, is_read);
+        const bool is_read =
+            kind == SCREEN_LOWER ? row >= column : kind == SCREEN_WHOLE || row <= column;
+        is_faulty = screen(type, matrices, start + at.within, size, is_read);
     } else if (kind != INFOS) {
-        is_faulty = swamps_pivot(type, given, matrices, at.start, at.row, at.column, size);
+        is_faulty = swamps_pivot(type, given, matrices, start, row, column, size);
     }
     if (is_faulty && given->marks_each) {
         atomic_max_u32((GLOBAL u32 *)record + at.matrix, 1U);
     } else if (is_faulty) {
+        const i64 element = at.matrix * given->elements + at.within;
         const u64 fault = ~((u64)given->number << FAULT_PLACE_BITS | (u64)element);
         atomic_max_u64((GLOBAL u64 *)record, fault);
     }

@@ -1,13 +1,7 @@
 // A group multiplies one column by the Q, or its transpose, that a QR has left as reflectors. Each
 // thread keeps to its own rows.
+#include "ops/real_type.h"
 #include "ops/solvers/batches.h"
-#include "types.h"
-
-#if TYPE == FP64
-typedef double real;
-#else
-typedef float real;
-#endif
 
 // Its 1 on the diagonal is not stored.
 FUNCTION real reflector_at(GLOBAL const real *vector, int diagonal, int row)

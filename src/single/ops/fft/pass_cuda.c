@@ -10,6 +10,7 @@ enum {
     // cuFFT has one batch dimension. If there are dimensions on both sides of the axes, it is
     // called for each outer index, which pays if that has this many elements.
     LARGE_SLAB = 1 << 19,
+    LONGEST_STRIDED = 4096, // With a stride, two copies are faster on a longer axis, or a real one.
 };
 
 static bool lies_well(const fft_pass *pass)
@@ -20,8 +21,9 @@ static bool lies_well(const fft_pass *pass)
         }
     }
     const fft_block block = fft_block_of(pass);
-    if (block.inner == 1 || pass->form != COMPLEX_TO_COMPLEX) {
-        return block.inner == 1; // With a real side and strides, cuFFT is slower than two copies.
+    const int64_t longest = larger(larger(block.lengths[0], block.lengths[1]), block.lengths[2]);
+    if (block.inner == 1 || pass->form != COMPLEX_TO_COMPLEX || longest > LONGEST_STRIDED) {
+        return block.inner == 1;
     }
     const int64_t slab = block.lengths[0] * block.lengths[1] * block.lengths[2] * block.inner;
     return block.outer == 1 || slab >= LARGE_SLAB;

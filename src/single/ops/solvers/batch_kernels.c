@@ -6,11 +6,13 @@
 
 static const kernel_request addresses = {
     .file = "ops/solvers/addresses.cl", .entry = "addresses", .threads = ADDRESS_THREADS};
+static const kernel_request lu_panel = {
+    .file = "ops/solvers/lu_panel.cl", .entry = "lu_panel", .threads = PANEL_THREADS};
+static const kernel_request reflect = {
+    .file = "ops/solvers/reflect.cl", .entry = "reflect", .threads = REFLECT_THREADS};
 
-static kernel_request reflect_request(instep_dtype type)
+static kernel_request of_type(kernel_request request, instep_dtype type)
 {
-    kernel_request request = {
-        .file = "ops/solvers/reflect.cl", .entry = "reflect", .threads = REFLECT_THREADS};
     FORMAT_TEXT(request.defines, "TYPE=%s", kernel_type_name(type));
     return request;
 }
@@ -29,9 +31,18 @@ instep_status list_addresses(instep_stream *stream, const routine_call *call, co
                           KERNEL_ARGUMENTS(memories, parameters));
 }
 
+instep_status factor_panel(instep_stream *stream, const routine_call *call, int first, int end)
+{
+    const kernel_request request = of_type(lu_panel, call->type);
+    const instep_memory memories[] = {call->a.memory, call->b.memory};
+    const panel_parameters parameters = {call->a.spacing, call->b.spacing, call->a.rows,
+                                         call->b.columns, first,           end};
+    return launch_request(stream, &request, call->count, KERNEL_ARGUMENTS(memories, parameters));
+}
+
 instep_status apply_reflectors(instep_stream *stream, const routine_call *call)
 {
-    const kernel_request request = reflect_request(call->type);
+    const kernel_request request = of_type(reflect, call->type);
     const instep_memory memories[] = {call->a.memory, call->values.memory, call->b.memory};
     const reflect_parameters parameters = {
         .reflector_spacing = call->a.spacing,
@@ -50,5 +61,6 @@ instep_status apply_reflectors(instep_stream *stream, const routine_call *call)
 void batch_visit_kernels(kernel_visitor *visit)
 {
     visit(addresses);
-    visit(reflect_request(INSTEP_FP32));
+    visit(of_type(lu_panel, INSTEP_FP32));
+    visit(of_type(reflect, INSTEP_FP32));
 }

@@ -8,6 +8,10 @@
 instep_status list_addresses(instep_stream *stream, const routine_call *call, column_batch other,
                              instep_memory lists);
 
+// Gives columns `first` to `end` - 1 of `a` their LU factors, once the earlier ones have been
+// eliminated, and exchanges the rows of `a` and `b`.
+instep_status factor_panel(instep_stream *stream, const routine_call *call, int first, int end);
+
 // ROUTINE_APPLY_Q. For ROUTINE_FORM_Q, `b` is taken to be an identity.
 instep_status apply_reflectors(instep_stream *stream, const routine_call *call);
 

@@ -186,7 +186,7 @@ instep_status instep_eigen(instep_stream *stream, const instep_tensor *a,
 
 void solvers_visit_kernels(kernel_visitor *visit)
 {
-    visit(inspect_request(INSTEP_FP32));
+    visit(inspect_request(INSTEP_FP32, PIVOTS_OF_LU));
     visit(conjugates);
     batch_visit_kernels(visit);
 }

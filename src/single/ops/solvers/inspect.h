@@ -25,4 +25,4 @@ static inline column_batch infos_as_batch(instep_memory infos)
     return (column_batch){infos, 1, 1, 1};
 }
 
-kernel_request inspect_request(instep_dtype type);
+kernel_request inspect_request(instep_dtype type, inspection_kind kind);

@@ -7,6 +7,8 @@
 #include "single/ops/solvers/batch_kernels.h"
 #include "single/ops/solvers/solvers.h"
 
+#include "ops/solvers/batches.h"
+
 #include <cusolverDn.h>
 #include <stdlib.h>
 
@@ -22,7 +24,7 @@
     X(cusolverDnCreateParams) X(cusolverDnDestroyParams)                                           \
     X(cublasCreate) X(cublasDestroy) X(cublasSetStream) X(cublasGetStatusString)                   \
     BOTH(X, cublas, trsm) BOTH(X, cublas, trsmBatched) BOTH(X, cublas, getrfBatched)               \
-    BOTH(X, cublas, getrsBatched) BOTH(X, cublas, geqrfBatched)
+    BOTH(X, cublas, getrsBatched) BOTH(X, cublas, geqrfBatched) BOTH(X, cublas, gemmStridedBatched)
 // clang-format on
 
 static struct {
@@ -191,9 +193,83 @@ static instep_status list_matrices(piece *work, column_batch other, void **other
 
 // ---- The routines
 
+enum { LONGEST_WITHOUT_PANELS = 256 };
+
+static const void *constant(const piece *work, int value)
+{
+    static const double wide[] = {-1, 0, 1};
+    static const float narrow[] = {-1, 0, 1};
+    return work->call.type == INSTEP_FP64 ? (const void *)&wide[value + 1] : &narrow[value + 1];
+}
+
+static cublasOperation_t operation_of(const piece *work)
+{
+    return work->call.is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
+}
+
+static instep_status solve_triangle(piece *work, bool is_lower, cublasDiagType_t diagonal)
+{
+    const cublasFillMode_t triangle = is_lower ? CUBLAS_FILL_MODE_LOWER : CUBLAS_FILL_MODE_UPPER;
+    if (work->is_batched) {
+        TRY(list_matrices(work, work->call.b, &work->b));
+        return QUEUE(TYPED(CUBLAS, cublas, trsmBatched, work->with->blas, CUBLAS_SIDE_LEFT,
+                           triangle, operation_of(work), diagonal, work->n, work->k,
+                           constant(work, 1), work->a, work->m, work->b, work->m, work->count));
+    }
+    return QUEUE(TYPED(CUBLAS, cublas, trsm, work->with->blas, CUBLAS_SIDE_LEFT, triangle,
+                       operation_of(work), diagonal, work->n, work->k, constant(work, 1), work->a,
+                       work->m, work->b, work->m));
+}
+
+static instep_status triangular_solve(piece *work)
+{
+    return solve_triangle(work, work->call.is_lower, CUBLAS_DIAG_NON_UNIT);
+}
+
+// The matrices of `a`, from that element on.
+static column_batch block_at(const piece *work, int row, int column)
+{
+    column_batch block = work->call.a;
+    block.memory.offset += ((int64_t)column * work->m + row) * instep_dtype_size(work->call.type);
+    return block;
+}
+
+// Finds the rows of U beside a panel, and takes their product with the panel off the rest.
+static instep_status eliminate_panel(piece *work, int first, int end)
+{
+    const int rest = work->n - end;
+    piece top = *work; // Its lists take the room that the last solves will.
+    top.call.a = block_at(work, first, first);
+    top.call.b = block_at(work, first, end);
+    top.n = end - first;
+    top.k = rest;
+    TRY(solve_triangle(&top, true, CUBLAS_DIAG_UNIT));
+    const int64_t spacing = work->call.a.spacing;
+    return QUEUE(TYPED(
+        CUBLAS, cublas, gemmStridedBatched, work->with->blas, CUBLAS_OP_N, CUBLAS_OP_N, rest, rest,
+        top.n, constant(work, -1), memory_pointer(block_at(work, end, first).memory), work->m,
+        spacing, memory_pointer(top.call.b.memory), work->m, spacing, constant(work, 1),
+        memory_pointer(block_at(work, end, end).memory), work->m, spacing, work->count));
+}
+
+// cuBLAS's batched LU does all in one group a matrix. Here products do most, on the whole device.
+static instep_status solve_by_panels(piece *work)
+{
+    for (int first = 0; first < work->n; first += PANEL_COLUMNS) {
+        const int end = (int)smaller(first + PANEL_COLUMNS, work->n);
+        TRY(QUEUE(factor_panel(work->stream, &work->call, first, end)));
+        TRY(end < work->n ? eliminate_panel(work, first, end) : INSTEP_OK);
+    }
+    TRY(solve_triangle(work, true, CUBLAS_DIAG_UNIT));
+    return solve_triangle(work, false, CUBLAS_DIAG_NON_UNIT);
+}
+
 static instep_status solve(piece *work)
 {
     const int n = work->n;
+    if (work->is_batched && n > LONGEST_WITHOUT_PANELS) {
+        return solve_by_panels(work);
+    }
     if (work->is_batched) {
         int *pivots = take_array(work, (int64_t)work->count * n, INSTEP_INT32);
         int bad_argument = 0;
@@ -223,27 +299,6 @@ static instep_status cholesky(piece *work)
     }
     RETURN_WITH_BUFFERS(Xpotrf, CUBLAS_FILL_MODE_LOWER, work->n, work->type, work->a, work->m,
                         work->type);
-}
-
-static cublasOperation_t operation_of(const piece *work)
-{
-    return work->call.is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
-}
-
-static instep_status triangular_solve(piece *work)
-{
-    const cublasFillMode_t triangle =
-        work->call.is_lower ? CUBLAS_FILL_MODE_LOWER : CUBLAS_FILL_MODE_UPPER;
-    const void *one = work->call.type == INSTEP_FP64 ? (void *)&(double){1} : &(float){1};
-    if (work->is_batched) {
-        TRY(list_matrices(work, work->call.b, &work->b));
-        return QUEUE(TYPED(CUBLAS, cublas, trsmBatched, work->with->blas, CUBLAS_SIDE_LEFT,
-                           triangle, operation_of(work), CUBLAS_DIAG_NON_UNIT, work->n, work->k,
-                           one, work->a, work->m, work->b, work->m, work->count));
-    }
-    return QUEUE(TYPED(CUBLAS, cublas, trsm, work->with->blas, CUBLAS_SIDE_LEFT, triangle,
-                       operation_of(work), CUBLAS_DIAG_NON_UNIT, work->n, work->k, one, work->a,
-                       work->m, work->b, work->m));
 }
 
 static instep_status qr(piece *work)
@@ -334,11 +389,11 @@ static bool batching_pays(const routine_call *call)
     }
     switch (call->routine) {
     case ROUTINE_SOLVE:
-        return a.rows <= 512 && call->count * 32 >= a.rows;
+        return call->count >= 2 + a.rows / 512;
     case ROUTINE_QR:
     case ROUTINE_FORM_Q:
     case ROUTINE_APPLY_Q:
-        return a.columns <= 256 && call->count * 16 >= a.rows;
+        return call->count * 1024 >= (int64_t)a.rows * a.columns;
     case ROUTINE_SYMMETRIC_EIGEN:
         return a.spacing == (int64_t)a.rows * a.columns;
     default:
