@@ -173,8 +173,13 @@ def test_threads_change_no_bit(device, monkeypatch):
 
 
 @pytest.mark.on("cuda")
-def test_large_slabs_go_one_by_one(device):
-    check(device, "ifft", (2, 129, 4101), (1,))
+@pytest.mark.parametrize("shape", [(2, 129, 4101), (2, 4101, 129), (1, 4100, 3)], ids=str)
+def test_long_strides_and_long_strided_axes(device, shape):
+    expected = check(device, "ifft", shape, (1,))
+    torch.manual_seed(0)
+    held = device.put(signal("ifft", shape), "padded")
+    device.ifft(options_for([1]), held, held)
+    assert_equal(held.get(), expected)
 
 
 @pytest.mark.on("cuda")

@@ -65,7 +65,8 @@ enum { KEPT_PLANS = 32 };
 // Without padding, as they are compared by their bytes.
 typedef struct plan_key {
     fft_block block;
-    int32_t axis_count;
+    int16_t axis_count;
+    int16_t has_moved_output;
     cufftType type;
 } plan_key;
 
@@ -105,10 +106,12 @@ static instep_status describe(plan *made)
     long long *lengths = padded + CUFFT_AXES - made->key.axis_count;
     // Without embeddings it takes dense signals one after another. With them, these interleave.
     long long *embedding = block->inner > 1 ? lengths : NULL;
+    const bool is_moved = made->key.has_moved_output;
     TRY(CUFFT(cufftSetAutoAllocation, made->handle, false));
     return CUFFT(cufftMakePlanMany64, made->handle, made->key.axis_count, lengths, embedding,
-                 block->inner, 1, embedding, block->inner, 1, made->key.type,
-                 block->outer * block->inner, &made->work_bytes);
+                 block->inner, 1, embedding, is_moved ? 1 : block->inner,
+                 is_moved ? fft_points(block) : 1, made->key.type, block->outer * block->inner,
+                 &made->work_bytes);
 }
 
 static instep_status make_plan(const plan_key *key, plan **result)
@@ -199,12 +202,12 @@ instep_status cufft_transform(instep_stream *stream, const fft_pass *pass, const
         [REAL_TO_COMPLEX] = {CUFFT_R2C, CUFFT_D2Z},
         [COMPLEX_TO_REAL] = {CUFFT_C2R, CUFFT_Z2D},
     };
-    plan_key key = {*block, pass->axis_count, types[pass->form][pass->input.dtype == INSTEP_FP64]};
+    plan_key key = {*block, (int16_t)pass->axis_count, pass->has_moved_output,
+                    types[pass->form][pass->input.dtype == INSTEP_FP64]};
     const bool is_inverse =
         pass->form == COMPLEX_TO_COMPLEX ? pass->is_inverse : pass->form == COMPLEX_TO_REAL;
-    const int64_t points = block->lengths[0] * block->lengths[1] * block->lengths[2];
     const int64_t at_once =
-        block->inner > 1 ? 1 : round_up(divide_up(MOST_ELEMENTS, points), CUT_MULTIPLE);
+        block->inner > 1 ? 1 : round_up(divide_up(MOST_ELEMENTS, fft_points(block)), CUT_MULTIPLE);
     for (int64_t first = 0; first < block->outer; first += at_once) {
         key.block.outer = smaller(at_once, block->outer - first);
         TRY(run_plan(stream, &key, slab_at(&pass->input, block, first),

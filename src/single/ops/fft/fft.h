@@ -20,6 +20,7 @@ typedef struct fft_pass {
     int axis_count;
     int32_t axes[CUFFT_AXES]; // Ascending, except that one which is halved comes last.
     operand input, output;
+    bool has_moved_output; // For cuFFT: it is [outer, inner, lengths...], unlike the input.
 } fft_pass;
 
 // The tensors of a pass whose axes are neighbours, as [outer, lengths..., inner]. The lengths are
@@ -31,6 +32,11 @@ typedef struct fft_block {
 } fft_block;
 
 fft_block fft_block_of(const fft_pass *pass);
+
+static inline int64_t fft_points(const fft_block *block)
+{
+    return block->lengths[0] * block->lengths[1] * block->lengths[2];
+}
 
 // Loads a vendor's library, which is null if the build left it out.
 instep_status fft_load(const operand *user, const char *name, shared_library *library);

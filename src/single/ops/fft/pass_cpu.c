@@ -89,7 +89,7 @@ static instep_status plan_line(workspace *room, const operand *input, line_plan 
 static instep_status transform_lines(workspace *room, const fft_pass *pass)
 {
     const fft_block block = fft_block_of(pass);
-    line_plan plan = {.length = block.lengths[CUFFT_AXES - 1]};
+    line_plan plan = {.length = fft_points(&block)};
     TRY(plan_line(room, &pass->input, &plan));
     const int64_t lines = block.outer * block.inner;
     const int64_t worthwhile = smaller(lines, divide_up(lines * plan.length, THREAD_ELEMENTS));

@@ -10,23 +10,30 @@ enum {
     // cuFFT has one batch dimension. If there are dimensions on both sides of the axes, it is
     // called for each outer index, which pays if that has this many elements.
     LARGE_SLAB = 1 << 19,
-    LONGEST_STRIDED = 4096, // With a stride, two copies are faster on a longer axis, or a real one.
+    LONGEST_STRIDED = 4096, // cuFFT is slow to write a longer axis with a stride.
 };
 
-static bool lies_well(const fft_pass *pass)
+// Which sides need their axes moved to the end, by a copy.
+typedef enum moved_sides { MOVES_NEITHER, MOVES_OUTPUT, MOVES_BOTH } moved_sides;
+
+static moved_sides choose_moves(const fft_pass *pass)
 {
     for (int i = 1; i < pass->axis_count; i++) {
         if (pass->axes[i] != pass->axes[0] + i) {
-            return false;
+            return MOVES_BOTH;
         }
     }
     const fft_block block = fft_block_of(pass);
-    const int64_t longest = larger(larger(block.lengths[0], block.lengths[1]), block.lengths[2]);
-    if (block.inner == 1 || pass->form != COMPLEX_TO_COMPLEX || longest > LONGEST_STRIDED) {
-        return block.inner == 1;
+    if (block.inner == 1) {
+        return MOVES_NEITHER;
     }
-    const int64_t slab = block.lengths[0] * block.lengths[1] * block.lengths[2] * block.inner;
-    return block.outer == 1 || slab >= LARGE_SLAB;
+    // With a real side, cuFFT takes longer over strides than two copies do.
+    const int64_t slab = fft_points(&block) * block.inner;
+    if (pass->form != COMPLEX_TO_COMPLEX || (block.outer > 1 && slab < LARGE_SLAB)) {
+        return MOVES_BOTH;
+    }
+    const int64_t longest = larger(larger(block.lengths[0], block.lengths[1]), block.lengths[2]);
+    return longest > LONGEST_STRIDED ? MOVES_OUTPUT : MOVES_NEITHER;
 }
 
 // Gives the axes the last places of the signal's `dims`.
@@ -77,10 +84,14 @@ static instep_status make_dense(workspace *room, operand_use use, bool is_comple
 
 static instep_status arrange(workspace *room, fft_pass *pass)
 {
-    if (!lies_well(pass)) {
-        const int32_t dims = pass->input.dims - (pass->form != REAL_TO_COMPLEX);
-        move_axes_last(pass, dims, &pass->input);
+    const moved_sides moved = choose_moves(pass);
+    const int32_t dims = pass->input.dims - (pass->form != REAL_TO_COMPLEX);
+    pass->has_moved_output = moved == MOVES_OUTPUT;
+    if (moved != MOVES_NEITHER) {
         move_axes_last(pass, dims, &pass->output);
+    }
+    if (moved == MOVES_BOTH) {
+        move_axes_last(pass, dims, &pass->input);
         for (int i = 0; i < pass->axis_count; i++) {
             pass->axes[i] = dims - pass->axis_count + i;
         }
