@@ -250,6 +250,14 @@ def test_refusals(device):
         device.symmetric_eigen(wide, device.empty([32001]), None)
 
 
+def test_a_graph_cannot_wait_for_the_verdict(device):
+    a, factor = device.put(torch.eye(2)), device.empty([2, 2])
+    device.graph_begin()
+    with refused("order", "instep_cholesky", "capturing a graph"):
+        device.cholesky(a, factor)
+    device.graph_end(None)
+
+
 @pytest.mark.on("opencl")
 @pytest.mark.quick_on("opencl")
 def test_other_backends_refuse(device):
@@ -284,7 +292,7 @@ def test_a_batch_longer_than_one_piece(device, call):
 
 @pytest.mark.on("cuda")
 @both_types
-@pytest.mark.parametrize("side", [288, 545])
+@pytest.mark.parametrize("side", [160, 545])
 def test_batches_of_larger_systems(device, side, dtype):
     a, b = tame(3, side, side, dtype=dtype), normal(3, side, 2, dtype=dtype)
     expected = torch.linalg.solve(a.double(), b.double())

@@ -193,7 +193,7 @@ static instep_status list_matrices(piece *work, column_batch other, void **other
 
 // ---- The routines
 
-enum { LONGEST_WITHOUT_PANELS = 256 };
+enum { LONGEST_WITHOUT_PANELS = 128 };
 
 static const void *constant(const piece *work, int value)
 {
