@@ -1,18 +1,7 @@
 // The instructions of NVIDIA's Hopper GPUs (sm_90a) that triangle.cl is made of. A team is four
 // warps, which PTX calls a warpgroup. Shared memory is addressed by 32-bit numbers.
 #include "muon/triangle.h"
-
-FUNCTION u32 shared_address(const void *pointer)
-{
-    return (u32)__cvta_generic_to_shared(pointer);
-}
-
-// The first thread's value. The compiler then knows that the warp agrees, and keeps it in the
-// warp's own registers, from which the copy engine and the tensor cores take their operands.
-FUNCTION int warp_wide(int value)
-{
-    return __shfl_sync(0xffffffff, value, 0);
-}
+#include "wgmma.h"
 
 // True for one thread of the warp, and always the same.
 FUNCTION bool is_elected(void)
@@ -97,12 +86,6 @@ FUNCTION void wait_for_stores(void)
     asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
 }
 
-// Lets the copy engine see what this thread has written to shared memory.
-FUNCTION void publish_writes(void)
-{
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-}
-
 // ---- A warp's 16 by 16 patch of fp16. A thread has a pair of values in each 8 by 8 quarter, as it
 // has of the tensor cores' sums, and gives the address of one quarter's row.
 
@@ -144,27 +127,10 @@ FUNCTION void patch_store_twice(const float values[8], u32 address, u32 transpos
 // along their rows; or if they are flipped, down their columns.
 FUNCTION u64 operand_at(const block *first, bool is_flipped, u32 depth)
 {
-    const u32 start = shared_address(first) / 16 + depth * (is_flipped ? 128 : 2) / 16;
-    const u32 next_block = sizeof(block);
-    const u64 next_eight_rows = 1024;
-    const u64 is_permuted = 1;
-    return (start + (next_block / 16 << 16)) | next_eight_rows / 16 << 32 | is_permuted << 62;
+    return describe_operand(shared_address(first), sizeof(block), depth * (is_flipped ? 128 : 2));
 }
 
 // clang-format off
-#define SUMS_1 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,"    \
-    "%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
-#define SUMS_2 SUMS_1 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49,"  \
-    "%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
-#define SUMS_3 SUMS_2 ",%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79,%80,%81,"  \
-    "%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95"
-#define SUMS_4 SUMS_3 ",%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,"   \
-    "%111,%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
-
-#define FOUR(at) "+f"((at)[0]), "+f"((at)[1]), "+f"((at)[2]), "+f"((at)[3])
-#define SIXTEEN(at) FOUR(at), FOUR(at + 4), FOUR(at + 8), FOUR(at + 12)
-#define SIXTY_FOUR(at) SIXTEEN(at), SIXTEEN(at + 16), SIXTEEN(at + 32), SIXTEEN(at + 48)
-
 #define MULTIPLY(shape, used)                                                                      \
     asm volatile("{ .reg .pred adds; setp.ne.b32 adds, %130, 0;\n"                                 \
                  "wgmma.mma_async.sync.aligned." shape ".f32.f16.f16 {" used "},"                  \
@@ -186,11 +152,6 @@ FUNCTION void product_start(float *sums, u64 left, u64 right, bool adds)
     } else {
         MULTIPLY("m64n256k16", SUMS_4);
     }
-}
-
-FUNCTION void products_begin(void)
-{
-    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 }
 
 // Naming the sums keeps the compiler from reading them any sooner.
