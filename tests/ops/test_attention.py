@@ -19,6 +19,7 @@ from testbed import (
 quick = pytest.mark.quick_on("cpu", "opencl", "cuda")
 slow = pytest.mark.quick_on("cuda")
 both_masks = pytest.mark.parametrize("is_causal", [False, True])
+lengths = pytest.mark.parametrize(("queries", "keys"), [(70, 70), (1, 131), (131, 67)])
 
 
 def draw(dtype, queries, keys, width, batch=2, heads=4, key_heads=2):
@@ -52,12 +53,18 @@ def run(device, inputs, layout="dense", **options):
     return [x.get() for x in (output, log_sums, *gradients)]
 
 
-def assert_all_close(got, expected):
-    """Sums cancel, so errors go with a tensor's largest value. In 16 bits they come of rounding the
-    terms; in more, of the many additions, and of the scores' errors, which exp() magnifies."""
+def assert_all_close(got, expected, roundings=16):
+    """Sums cancel, so errors go with their terms, for which a tensor's largest value stands in.
+
+    In 16 bits they come of rounding the weights. In more they come of the additions, and even a
+    gradient of 0 is the difference of two sums of products of inputs, which reach about 4.
+    """
     for ours, theirs in zip(got, expected, strict=True):
-        largest = max([1.0, *theirs[theirs.isfinite()].abs().topk(min(1, theirs.isfinite().sum()))[0]])
-        assert_close(ours, theirs, 1 if ours.element_size() == 2 else 16, float(largest))
+        largest = float(theirs.nan_to_num(0, 0, 0).abs().max()) if theirs.numel() else 0
+        if ours.element_size() == 2:
+            assert_close(ours, theirs, 1, max(largest, 0.1))
+        else:
+            assert_close(ours, theirs, roundings, max(largest, 4))
 
 
 def check(device, inputs, **options):
@@ -66,8 +73,18 @@ def check(device, inputs, **options):
 
 @quick
 @both_masks
-@pytest.mark.parametrize(("queries", "keys"), [(70, 70), (1, 131), (131, 67)])
-def test_fp32_follows_the_reference(device, queries, keys, is_causal):
+@lengths
+def test_the_output_alone(device, queries, keys, is_causal):
+    inputs = draw(FP32, queries, keys, 20)
+    output = device.empty(inputs[0].shape)
+    options = {"is_causal": True} if is_causal else None
+    device.attention(options, *map(device.put, inputs[:3]), output, None)
+    assert_all_close([output.get()], reference(inputs, is_causal)[:1])
+
+
+@both_masks
+@lengths
+def test_both_passes(device, queries, keys, is_causal):
     check(device, draw(FP32, queries, keys, 20), is_causal=is_causal)
 
 
@@ -108,7 +125,10 @@ def test_layouts_change_no_bit(device, dtype):
 @pytest.mark.parametrize("dtype", [FP32, BF16], ids=str)
 def test_slices_of_fused_buffers(device, dtype):
     shape = batch, positions, _, heads, width = 2, 90, 3, 3, 64
-    fused, gradient = normal(*shape, dtype=dtype), normal(batch, positions, heads, width, dtype=dtype)
+    fused, gradient = (
+        normal(*shape, dtype=dtype),
+        normal(batch, positions, heads, width, dtype=dtype),
+    )
     held, gradients = device.put(fused), device.empty(shape, dtype)
     output, log_sums = device.empty(gradient.shape, dtype), device.empty((batch, heads, positions))
 
@@ -126,7 +146,7 @@ def test_slices_of_fused_buffers(device, dtype):
     assert_all_close(got, reference([*(part(fused) for part in parts), by_head(gradient)], True))
 
 
-def test_keys_may_be_broadcast_and_the_options_and_log_sums_left_out(device):
+def test_keys_may_be_broadcast(device):
     q, k, v, gradient = draw(FP32, 9, 40, 20)
     k, v = k[:1], v[:1]
     held = [device.put(x).seen_as(lambda x: x.expand(2, -1, -1, -1)) for x in (k, v)]
@@ -186,7 +206,7 @@ def test_gradients_are_the_slopes(device, which, is_causal):
     assert_slopes(forward, inputs[which], inputs[3], gradient)
 
 
-def run_in_place_on_cuda(device, inputs, **options):
+def run_on_cuda(device, inputs, **options):
     results = [torch.empty_like(inputs[0]), torch.empty(inputs[0].shape[:3], device="cuda")]
     gradients = [torch.empty_like(x) for x in inputs[:3]]
     device.attention(options, *inputs[:3], *results)
@@ -199,10 +219,11 @@ def run_in_place_on_cuda(device, inputs, **options):
 @pytest.mark.parametrize(("dtype", "width"), [(BF16, 32), (BF16, 64), (BF16, 128), (FP32, 64)])
 def test_long_sequences_that_fill_the_device_repeat(device, dtype, width, is_causal):
     inputs = [x.cuda() for x in draw(dtype, 2500, 2500, width, 1, 18, 9)]
-    got = run_in_place_on_cuda(device, inputs, is_causal=is_causal)
-    assert_all_close(got, reference(inputs, is_causal))
+    got = run_on_cuda(device, inputs, is_causal=is_causal)
+    # A key's gradient has 5000 terms, and the errors of their additions grow as the root of that.
+    assert_all_close(got, reference(inputs, is_causal), math.sqrt(5000))
     for _ in range(5):
-        assert all(map(torch.equal, run_in_place_on_cuda(device, inputs, is_causal=is_causal), got))
+        assert all(map(torch.equal, run_on_cuda(device, inputs, is_causal=is_causal), got))
 
 
 @pytest.mark.huge
@@ -215,7 +236,7 @@ def test_over_two_billion_elements(device, long_side, width):
         torch.randn(batch, 1, rows, width, dtype=BF16, device="cuda")
         for rows in (queries, keys, keys, queries)
     ]
-    got = run_in_place_on_cuda(device, inputs)
+    got = run_on_cuda(device, inputs)
     ends = [0, batch // 2, batch - 1]
     assert_all_close([x[ends] for x in got], reference([x[ends] for x in inputs]))
     del inputs, got

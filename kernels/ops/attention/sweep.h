@@ -22,6 +22,7 @@
 #define PASS_QUERIES SUMS_PROBES
 #define PASS_VALUES (OWNS_KEYS | SUMS_PAYLOADS)
 #define PASS_KEYS (OWNS_KEYS | SUMS_PROBES)
+#define PASS_KEYS_AND_VALUES (OWNS_KEYS | SUMS_PROBES | SUMS_PAYLOADS)
 
 // A kernel's memories, in order. PASS_QUERIES reads the output as PAYLOAD_SUMS. For the passes that
 // own keys, it writes two NOTES a query: its log sum, and its offset.

@@ -11,8 +11,8 @@
 enum {
     LANES = 8,
     BANDS = THREADS / LANES,
-    ROWS = OWN / BANDS,      // A thread's: one in each BANDS.
-    COLUMNS = SWEPT / LANES, // Its scores in a row: one in each LANES.
+    ROWS = OWN / BANDS,                         // A thread's: one in each BANDS.
+    COLUMNS = SWEPT / LANES,                    // Its scores in a row: one in each LANES.
     QUADS = WIDTH > 32 ? (WIDTH + 31) / 32 : 1, // Its sums in a row: one quad in each LANES.
     CHUNK_QUADS = QUADS % 2 == 0 && SWEPT == 64 ? 2 : 1,
     CHUNK = CHUNK_QUADS * LANES * 4,
@@ -28,7 +28,9 @@ enum {
 #if defined(__x86_64__) || defined(__aarch64__)
 #define EACH(index, count) _Pragma("nounroll") for (int index = 0; index < (count); index++)
 #else
-#define EACH(index, count) UNROLLED for (int index = 0; index < (count); index++)
+#define EACH(index, count)                                                                         \
+    UNROLLED                                                                                       \
+    for (int index = 0; index < (count); index++)
 #endif
 
 typedef struct __attribute__((aligned(16))) quad {
@@ -61,10 +63,10 @@ FUNCTION rows rows_at(const sweep_parameters *job, int matrix, GLOBAL char *base
 FUNCTION quad load_quad(rows source, int row, int column)
 {
     quad loaded = {{0, 0, 0, 0}};
-    EACH (i, 4 / PACK) {
+    EACH(i, 4 / PACK) {
         if (row < source.count && column + i < WIDTH) {
             const pack part = load_pack(TYPE, PACK, source.first, row * source.stride + column + i);
-            EACH (j, PACK) {
+            EACH(j, PACK) {
                 loaded.at[i + j] = to_number(TYPE, pack_bits(TYPE, &part, j));
             }
         }
@@ -74,10 +76,10 @@ FUNCTION quad load_quad(rows source, int row, int column)
 
 FUNCTION void store_row(rows target, int row, const quad *sums, number factor)
 {
-    EACH (i, QUADS * 4 / PACK) {
+    EACH(i, QUADS * 4 / PACK) {
         const int column = (i * PACK / 4 * LANES + LANE) * 4 + i * PACK % 4;
         pack part;
-        EACH (j, PACK) {
+        EACH(j, PACK) {
             const number sum = sums[i * PACK / 4].at[i * PACK % 4 + j];
             pack_set_bits(TYPE, &part, j, to_bits(TYPE, factor == 0 ? 0 : sum * factor));
         }
@@ -89,7 +91,7 @@ FUNCTION void store_row(rows target, int row, const quad *sums, number factor)
 
 FUNCTION void load_chunk(SHARED_POINTER quad (*tile)[PITCH], int height, rows source, int chunk)
 {
-    EACH (i, height * CHUNK / 4 / THREADS) {
+    EACH(i, height * CHUNK / 4 / THREADS) {
         const int row = i * (THREADS * 4 / CHUNK) + THREAD_INDEX / (CHUNK / 4);
         const int place = THREAD_INDEX % (CHUNK / 4);
         tile[row][place] = load_quad(source, row, chunk * CHUNK + 4 * place);
@@ -102,7 +104,7 @@ FUNCTION void load_chunk(SHARED_POINTER quad (*tile)[PITCH], int height, rows so
 FUNCTION void multiply_rows(SHARED_POINTER tiles *shared, rows own, rows swept,
                             number products[ROWS][COLUMNS])
 {
-    EACH (i, ROWS * COLUMNS) {
+    EACH(i, ROWS * COLUMNS) {
         products[i / COLUMNS][i % COLUMNS] = 0;
     }
     for (int chunk = 0; chunk < CHUNKS; chunk++) {
@@ -113,13 +115,13 @@ FUNCTION void multiply_rows(SHARED_POINTER tiles *shared, rows own, rows swept,
 #pragma unroll 2
         for (int depth = 0; depth < CHUNK / 4; depth++) {
             quad left[ROWS];
-            EACH (i, ROWS) {
+            EACH(i, ROWS) {
                 left[i] = shared->left[ROW(i)][depth];
             }
-            EACH (j, COLUMNS) {
+            EACH(j, COLUMNS) {
                 const quad right = shared->right[j * LANES + LANE][depth];
-                EACH (k, 4) {
-                    EACH (i, ROWS) {
+                EACH(k, 4) {
+                    EACH(i, ROWS) {
                         products[i][j] = fma(left[i].at[k], right.at[k], products[i][j]);
                     }
                 }
@@ -132,9 +134,9 @@ FUNCTION void multiply_rows(SHARED_POINTER tiles *shared, rows own, rows swept,
 FUNCTION void add_rows(SHARED_POINTER tiles *shared, number factors[ROWS][COLUMNS], rows swept,
                        quad sums[ROWS][QUADS])
 {
-    EACH (chunk, CHUNKS) {
+    EACH(chunk, CHUNKS) {
         BARRIER();
-        EACH (i, chunk == 0 ? ROWS * COLUMNS : 0) {
+        EACH(i, chunk == 0 ? ROWS * COLUMNS : 0) {
             const int column = i % COLUMNS * LANES + LANE;
             shared->left[ROW(i / COLUMNS)][column / 4].at[column % 4] =
                 factors[i / COLUMNS][i % COLUMNS];
@@ -144,14 +146,14 @@ FUNCTION void add_rows(SHARED_POINTER tiles *shared, number factors[ROWS][COLUMN
 #pragma unroll 2
         for (int depth = 0; depth < SWEPT / 4; depth++) {
             quad left[ROWS];
-            EACH (i, ROWS) {
+            EACH(i, ROWS) {
                 left[i] = shared->left[ROW(i)][depth];
             }
-            EACH (turn, 4 * CHUNK_QUADS) {
+            EACH(turn, 4 * CHUNK_QUADS) {
                 const int k = turn / CHUNK_QUADS;
                 const int j = turn % CHUNK_QUADS;
                 const quad right = shared->right[4 * depth + k][j * LANES + LANE];
-                EACH (i, ROWS * 4) {
+                EACH(i, ROWS * 4) {
                     number *sum = &sums[i / 4][chunk * CHUNK_QUADS + j].at[i % 4];
                     *sum = fma(left[i / 4].at[k], right.at[i % 4], *sum);
                 }
@@ -163,13 +165,13 @@ FUNCTION void add_rows(SHARED_POINTER tiles *shared, number factors[ROWS][COLUMN
 // Gives every lane its rows' greatest values, or their sums. A barrier must part two calls.
 FUNCTION void join_lanes(SHARED_POINTER tiles *shared, bool takes_greatest, number values[ROWS])
 {
-    EACH (i, ROWS) {
+    EACH(i, ROWS) {
         shared->lanes[ROW(i)][LANE] = values[i];
     }
     BARRIER();
-    EACH (i, ROWS) {
+    EACH(i, ROWS) {
         values[i] = shared->lanes[ROW(i)][0];
-        EACH (lane, LANES - 1) {
+        EACH(lane, LANES - 1) {
             const number other = shared->lanes[ROW(i)][lane + 1];
             values[i] = takes_greatest ? fmax(values[i], other) : values[i] + other;
         }
@@ -189,22 +191,22 @@ FUNCTION void weigh(SHARED_POINTER tiles *shared, number scores[ROWS][COLUMNS], 
                     number totals[ROWS], quad sums[ROWS][QUADS])
 {
     number new_tops[ROWS];
-    EACH (i, ROWS) {
+    EACH(i, ROWS) {
         new_tops[i] = tops[i];
-        EACH (j, COLUMNS) {
+        EACH(j, COLUMNS) {
             new_tops[i] = fmax(new_tops[i], scores[i][j]);
         }
     }
     join_lanes(shared, true, new_tops);
-    EACH (i, ROWS) {
+    EACH(i, ROWS) {
         const number base = new_tops[i] == NO_SCORE ? 0 : new_tops[i];
         const number fading = exp(tops[i] - base);
         tops[i] = new_tops[i];
         totals[i] *= fading;
-        EACH (j, QUADS * 4) {
+        EACH(j, QUADS * 4) {
             sums[i][j / 4].at[j % 4] *= fading;
         }
-        EACH (j, COLUMNS) {
+        EACH(j, COLUMNS) {
             scores[i][j] = exp(scores[i][j] - base);
             totals[i] += scores[i][j];
         }
@@ -219,15 +221,15 @@ KERNEL attention(SWEEP_ARGUMENTS)
     number tops[ROWS];
     number totals[ROWS] = {0};
     quad sums[ROWS][QUADS] = {{{{0}}}};
-    EACH (i, ROWS) {
+    EACH(i, ROWS) {
         tops[i] = NO_SCORE;
     }
     for (int first = 0; first < own.end_of_swept_rows; first += SWEPT) {
         number scores[ROWS][COLUMNS];
         multiply_rows(&shared, OWN_ROWS(OWN_PROBES, own_probes),
                       SWEPT_ROWS(SWEPT_PROBES, swept_probes), scores);
-        EACH (i, ROWS) {
-            EACH (j, COLUMNS) {
+        EACH(i, ROWS) {
+            EACH(j, COLUMNS) {
                 const bool counts = is_seen(&job, PASS, own.row + ROW(i), first + j * LANES + LANE);
                 scores[i][j] = counts ? scores[i][j] * (number)job.scale : NO_SCORE;
             }
@@ -237,7 +239,7 @@ KERNEL attention(SWEEP_ARGUMENTS)
     }
     join_lanes(&shared, false, totals);
     const i64 query = query_index(&job, PASS, own.batch, own.head, own.row);
-    EACH (i, ROWS) {
+    EACH(i, ROWS) {
         store_row(OWN_ROWS(PAYLOAD_SUMS, payload_sums), ROW(i), sums[i],
                   totals[i] == 0 ? 0 : 1 / totals[i]);
         if (job.keeps_log_sums && LANE == 0 && ROW(i) < own.rows) {
@@ -257,17 +259,17 @@ FUNCTION void take_notes(SHARED_POINTER tiles *shared, rows output, rows gradien
                          GLOBAL const number *log_sums, GLOBAL note *notes, note taken[ROWS])
 {
     number offsets[ROWS] = {0};
-    EACH (i, ROWS) {
+    EACH(i, ROWS) {
         for (int column = 4 * LANE; column < WIDTH; column += 4 * LANES) {
             const quad a = load_quad(output, ROW(i), column);
             const quad b = load_quad(gradient, ROW(i), column);
-            EACH (k, 4) {
+            EACH(k, 4) {
                 offsets[i] = fma(a.at[k], b.at[k], offsets[i]);
             }
         }
     }
     join_lanes(shared, false, offsets);
-    EACH (i, ROWS) {
+    EACH(i, ROWS) {
         taken[i].log_sum = ROW(i) < output.count ? log_sums[ROW(i)] : 0;
         taken[i].offset = offsets[i];
         if (LANE == 0 && ROW(i) < output.count) {
@@ -280,8 +282,8 @@ FUNCTION void take_notes(SHARED_POINTER tiles *shared, rows output, rows gradien
 FUNCTION void weigh(const sweep_parameters *job, int row, int first, const note *taken,
                     number scores[ROWS][COLUMNS], number slopes[ROWS][COLUMNS])
 {
-    EACH (i, ROWS) {
-        EACH (j, COLUMNS) {
+    EACH(i, ROWS) {
+        EACH(j, COLUMNS) {
             const note query = taken[PASS & OWNS_KEYS ? j : i];
             const bool counts = is_seen(job, PASS, row + ROW(i), first + j * LANES + LANE);
             const number weight = exp(scores[i][j] * (number)job->scale - query.log_sum);
@@ -314,7 +316,7 @@ KERNEL attention_backward(SWEEP_ARGUMENTS)
             if (PASS & SUMS_PROBES) {
                 multiply_rows(&shared, OWN_ROWS(OWN_PAYLOADS, own_payloads), payloads, slopes);
             }
-            EACH (j, PASS & OWNS_KEYS ? COLUMNS : 0) {
+            EACH(j, PASS & OWNS_KEYS ? COLUMNS : 0) {
                 const int query = min(first + j * LANES + LANE, job.swept_rows - 1);
                 taken[j] = VIEW(note, notes)[query_index(&job, PASS, own.batch, head, query)];
             }
@@ -327,10 +329,10 @@ KERNEL attention_backward(SWEEP_ARGUMENTS)
             }
         }
     }
-    EACH (i, PASS & SUMS_PAYLOADS ? ROWS : 0) {
+    EACH(i, PASS & SUMS_PAYLOADS ? ROWS : 0) {
         store_row(OWN_ROWS(PAYLOAD_SUMS, payload_sums), ROW(i), payload_sums[i], 1);
     }
-    EACH (i, PASS & SUMS_PROBES ? ROWS : 0) {
+    EACH(i, PASS & SUMS_PROBES ? ROWS : 0) {
         store_row(OWN_ROWS(PROBE_SUMS, probe_sums), ROW(i), probe_sums[i], (number)job.scale);
     }
 }

@@ -198,6 +198,7 @@ struct instep_device {
     instep_priority priority;
     // Whether kernels may use the instructions of sm_90a, and all of its shared memory.
     bool is_hopper;
+    bool is_ampere_or_later; // Whether they may use those of sm_80.
     int unit_gb_per_s; // The memory's peak bandwidth for each compute unit; 0 if it is not known.
     double peak_bandwidth; // The same for all units, in bytes a second.
     // Read these from the root. A kernel reaches at most `largest_binding` bytes of each memory,

@@ -129,6 +129,7 @@ static instep_status cuda_open(instep_device *device, void *stream)
     device->peak_bandwidth = peak_bandwidth(opened.id);
     device->unit_gb_per_s = unit_gb_per_s(opened.id);
     device->is_hopper = nvrtc_is_hopper(opened.architecture);
+    device->is_ampere_or_later = opened.architecture >= 80;
     FORMAT_TEXT(device->toolchain, "driver %s %s; %s", cuda_library.version, cuda_library.build,
                 nvrtc_toolchain(opened.architecture).text);
     return INSTEP_OK;

@@ -109,12 +109,13 @@ instep_status instep_attention(instep_stream *stream, const instep_attention_opt
     return attend(stream, options, &call);
 }
 
-instep_status instep_attention_backward(
-    instep_stream *stream, const instep_attention_options *options, const instep_tensor *queries,
-    const instep_tensor *keys, const instep_tensor *values, const instep_tensor *output,
-    const instep_tensor *log_sums, const instep_tensor *output_gradient,
-    const instep_tensor *queries_gradient, const instep_tensor *keys_gradient,
-    const instep_tensor *values_gradient)
+instep_status
+instep_attention_backward(instep_stream *stream, const instep_attention_options *options,
+                          const instep_tensor *queries, const instep_tensor *keys,
+                          const instep_tensor *values, const instep_tensor *output,
+                          const instep_tensor *log_sums, const instep_tensor *output_gradient,
+                          const instep_tensor *queries_gradient, const instep_tensor *keys_gradient,
+                          const instep_tensor *values_gradient)
 {
     attention_call call = {
         .written = 1 << QUERIES_GRADIENT | 1 << KEYS_GRADIENT | 1 << VALUES_GRADIENT,

@@ -135,6 +135,7 @@ instep_status device_fork_with(instep_device *device, const instep_stream_option
     made->native = root->native;
     made->priority = options->priority;
     made->is_hopper = root->is_hopper;
+    made->is_ampere_or_later = root->is_ampere_or_later;
     made->unit_gb_per_s = root->unit_gb_per_s;
     made->root = root;
     const instep_status status =
