@@ -149,14 +149,14 @@ def test_products(device, form, dtype):
 
 
 @pytest.mark.on("cuda")
-@pytest.mark.parametrize("width", [129, 200])
-def test_a_product_too_wide_for_the_cache(device, width):
+@pytest.mark.parametrize(("width", "dtype"), [(129, FP64), (130, FP64), (258, FP32), (260, FP32)])
+def test_a_product_too_wide_for_the_cache(device, width, dtype):
     shape = (50, 1 << 15)
-    entries = scattered(shape, 1 << 18, FP64)
+    entries = scattered(shape, 1 << 18, dtype)
     a = put(device, "csr", shape, arrays_of("csr", shape, entries))
-    b, c = (normal(side, width, dtype=FP64) for side in reversed(shape))
-    expected = dense_of(shape, entries) @ b + c
-    assert_close(multiply(device, a, b, c, beta=1.0), expected, 8, scale=5000)
+    b, c = (normal(side, width, dtype=dtype) for side in reversed(shape))
+    expected = dense_of(shape, entries) @ b.double() + c
+    assert_close(multiply(device, a, b, c, beta=1.0), expected, 4, scale=5000)
 
 
 def test_a_product_of_nothing_only_scales(device):

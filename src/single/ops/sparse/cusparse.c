@@ -129,13 +129,16 @@ static instep_status multiply_panel(instep_device *device, const sparse_matrix *
     return status;
 }
 
-// Where each row of `b` is read many times, a panel that stays in the cache is quicker.
+// Where each row of `b` is read many times, a panel that stays in the cache is quicker. But
+// cuSPARSE takes the rows to be as well aligned as the panel's width would make them.
 static int64_t panel_width(const sparse_matrix *a, const operand *b)
 {
     enum { LEAST_READS = 8, COLUMN_MULTIPLE = 32 };
-    const int64_t fitting = 16 * MIB / (b->shape[ROWS] * instep_dtype_size(b->dtype));
-    const bool pays =
-        sparse_entries(a) >= LEAST_READS * b->shape[ROWS] && fitting >= COLUMN_MULTIPLE;
+    const int64_t size = instep_dtype_size(b->dtype);
+    const int64_t fitting = 16 * MIB / (b->shape[ROWS] * size);
+    const bool pays = sparse_entries(a) >= LEAST_READS * b->shape[ROWS] &&
+                      fitting >= COLUMN_MULTIPLE &&
+                      b->shape[COLUMNS] * size % VENDOR_ALIGNMENT == 0;
     return pays ? fitting - fitting % COLUMN_MULTIPLE : b->shape[COLUMNS];
 }
 
