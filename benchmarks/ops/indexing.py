@@ -34,7 +34,7 @@ def embedding_cases(device: Device, entries: int, width: int, count: int) -> Ite
         f"embedding, {shape}",
         device.bind("embedding", table, indexes, rows),
         partial(F.embedding, indexes, table),
-        bytes=bytes_of(indexes, rows, table[indexes.unique()]),
+        bytes=bytes_of(indexes, rows, table[indexes.bincount(minlength=entries) > 0]),
     )
     yield Case(
         f"embedding backward, {shape}",

@@ -41,7 +41,7 @@ def product_cases(device: Device, a: torch.Tensor, width: int) -> Iterator[Case]
 
 
 def conversion_cases(device: Device, dense: torch.Tensor, csr: torch.Tensor) -> Iterator[Case]:
-    made, csc, coo = csr.clone(), csr.to_sparse_csc(), csr.to_sparse_coo().clone()
+    made, csc, coo = csr.clone(), csr.to_sparse_csc(), dense.to_sparse()
     order = torch.randperm(coo.values().numel(), device="cuda")
     shuffled = torch.sparse_coo_tensor(coo.indices()[:, order], coo.values()[order], coo.shape)
     count = device.bind("sparse_count", dense, ctypes.c_int64())

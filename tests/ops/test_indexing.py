@@ -10,11 +10,13 @@ from testbed import (
     FP32,
     FP64,
     LAYOUTS,
+    Testbed,
     assert_close,
     assert_equal,
     assert_slopes,
     normal,
     refused,
+    replay_twice,
 )
 
 INTEGERS = (torch.int64, torch.int32, torch.uint8)
@@ -126,6 +128,13 @@ def test_a_broadcast_input_or_source(device):
 
 
 @quick
+def test_the_last_of_a_repeated_row_wins(device):
+    indexes, source = torch.tensor([[2], [0], [2], [2], [0]]), normal(5, 8)
+    got = scatter(device, "scatter", 0, indexes, source, torch.ones(3, 8))
+    assert_equal(got, torch.stack([source[4], torch.ones(8), source[3]]))
+    assert_equal(embed(device, got, indexes[:, 0]), source[[3, 4, 3, 3, 4]])
+
+
 def test_an_embedding_of_text(device):
     table, indexes = normal(256, 16, dtype=BF16), text_like(256, 3, 1000)
     dy = normal(3, 1000, 16, dtype=BF16)
@@ -170,7 +179,7 @@ def sum_in_order(terms):
 
 
 def test_sums_have_one_order_whatever_the_layout(device):
-    lengths = torch.tensor([0, 1, 32, 33, 64, 65, 2048, 2049, 8193])
+    lengths = torch.tensor([0, 1, 8, 9, 32, 33, 2048, 2049, 8193])
     indexes = torch.arange(9).repeat_interleave(lengths)[torch.randperm(lengths.sum())]
     dy = normal(len(indexes), 4)
     expected = torch.stack([sum_in_order(dy[indexes == entry]) for entry in range(9)])
@@ -178,6 +187,15 @@ def test_sums_have_one_order_whatever_the_layout(device):
         assert_equal(table_gradient(device, indexes, dy, 9, layout=layout), expected)
     each = indexes[:, None].repeat(1, 4)
     assert_equal(scatter(device, "scatter_add", 0, each, dy, torch.zeros(9, 4)), expected)
+
+
+def test_a_graph_holds_the_first_calls_of_a_device():
+    device, indexes = Testbed(), text_like(5, 100, 1)
+    held = device.put(indexes), device.put(torch.ones(100, 4)), device.put(torch.zeros(5, 4))
+    replay_twice(device, lambda call: call("scatter_add", 0, *held))
+    assert_equal(held[2].get()[:, 0], 2.0 * indexes.flatten().bincount(minlength=5))
+    device.clear()
+    device.device_close()
 
 
 def test_nan_and_infinity_stay_in_their_entries(device):

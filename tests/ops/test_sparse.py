@@ -3,7 +3,7 @@ import math
 
 import pytest
 import torch
-from ops.c_api import DTYPES, Error, bind, library
+from ops.c_api import DTYPES, Error
 from testbed import (
     BF16,
     FLOATS,
@@ -15,6 +15,7 @@ from testbed import (
     assert_equal,
     normal,
     refused,
+    replay_twice,
 )
 
 pytestmark = pytest.mark.on("cpu", "cuda")
@@ -279,21 +280,6 @@ def test_other_backends_refuse(device):
     a = put(device, "coo", (3, 4), arrays_of("coo", (3, 4), scattered((3, 4), 5)))
     with refused("unsupported", "instep_sparse_to_dense", "fp32", "opencl"):
         device.sparse_to_dense(a.fields, device.empty([3, 4]))
-
-
-def replay_twice(device, work):
-    """Runs `work(call)` only through a graph, on a stream that has run nothing before."""
-    stream, graph = ctypes.c_void_p(), ctypes.c_void_p()
-    device.stream_create(None, stream)
-    bind("graph_begin", stream)()
-    try:
-        work(lambda name, *values: bind(name, stream, *values)())
-    finally:
-        bind("graph_end", stream, graph)()
-    for _ in range(2):
-        bind("graph_replay", graph)()
-    library.instep_graph_destroy(graph)
-    bind("stream_destroy", stream)()
 
 
 def test_a_graph_holds_a_product(device):

@@ -7,7 +7,7 @@ import os
 
 import pytest
 import torch
-from ops.c_api import Device, Error, c_type, describe
+from ops.c_api import Device, Error, bind, c_type, describe, library
 
 BACKEND = os.environ.setdefault("INSTEP_BACKEND", "cpu")
 EVERYWHERE = ("cpu", "opencl", "webgpu", "cuda")
@@ -134,6 +134,21 @@ def assert_slopes(forward, at, weights, gradient, step=1e-2, tolerance=2e-3):
         rise = ((forward(above).double() - forward(below).double()) * weights).sum()
         terms = gradient.double() * (above.double() - below.double())
         assert abs(rise - terms.sum()) <= tolerance * terms.norm(), (rise, terms.sum())
+
+
+def replay_twice(device, work):
+    """Runs `work(call)` only through a graph, on a stream that has run nothing before."""
+    stream, graph = ctypes.c_void_p(), ctypes.c_void_p()
+    device.stream_create(None, stream)
+    bind("graph_begin", stream)()
+    try:
+        work(lambda name, *values: bind(name, stream, *values)())
+    finally:
+        bind("graph_end", stream, graph)()
+    for _ in range(2):
+        bind("graph_replay", graph)()
+    library.instep_graph_destroy(graph)
+    bind("stream_destroy", stream)()
 
 
 @contextlib.contextmanager

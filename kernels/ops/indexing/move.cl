@@ -23,14 +23,13 @@ KERNEL move_by_index(MEMORY(indexes), MEMORY(list), MEMORY(table), MEMORY(claims
 
     pack packs[MOVE_TURNS];
     i64 targets[MOVE_TURNS];
-    bool moves[MOVE_TURNS];
+    i64 keys[MOVE_TURNS];
     UNROLLED
     for (int turn = 0; turn < MOVE_TURNS; turn++) {
         const offsets column = FIND_COLUMN(layout, cells[turn].column);
-        const i64 key = key_of(layout, items[turn], indexes[turn]);
+        keys[turn] = key_of(layout, items[turn], indexes[turn]);
         const i64 in_list = items[turn].in[IN_LIST] + column.in[IN_LIST];
-        const i64 in_table = key * layout->key_bytes + column.in[IN_TABLE];
-        moves[turn] = is_moved(layout, DIRECTION, VIEW(u32, claims), cells[turn].row, key);
+        const i64 in_table = keys[turn] * layout->key_bytes + column.in[IN_TABLE];
         targets[turn] = DIRECTION == MOVE_GATHER ? in_list : in_table;
         UNROLLED
         for (int word = 0; word < PACK_BYTES / 4; word++) {
@@ -38,9 +37,15 @@ KERNEL move_by_index(MEMORY(indexes), MEMORY(list), MEMORY(table), MEMORY(claims
         }
         if (DIRECTION != MOVE_GATHER) {
             packs[turn] = load_pack(UINT8, BYTES, VIEW(void, list), in_list);
-        } else if (moves[turn]) {
+        } else if (keys[turn] < layout->keys) {
             packs[turn] = load_pack(UINT8, BYTES, VIEW(void, table), in_table);
         }
+    }
+
+    bool moves[MOVE_TURNS];
+    UNROLLED
+    for (int turn = 0; turn < MOVE_TURNS; turn++) {
+        moves[turn] = is_moved(layout, DIRECTION, VIEW(u32, claims), cells[turn].row, keys[turn]);
     }
 
     UNROLLED

@@ -8,7 +8,7 @@
 #include "ops/indexing/layout.h"
 
 enum { MOVE_GATHER, MOVE_SCATTER, MOVE_SCATTER_WINNERS };
-enum { MOVE_TURNS = 4 }; // The packs that a device's thread has in flight.
+enum { MOVE_TURNS = 2 }; // The packs that a device's thread has in flight.
 
 typedef struct move_parameters {
     index_layout layout;

@@ -1,13 +1,13 @@
 // Planning sums by index. An entry is an item's key above its number, so that sorting them brings
-// each key's terms together, in their order: that is a run. A long run is cut into chunks, which
-// are added up first, all at once.
+// each key's terms together, in their order: that is a run. Unless it is short, a run is cut into
+// chunks, which are added up first, all at once.
 #ifndef OPS_INDEXING_RUNS_H
 #define OPS_INDEXING_RUNS_H
 
 #include "ops/indexing/layout.h"
 #include "ops/indexing/sort.h"
 
-enum { SHORT_RUN = 32 };
+enum { SHORT_RUN = 8, LEAST_CHUNK = 32, MOST_CHUNK_GROUPS = 8192 };
 
 // Or a chunk, which has no key.
 typedef struct __attribute__((aligned(16))) run {
@@ -16,9 +16,14 @@ typedef struct __attribute__((aligned(16))) run {
     i64 key;
 } run;
 
+// There is a run for each key, or for each entry, where all but a key's first are then empty. If no
+// key can repeat, the entries need not be sorted.
+enum { RUNS_OF_KEYS, RUNS_OF_ENTRIES, SINGLE_ITEMS };
+
 typedef struct sum_parameters {
     index_layout layout;
-    i64 runs; // One for each key or, where that is fewer, one for each item. Some are empty.
+    i64 runs_are;
+    i64 runs;
     i64 most_chunks;
     i32 item_bits;
     i32 overwrites; // The table, all of it.
@@ -27,7 +32,7 @@ typedef struct sum_parameters {
 // It grows with the root of the length, so that two steps will do, and neither is long.
 FUNCTION u32 chunk_length(u32 run_length)
 {
-    u32 length = SHORT_RUN;
+    u32 length = LEAST_CHUNK;
     while ((u64)2 * length * length < run_length) {
         length *= 2;
     }
@@ -49,12 +54,23 @@ FUNCTION u64 make_entry(const sum_parameters *parameters, GLOBAL const char *ind
     return (u64)key_of(layout, own, index) << parameters->item_bits | (u64)item;
 }
 
+// The length of a run. Most are short, so the nearest entries are searched first.
+FUNCTION u32 measure_run(GLOBAL const u64 *entries, i64 left, u64 beyond)
+{
+    if (left > 1 && entries[1] >= beyond) {
+        left = 1;
+    } else if (left > SHORT_RUN && entries[SHORT_RUN] >= beyond) {
+        left = SHORT_RUN;
+    }
+    return (u32)first_at_least(entries, left, beyond);
+}
+
 FUNCTION run find_run(const sum_parameters *parameters, GLOBAL const u64 *entries, i64 number)
 {
     const i64 count = parameters->layout.items.count;
     const int shift = parameters->item_bits;
     run found = {(u32)number, 0, number};
-    if (parameters->runs == parameters->layout.keys) {
+    if (parameters->runs_are == RUNS_OF_KEYS) {
         found.first = (u32)first_at_least(entries, count, (u64)number << shift);
     } else {
         found.key = (i64)(entries[number] >> shift);
@@ -63,16 +79,16 @@ FUNCTION run find_run(const sum_parameters *parameters, GLOBAL const u64 *entrie
             return found;
         }
     }
-    // Most runs are short, and a search of a few neighbours then finds the end.
-    const u64 beyond = (u64)(found.key + 1) << shift;
-    const i64 left = count - found.first;
-    const bool is_short = left > SHORT_RUN && entries[(i64)found.first + SHORT_RUN] >= beyond;
-    found.length = (u32)first_at_least(entries + found.first, is_short ? SHORT_RUN : left, beyond);
+    found.length = parameters->runs_are == SINGLE_ITEMS
+                       ? 1
+                       : measure_run(entries + found.first, count - found.first,
+                                     (u64)(found.key + 1) << shift);
     return found;
 }
 
 // For each number below that of the items or of the runs. A term is an item's offset in the list.
 // Which chunks a run gets depends on the threads' timing, but no sum does.
+// NOLINTBEGIN(readability-non-const-parameter): it overlooks the atomic.
 FUNCTION void plan_run(const sum_parameters *parameters, GLOBAL const u64 *entries,
                        GLOBAL i64 *terms, GLOBAL run *runs, GLOBAL run *chunks,
                        GLOBAL u64 *chunk_count, i64 number)
@@ -98,6 +114,7 @@ FUNCTION void plan_run(const sum_parameters *parameters, GLOBAL const u64 *entri
     }
     runs[number] = own;
 }
+// NOLINTEND(readability-non-const-parameter)
 
 // ---- Arithmetic on the bits of any type
 
@@ -117,11 +134,6 @@ FUNCTION u64 add_term(int type, u64 sum, u64 term)
         return float_bits(bits_float((u32)sum) + value);
     }
     return (sum + term) & ~(u64)0 >> (64 - 8 * type_size(type));
-}
-
-FUNCTION u64 round_sum(int type, u64 sum)
-{
-    return is_half(type) ? float_to_half(type, bits_float((u32)sum)) : sum;
 }
 
 #endif

@@ -22,15 +22,20 @@ KERNEL count_digits(MEMORY(entries), MEMORY(counts), sort_pass pass)
     }
 }
 
-// Where this group's first entry with each digit goes. The stretches are so few that every group
-// adds up their counts for itself, which saves a launch. A thread takes two digits.
+// Where this group's first entry with each digit goes. A thread takes two digits. If the stretches
+// are few, every group adds up their counts for itself, which is quicker than another launch.
 FUNCTION void find_places(const sort_pass *pass, GLOBAL const uint2 *counts,
                           SHARED_POINTER u32 *totals, SHARED_POINTER u32 *places)
 {
     u32 all[2] = {0, 0};
     u32 earlier[2] = {0, 0};
+    if (pass->counts_run && GROUP_INDEX > 0) {
+        const uint2 pair = counts[(GROUP_INDEX - 1) * THREADS + THREAD_INDEX];
+        earlier[0] = pair.x;
+        earlier[1] = pair.y;
+    }
 #pragma unroll 8
-    for (i64 group = 0; group < pass->stretches; group++) {
+    for (i64 group = pass->counts_run ? pass->stretches - 1 : 0; group < pass->stretches; group++) {
         const uint2 pair = counts[group * THREADS + THREAD_INDEX];
         all[0] += pair.x;
         all[1] += pair.y;

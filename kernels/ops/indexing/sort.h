@@ -13,6 +13,7 @@ typedef struct sort_pass {
     i64 count;
     i64 stretch;
     i64 stretches;
+    i64 counts_run; // Whether each stretch's counts take in those of the earlier ones.
     u32 shift;
     u32 mask;
 } sort_pass;
@@ -27,17 +28,24 @@ FUNCTION i64 stretch_end(const sort_pass *pass, i64 group)
     return group == pass->stretches - 1 ? pass->count : (group + 1) * pass->stretch;
 }
 
-// The entries are sorted. This is the place of the first that is at least `least`, or `count`.
+// The entries are sorted. This is the place of the first that is at least `least`, or `count`. A
+// step looks at three, as the wait for them is no longer than for one.
 FUNCTION i64 first_at_least(GLOBAL const u64 *entries, i64 count, u64 least)
 {
     i64 first = 0;
-    while (count > 0) {
-        const i64 lower = count / 2;
-        const bool is_above = entries[first + lower] < least;
-        first += is_above ? lower + 1 : 0;
-        count = is_above ? count - lower - 1 : lower;
+    while (count > 3) {
+        const i64 part = count / 4;
+        GLOBAL const u64 *last = entries + first + part - 1;
+        const int below = (last[0] < least) + (last[part] < least) + (last[2 * part] < least);
+        first += below * part;
+        count = below == 3 ? count - 3 * part : part - 1;
     }
-    return first;
+    int below = 0;
+    UNROLLED
+    for (int i = 0; i < 3; i++) {
+        below += i < count && entries[first + i] < least;
+    }
+    return first + below;
 }
 
 #endif

@@ -148,6 +148,16 @@ void operand_refit(operand *changed, int64_t skipped)
     changed->memory = memory_part(changed->memory, span > 0 ? skipped * size : 0, span * size);
 }
 
+operand operand_transposed(const operand *matrices)
+{
+    operand turned = *matrices;
+    for (int i = 1; i <= 2; i++) {
+        turned.shape[turned.dims - i] = matrices->shape[turned.dims - 3 + i];
+        turned.strides[turned.dims - i] = matrices->strides[turned.dims - 3 + i];
+    }
+    return turned;
+}
+
 instep_tensor operand_tensor(const operand *described)
 {
     instep_tensor tensor = {

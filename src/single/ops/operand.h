@@ -53,6 +53,9 @@ instep_status operand_describe(const char *operation, const char *name, const in
 // start on by `skipped` elements.
 void operand_refit(operand *changed, int64_t skipped);
 
+// With its last two dimensions exchanged.
+operand operand_transposed(const operand *matrices);
+
 instep_tensor operand_tensor(const operand *described);
 
 static inline int64_t operand_columns(const operand *rows)

@@ -26,13 +26,24 @@ static kernel_request runs_request(const char *entry, host_function *const *host
     return index_request("ops/indexing/runs.cl", entry, host, layout);
 }
 
+// Loads in flight take registers, and so leave room for fewer threads.
+typedef struct depth {
+    int in_flight;
+    int resident_threads;
+} depth;
+
+static const depth for_chunks = {8, 1024};
+static const depth for_long_runs = {4, 1024};
+static const depth for_short_runs = {1, 2048};
+
 static kernel_request add_request(const char *entry, host_function *const *host,
-                                  const index_layout *layout, bool is_compiled)
+                                  const index_layout *layout, const depth *compiled)
 {
     kernel_request request = index_request("ops/indexing/add.cl", entry, host, layout);
-    if (is_compiled) {
-        APPEND_TEXT(request.defines, " LIST=%d TABLE=%d PACK=%d", layout->types[IN_LIST],
-                    layout->types[IN_TABLE], (int)layout->pack);
+    if (compiled) {
+        APPEND_TEXT(request.defines, " LIST=%d TABLE=%d PACK=%d IN_FLIGHT=%d RESIDENT=%d",
+                    layout->types[IN_LIST], layout->types[IN_TABLE], (int)layout->pack,
+                    compiled->in_flight, compiled->resident_threads);
     }
     return request;
 }
@@ -43,11 +54,17 @@ static instep_status choose_parameters(const index_job *job, bool overwrites,
     const index_layout layout = index_plan_layout(job);
     const int64_t items = layout.items.count;
     TRY(index_require_few_items(job, &layout));
+    // A run costs a search if it is a key's, and a row of idle threads if it is an empty one.
+    const bool is_by_key = overwrites || layout.keys <= items / 2;
+    const int64_t repeats = index_most_repeats(job);
     *parameters = (sum_parameters){
         layout,
-        .runs = overwrites ? layout.keys : smaller(layout.keys, items),
-        // A run that is only just long has two, and no longer one has more for its length.
-        .most_chunks = index_most_repeats(job) > SHORT_RUN ? items / (SHORT_RUN / 2) : 0,
+        .runs_are = is_by_key     ? RUNS_OF_KEYS
+                    : repeats > 1 ? RUNS_OF_ENTRIES
+                                  : SINGLE_ITEMS,
+        .runs = is_by_key ? layout.keys : items,
+        // A run that is only just not short has one, and none has more for its length.
+        .most_chunks = repeats > SHORT_RUN ? items / (SHORT_RUN + 1) : 0,
         .item_bits = bits_of((uint64_t)items - 1),
         .overwrites = overwrites,
     };
@@ -95,8 +112,8 @@ static instep_status find_runs(workspace *room, const index_job *job, sum_plan *
     const kernel_request listing = runs_request("make_entries", make_entries_on_host, layout);
     TRY(launch_request(room->stream, &listing, divide_up(items, INDEX_THREADS),
                        KERNEL_ARGUMENTS(listed, *parameters)));
-    TRY(sort_entries(room, items, parameters->item_bits, bits_of((uint64_t)layout->keys),
-                     &plan->entries, &plan->terms));
+    const int key_bits = parameters->runs_are == SINGLE_ITEMS ? 0 : bits_of((uint64_t)layout->keys);
+    TRY(sort_entries(room, items, parameters->item_bits, key_bits, &plan->entries, &plan->terms));
 
     const instep_memory planned[] = {plan->entries, plan->terms, plan->runs, plan->chunks,
                                      plan->chunk_count};
@@ -115,14 +132,18 @@ static instep_status add_runs(instep_stream *stream, const index_job *job, const
 
     const instep_memory chunked[] = {job->list.memory, plan->terms, plan->chunks, plan->chunk_count,
                                      plan->chunk_sums};
-    const kernel_request first = add_request("add_chunks", add_chunks_on_host, layout, is_compiled);
-    TRY(launch_request(stream, &first,
-                       divide_up(parameters->most_chunks * layout->columns.count, each),
+    const kernel_request first =
+        add_request("add_chunks", add_chunks_on_host, layout, is_compiled ? &for_chunks : NULL);
+    const int64_t groups = divide_up(parameters->most_chunks * layout->columns.count, each);
+    TRY(launch_request(stream, &first, is_compiled ? smaller(groups, MOST_CHUNK_GROUPS) : groups,
                        KERNEL_ARGUMENTS(chunked, *parameters)));
 
     const instep_memory whole[] = {job->list.memory, plan->terms, plan->runs, plan->chunk_sums,
                                    job->table.memory};
-    const kernel_request second = add_request("add_runs", add_runs_on_host, layout, is_compiled);
+    const depth *for_runs =
+        layout->items.count / parameters->runs < SHORT_RUN ? &for_short_runs : &for_long_runs;
+    const kernel_request second =
+        add_request("add_runs", add_runs_on_host, layout, is_compiled ? for_runs : NULL);
     return launch_request(stream, &second,
                           divide_up(parameters->runs * layout->columns.count, each),
                           KERNEL_ARGUMENTS(whole, *parameters));
@@ -141,5 +162,5 @@ void index_add_visit_kernels(kernel_visitor *visit)
 {
     const index_layout layout = {.items.dims = 2, .pack = 8, .types = {INT32, FP16, FP32}};
     visit(runs_request("plan_runs", plan_runs_on_host, &layout));
-    visit(add_request("add_runs", add_runs_on_host, &layout, true));
+    visit(add_request("add_runs", add_runs_on_host, &layout, &for_long_runs));
 }

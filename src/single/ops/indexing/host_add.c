@@ -31,6 +31,11 @@ FUNCTION void plan_groups(const host_launch *launch, int64_t first, int64_t end)
 
 // ---- Strips of sums, in the sum_type()
 
+FUNCTION u64 round_sum(int type, u64 sum)
+{
+    return is_half(type) ? float_to_half(type, bits_float((u32)sum)) : sum;
+}
+
 #define FOR_TYPE(type, X)                                                                          \
     switch (type) {                                                                                \
         X(FP32) X(BF16) X(FP16) X(FP64) X(INT64) X(INT32) X(UINT8) default : break;                \

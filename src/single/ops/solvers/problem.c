@@ -94,16 +94,6 @@ operand operand_in(column_batch held, const operand *model)
     return corner;
 }
 
-operand operand_transposed(const operand *matrices)
-{
-    operand turned = *matrices;
-    for (int i = 1; i <= 2; i++) {
-        turned.shape[turned.dims - i] = matrices->shape[turned.dims - 3 + i];
-        turned.strides[turned.dims - i] = matrices->strides[turned.dims - 3 + i];
-    }
-    return turned;
-}
-
 instep_status problem_load(problem *solved, const operand *given, inspection_kind screen,
                            int64_t rows, column_batch *made)
 {

@@ -54,8 +54,6 @@ static inline void make_column(operand *vector)
     vector->strides[vector->dims++] = 1;
 }
 
-operand operand_transposed(const operand *matrices);
-
 // Copies `given` to the top of new matrices of `rows` rows, with zeros below, and screens them.
 instep_status problem_load(problem *solved, const operand *given, inspection_kind screen,
                            int64_t rows, column_batch *made);

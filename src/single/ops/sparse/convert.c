@@ -168,7 +168,7 @@ static instep_status from_dense(workspace *room, operand *dense, sparse_matrix *
 {
     if (sparse->offsets_axis == COLUMNS) {
         sparse_transpose(sparse);
-        *dense = transposed_matrix(dense);
+        *dense = operand_transposed(dense);
     }
     TRY(sparse_make_dense(room, WRITTEN, sparse));
     step_parameters given = {.count = sparse_entries(sparse), .target = list_of(sparse)};

@@ -59,9 +59,9 @@ shared_library cusparselt_library = {
 
 typedef struct product_kind {
     int64_t m, n, k;
-    int32_t dtype;
-    int16_t b_is_transposed;
-    int16_t c_is_transposed;
+    int64_t dtype; // All are of one size, so that there is no padding to compare.
+    int64_t b_is_transposed;
+    int64_t c_is_transposed;
 } product_kind;
 
 // Making one takes longer than many a product does. Its parts point to each other, so it stays put.
@@ -124,12 +124,12 @@ static instep_status get_state(instep_device *device, lt_state **found)
 
 // ---- Compression
 
-static cudaDataType half_type(int32_t dtype)
+static cudaDataType half_type(int64_t dtype)
 {
     return dtype == INSTEP_BF16 ? CUDA_R_16BF : CUDA_R_16F;
 }
 
-static instep_status describe_structured(const lt_state *state, int32_t dtype, int64_t rows,
+static instep_status describe_structured(const lt_state *state, int64_t dtype, int64_t rows,
                                          int64_t columns, cusparseLtMatDescriptor_t *made)
 {
     return LT(cusparseLtStructuredDescriptorInit, &state->handle, made, rows, columns, columns,

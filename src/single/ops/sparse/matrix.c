@@ -88,7 +88,7 @@ void sparse_transpose(sparse_matrix *changed)
     const operand rows = changed->arrays[ROWS];
     changed->arrays[ROWS] = changed->arrays[COLUMNS];
     changed->arrays[COLUMNS] = rows;
-    changed->whole = transposed_matrix(&changed->whole);
+    changed->whole = operand_transposed(&changed->whole);
     changed->offsets_axis = changed->offsets_axis == NO_AXIS ? NO_AXIS : !changed->offsets_axis;
 }
 

@@ -30,16 +30,6 @@ static inline int64_t sparse_entries(const sparse_matrix *matrix)
 
 instep_status require_apart_from_sparse(const operand *output, const sparse_matrix *other);
 
-static inline operand transposed_matrix(const operand *matrix)
-{
-    operand turned = *matrix;
-    for (int axis = ROWS; axis <= COLUMNS; axis++) {
-        turned.shape[axis] = matrix->shape[!axis];
-        turned.strides[axis] = matrix->strides[!axis];
-    }
-    return turned;
-}
-
 // The same arrays, seen the other way round.
 void sparse_transpose(sparse_matrix *changed);
 

@@ -17,6 +17,7 @@ typedef struct row_product {
 
 enum { STRIP = 256 };
 
+// NOLINTBEGIN(bugprone-macro-parentheses): it is a type.
 #define MULTIPLY_ROWS(real)                                                                        \
     FUNCTION void rows_of_##real(const host_launch *launch, int64_t first, int64_t end)            \
     {                                                                                              \
@@ -45,6 +46,7 @@ enum { STRIP = 256 };
         }                                                                                          \
     }                                                                                              \
     HOST_KERNEL(multiply_##real##s, rows_of_##real)
+// NOLINTEND(bugprone-macro-parentheses)
 
 MULTIPLY_ROWS(float);
 MULTIPLY_ROWS(double);
@@ -123,7 +125,7 @@ static instep_status arrange(uint32_t flags, sparse_matrix *a, operand *b, const
         sparse_transpose(a);
     }
     if (flags & INSTEP_TRANSPOSE_B) {
-        *b = transposed_matrix(b);
+        *b = operand_transposed(b);
     }
     const int64_t *shape = a->whole.shape;
     if (shape[COLUMNS] != b->shape[ROWS] || c->dims != 2 || c->shape[ROWS] != shape[ROWS] ||

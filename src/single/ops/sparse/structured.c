@@ -122,7 +122,7 @@ instep_status instep_structured_compress(instep_stream *stream, const instep_ten
 
 static instep_status make_dense_either_way(workspace *room, operand_use use, operand *matrix)
 {
-    const operand turned = transposed_matrix(matrix);
+    const operand turned = operand_transposed(matrix);
     return operand_is_dense(&turned) ? workspace_align(room, use, VENDOR_ALIGNMENT, matrix)
                                      : workspace_make_dense(room, use, VENDOR_ALIGNMENT, matrix);
 }
