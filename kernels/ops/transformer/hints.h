@@ -14,13 +14,14 @@
 // Makes the compiler forget what it knows of a variable.
 #define FORGET(constraint, variable) asm volatile("" : constraint(variable))
 
-#define PREFETCH(address) asm volatile("prefetch.L1 [%0];" : : "l"(address))
+// Keeps the compiler from putting off the loads before it.
+#define START_LOADS() __syncwarp()
 
 #else
 
 #define RESIDENT_KERNEL KERNEL
 #define FORGET(constraint, variable)
-#define PREFETCH(address)
+#define START_LOADS()
 
 #endif
 

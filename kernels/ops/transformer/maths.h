@@ -146,9 +146,22 @@ typedef struct target {
     float logit;
 } target;
 
-FUNCTION i64 load_label(int type, GLOBAL const void *labels, i64 row)
+// A label's first and last words. Loading them needs no test of its type, and so no wait.
+typedef struct label_words {
+    i32 first;
+    i32 last;
+} label_words;
+
+FUNCTION label_words load_label(int type, GLOBAL const void *labels, i64 row)
 {
-    return type == INT64 ? ((GLOBAL const i64 *)labels)[row] : ((GLOBAL const i32 *)labels)[row];
+    GLOBAL const i32 *words = (GLOBAL const i32 *)labels + (type == INT64 ? 2 * row : row);
+    const label_words loaded = {words[0], words[type == INT64]};
+    return loaded;
+}
+
+FUNCTION i64 to_label(int type, label_words loaded)
+{
+    return type == INT64 ? (i64)((u64)loaded.last << 32 | (u32)loaded.first) : loaded.first;
 }
 
 FUNCTION float find_loss(target wanted, summary whole, i64 row, i64 columns,

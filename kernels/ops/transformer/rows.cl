@@ -95,33 +95,31 @@ FUNCTION void do_row(arrays all, const row_parameters *parameters, i64 index, bo
     const int skew = SKEWED ? (u64)row.inputs[0] / type_size(TYPE) % PACK : 0;
     const i64 columns = parameters->layout.columns;
     const i64 last = LONG ? (columns + MOST_SKEW - 1) / STRETCH : 0;
-
+    label_words words = {0, 0};
     if (OPERATION == CROSS_ENTROPY) {
-        PREFETCH(row.labels + index * type_size(parameters->label_type));
+        words = load_label(parameters->label_type, row.labels, index);
+        START_LOADS();
     }
 
     held loaded;
     summary whole = empty_summary();
-    i64 label = 0;
-    bool owns_label = false;
-    pack logit = {{0}};
     for (i64 stretch = 0; stretch <= last; stretch++) {
         const place own = find_place(columns, skew, stretch);
         load_stretch(&row, own, &loaded);
-        if (OPERATION == CROSS_ENTROPY && stretch == 0) {
-            // The thread that will write the label's column is the one that can safely read it.
-            label = load_label(parameters->label_type, row.labels, index);
-            owns_label = is_writer && SEAT == ((u64)label + skew) / PACK % SEATS;
-            if (owns_label && is_in_range(label, columns)) {
-                logit = load_pack(TYPE, 1, row.inputs[0], label);
-            }
-        }
         const summary part = summarize(&loaded, own, skew);
         whole = LONG ? merge(OPERATION, whole, part) : part;
     }
     whole = merge_team(whole, scratch);
     forget_floats(&loaded);
 
+    // The thread that will write the label's column is the one that can safely read it.
+    const i64 label = to_label(parameters->label_type, words);
+    const bool owns_label =
+        OPERATION == CROSS_ENTROPY && is_writer && SEAT == ((u64)label + skew) / PACK % SEATS;
+    pack logit = {{0}};
+    if (owns_label && is_in_range(label, columns)) {
+        logit = load_pack(TYPE, 1, row.inputs[0], label);
+    }
     const factors found = find_factors(OPERATION, whole, columns, parameters->scalar, label);
     for (i64 stretch = last; WRITES && is_writer && stretch >= 0; stretch--) {
         const place own = find_place(columns, skew, stretch);

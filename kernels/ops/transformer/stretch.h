@@ -84,6 +84,46 @@ FUNCTION void forget_floats(held *loaded)
     }
 }
 
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800 && TYPE != FP32 && PACK > 1
+
+// The first turns, which need no test for the row's end, are compared two elements at a time.
+#define PAIRED_TURNS (!SKEWED ? TURNS : LONG || TURNS < 3 ? 1 : TURNS - 2)
+
+FUNCTION u32 greater_pair(u32 one, u32 other)
+{
+    if (TYPE == BF16) {
+        asm("max.bf16x2 %0, %0, %1;" : "+r"(one) : "r"(other));
+    } else {
+        asm("max.f16x2 %0, %0, %1;" : "+r"(one) : "r"(other));
+    }
+    return one;
+}
+
+#else
+
+#define PAIRED_TURNS 1
+#define greater_pair(one, other) (one)
+
+#endif
+
+FUNCTION void find_peaks(const pack *packs, place own, summary *parts)
+{
+    pack greatest = packs[0];
+    UNROLLED
+    for (int i = PACK; i < PAIRED_TURNS * PACK; i += 2) {
+        const int word = i % PACK / 2;
+        greatest.words[word] = greater_pair(greatest.words[word], packs[i / PACK].words[word]);
+    }
+    UNROLLED
+    for (int i = (PAIRED_TURNS - 1) * PACK; i < TURNS * PACK; i++) {
+        const pack *source = i < PAIRED_TURNS * PACK ? &greatest : &packs[i / PACK];
+        summary *part = &parts[i % THREAD_PARTS];
+        if (!SKEWED || is_before_end(own, i / PACK, i % PACK)) {
+            part->peak = greater_number(pack_float(TYPE, source, i % PACK), part->peak);
+        }
+    }
+}
+
 FUNCTION summary summarize(const held *loaded, place own, int skew)
 {
     summary parts[THREAD_PARTS];
@@ -91,12 +131,8 @@ FUNCTION summary summarize(const held *loaded, place own, int skew)
     for (int i = 0; i < THREAD_PARTS; i++) {
         parts[i] = empty_summary();
     }
-    UNROLLED
-    for (int i = 0; i < (has_peak(OPERATION) ? TURNS * PACK : 0); i++) {
-        summary *part = &parts[i % THREAD_PARTS];
-        if (!SKEWED || is_before_end(own, i / PACK, i % PACK)) {
-            part->peak = greater_number(column_at(loaded, i / PACK, i % PACK).a, part->peak);
-        }
+    if (has_peak(OPERATION)) {
+        find_peaks(loaded->inputs[0], own, parts);
     }
     UNROLLED
     for (int i = 0; i < TURNS * PACK; i++) {

@@ -129,7 +129,8 @@ static void do_row(host_row *row, i64 index, float *sums)
 
     target wanted = {IGNORED_LABEL, 0};
     if (given->operation == CROSS_ENTROPY) {
-        wanted.label = load_label(given->label_type, memory[ROW_SIDE], index);
+        const int type = given->label_type;
+        wanted.label = to_label(type, load_label(type, memory[ROW_SIDE], index));
         if (is_in_range(wanted.label, columns)) {
             wanted.logit = load_float(given->type, memory[0], row->starts[0] + wanted.label);
         }

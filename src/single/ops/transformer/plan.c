@@ -13,8 +13,8 @@ enum {
     // The registers that a thread holds each input in. With few, more threads are resident; with
     // many, more bytes are under way while a cluster's groups wait for each other.
     USUAL_WORDS = 16,
-    MOST_WORDS = 32,
-    RESIDENT_THREADS = 1024,
+    MANY_WORDS = 32,
+    MOST_WORDS = 52, // For all inputs, if three groups of the usual size are to be resident.
 
     SHORTEST_ACCESS = 64, // The bytes that a team reads side by side, if its row has them.
     LEAST_SKEWED_COLUMNS = 4096,
@@ -55,19 +55,23 @@ static row_plan plan_team(const instep_device *device, const row_parameters *par
     const int pack_words = (int)divide_up(pack_bytes, 4);
 
     // A CPU that OpenCL drives gains nothing from more turns, and takes long to compile them.
-    int turns = device->info.is_gpu ? (plan.is_skewed ? MOST_WORDS : USUAL_WORDS) / pack_words : 2;
+    int turns = device->info.is_gpu ? (plan.is_skewed ? MANY_WORDS : USUAL_WORDS) / pack_words : 2;
     widen_team(&plan, 1, packs, SHORTEST_ACCESS / pack_bytes);
     widen_team(&plan, turns, packs, is_weighted ? most_threads : USUAL_THREADS);
-    if (is_cuda && !is_weighted && held_packs(&plan, turns) < packs) {
-        turns = MOST_WORDS / pack_words;
+    if (is_cuda && !is_weighted) {
+        turns = MANY_WORDS / pack_words;
+        widen_team(&plan, turns, packs, USUAL_THREADS * most_groups);
+        // Three small groups on a multiprocessor overlap better than two large ones.
+        const int most_turns = MOST_WORDS / parameters->inputs / pack_words;
+        turns = held_packs(&plan, most_turns) >= packs ? most_turns : turns;
     }
     widen_team(&plan, turns, packs, most_threads * most_groups);
     plan.turns = (int)smaller(divide_up(packs, held_packs(&plan, 1)), turns);
     plan.is_long = held_packs(&plan, plan.turns) < packs;
 
     plan.threads = (int)larger(USUAL_THREADS, plan.team / most_groups);
-    const bool is_heavy = has_slopes || parameters->inputs * plan.turns * pack_words > MOST_WORDS;
-    plan.resident = is_heavy ? RESIDENT_THREADS / 2 : RESIDENT_THREADS;
+    const int words = parameters->inputs * plan.turns * pack_words;
+    plan.resident = has_slopes || words > MOST_WORDS ? 512 : words > MANY_WORDS ? 768 : 1024;
     return plan;
 }
 
