@@ -58,12 +58,12 @@ FUNCTION bool swamps_pivot(int type, const inspect_parameters *given, GLOBAL con
     if (row >= column) {
         return row == column && size == 0;
     }
-    const double pivot = size_at(type, matrices, start + column * given->rows + column);
+    const double pivot = size_at(type, matrices, start + (i64)column * given->rows + column);
     // No element of L exceeds 1, so it seldom has to be fetched.
     return pivot <= given->tolerance * size &&
            (given->kind != PIVOTS_OF_LU ||
             pivot <= given->tolerance * size *
-                         size_at(type, matrices, start + row * given->rows + column));
+                         size_at(type, matrices, start + (i64)row * given->rows + column));
 }
 
 typedef struct element_place {
