@@ -228,6 +228,8 @@ static void bad_launches_are_refused(void **state)
     assert_refused(RUN(n, a, x, instep_tensor_argument("y", tensor)), "y holds int32", "fp32");
     tensor = (instep_tensor){y.memory, INSTEP_FP32, 1, .shape = {7}};
     assert_refused(RUN(n, a, x, instep_tensor_argument("y", tensor)), "y has 28 bytes");
+    tensor = (instep_tensor){y.memory, INSTEP_FP32, 2, {2, 4}, .has_strides = 1, {1, 2}};
+    assert_refused(RUN(n, a, x, instep_tensor_argument("y", tensor)), "y has strides");
     assert_refused(instep_kernel_launch(test_device, saxpy, NULL, 4), "not an array of 4");
     assert_refused(instep_kernel_launch(test_device, NULL, &n, 1), "null");
     instep_kernel_destroy(saxpy);

@@ -33,6 +33,9 @@ typedef struct launch {
     launch_block block;
 } launch;
 
+// Making an argument cannot fail, so this size tells the launch that a tensor was not dense.
+#define NOT_DENSE INT64_MIN
+
 instep_argument instep_memory_argument(const char *name, instep_memory memory)
 {
     return (instep_argument){.name = name, .kind = INSTEP_ARGUMENT_MEMORY, .memory = memory};
@@ -44,11 +47,14 @@ instep_argument instep_tensor_argument(const char *name, instep_tensor tensor)
     argument.dtype = dtype_or(tensor.dtype, INSTEP_FP32);
     // Its memory may go on past its last element.
     int64_t count = 0;
-    if (shape_count("", tensor.dims, tensor.shape, &count) == INSTEP_OK) {
+    if (shape_count("", tensor.dims, tensor.shape, &count) != INSTEP_OK) {
+        argument.memory.bytes = -1;
+    } else if (tensor.has_strides &&
+               !strides_are_dense(tensor.dims, tensor.shape, tensor.strides)) {
+        argument.memory.bytes = NOT_DENSE;
+    } else {
         argument.memory.bytes =
             smaller(tensor.memory.bytes, count * instep_dtype_size(argument.dtype));
-    } else {
-        argument.memory.bytes = -1;
     }
     return argument;
 }
@@ -205,6 +211,12 @@ static instep_status take_array(launch *self, int index)
                     instep_dtype_name(given->dtype), instep_dtype_name(dtype));
     }
     instep_memory memory = given->memory;
+    if (memory.bytes == NOT_DENSE) {
+        return FAIL(INSTEP_ERROR_ARGUMENT,
+                    "%s has strides, but must be dense; instep_copy() makes it so, and "
+                    "instep_memory_argument() passes its memory as it lies",
+                    name);
+    }
     int64_t length = 0;
     TRY(evaluate(self, &wanted->length, "the length of ", name, &length));
     if (length > MAX_ELEMENTS) {
