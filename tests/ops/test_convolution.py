@@ -47,7 +47,8 @@ LAYERS = {
     "plain": PLAIN,
     "everything": EVERYTHING,
     "pointwise": Layer((2, 16, 5, 5), (8, 16, 1, 1)),
-    "depthwise": Layer((2, 8, 9, 9), (16, 1, 5, 5), {"padding": (2, 2), "groups": 8}),
+    "depthwise": Layer((3, 19, 11, 14), (19, 1, 3, 2), EVERYTHING.options | {"groups": 19}),
+    "two a channel": Layer((2, 8, 9, 9), (16, 1, 5, 5), {"padding": (2, 2), "groups": 8}),
     "stem": Layer((1, 3, 21, 20), (8, 3, 7, 7), {"stride": (2, 2), "padding": (3, 3)}),
     "skips pixels": Layer((2, 1, 9, 8), (1, 1, 2, 1), {"stride": (4, 3)}),
     "one place": Layer((3, 5, 4, 3), (7, 5, 4, 3)),
@@ -126,6 +127,7 @@ def test_more_patches_than_a_block(device, dtype):
     options = {"padding": (2, 2), "stride": (1, 2), "groups": 2}
     for images, height, width in ((23, 12, 24), (2, 61, 90), (2, 2, 3001)):
         check(device, Layer((images, 64, height, width), (4, 32, 5, 5), options), dtype)
+    check(device, Layer((5, 64, 100, 90), (64, 1, 2, 3), options | {"groups": 64}), dtype)
 
 
 def test_null_options_and_biases(device):

@@ -5,6 +5,7 @@
 #include "base/sized.h"
 #include "single/ops/elementwise/elementwise.h"
 #include "single/ops/reductions/reductions.h"
+#include "single/runtime/graph/graph.h"
 
 #include <inttypes.h>
 #include <limits.h>
@@ -112,16 +113,24 @@ static instep_status check(const instep_conv2d_options *options, const operand *
 
 // ---- Running
 
+// Fewer channels would not fill a vector.
+static bool is_depthwise(const convolution *job)
+{
+    const int64_t *shape = job->tensors[WEIGHT].shape;
+    return shape[1] == 1 && shape[0] == job->options.groups && shape[0] >= 8;
+}
+
 static instep_status convolve_in(workspace *room, const convolution *job)
 {
     const operand *tensors = job->tensors;
     const operand *result = &tensors[job->written];
     if (tensors[INPUT].count == 0 || tensors[WEIGHT].count == 0) {
-        return job->bias ? elementwise_copy(room->stream, job->bias, result)
-                         : elementwise_fill(room->stream, 0, result);
+        return job->bias.name ? elementwise_copy(room->stream, &job->bias, result)
+                              : elementwise_fill(room->stream, 0, result);
     }
     if (room->stream->info.backend == INSTEP_BACKEND_CPU) {
-        return patches_convolve(room, *job);
+        TRY(graph_check_sees(room->stream, result->operation));
+        return is_depthwise(job) ? depthwise_convolve(room, *job) : patches_convolve(room, *job);
     }
 #if INSTEP_HAS_CUDNN
     return cudnn_convolve(room, *job);
@@ -173,7 +182,7 @@ instep_status instep_conv2d(instep_stream *stream, const instep_conv2d_options *
         added.dims = 3;
         added.shape[1] = added.shape[2] = 1;
         TRY(operand_broadcast(&added, 4, job.tensors[OUTPUT].shape));
-        job.bias = &added;
+        job.bias = added;
     }
     return convolve(stream, &job);
 }

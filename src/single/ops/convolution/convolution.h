@@ -1,6 +1,7 @@
-// One pass of a convolution, checked, and the two ways to run it.
+// One pass of a convolution, checked, and the ways to run it.
 #pragma once
 
+#include "base/arithmetic.h"
 #include "base/library.h"
 #include "single/ops/workspace.h"
 
@@ -13,10 +14,11 @@ typedef struct convolution {
     instep_conv2d_options options; // With no default left as 0.
     convolution_role written;
     operand tensors[ROLES];
-    const operand *bias; // May be null. It has the output's shape.
+    operand bias; // It has the output's shape, or no name if there is none.
 } convolution;
 
-// Both take any strides, but no empty tensor.
+// All take any strides, but no empty tensor.
+instep_status depthwise_convolve(workspace *room, convolution job);
 instep_status patches_convolve(workspace *room, convolution job);
 
 // This and cudnn_library exist only if the build has that part.
@@ -45,4 +47,41 @@ static inline operand with_channels_last(const operand *images)
         turned.strides[i] = images->strides[order[i]];
     }
     return turned;
+}
+
+// ---- For the CPU
+
+// It works on blocks of about so many elements, which the shapes alone decide.
+enum { BLOCK_ELEMENTS = 1 << 21 };
+
+// Indexes along one dimension.
+typedef struct range {
+    int64_t first;
+    int64_t count;
+    int64_t step;
+} range;
+
+static inline operand narrowed(operand whole, int dim, range kept)
+{
+    const int64_t skipped = kept.first * whole.strides[dim];
+    whole.shape[dim] = kept.count;
+    whole.strides[dim] *= kept.step;
+    operand_refit(&whole, skipped);
+    return whole;
+}
+
+// The same pass over at most so many images, from `first` on.
+static inline convolution some_images(convolution job, int64_t first, int64_t most)
+{
+    const range images = {first, smaller(most, job.tensors[INPUT].shape[0] - first), 1};
+    job.tensors[INPUT] = narrowed(job.tensors[INPUT], 0, images);
+    job.tensors[OUTPUT] = narrowed(job.tensors[OUTPUT], 0, images);
+    job.bias = job.bias.name ? narrowed(job.bias, 0, images) : job.bias;
+    return job;
+}
+
+static inline instep_status make_dense_for_sums(workspace *room, operand_use use, operand *terms)
+{
+    const bool will_do = terms->dtype == sum_type_of(terms) && operand_is_dense(terms);
+    return will_do ? INSTEP_OK : workspace_stand_in(room, use, sum_type_of(terms), terms);
 }

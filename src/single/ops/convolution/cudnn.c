@@ -426,9 +426,9 @@ instep_status cudnn_convolve(workspace *room, convolution job)
     }
     TRY(device_count_launch(room->stream));
     TRY(IN_SPAN(room->stream, KERNEL_SPAN("conv2d", bytes), call_cudnn(room, &given, job.tensors)));
-    if (!job.bias) {
+    if (!job.bias.name) {
         return INSTEP_OK;
     }
-    const operand bias = given.has_channels_last ? with_channels_last(job.bias) : *job.bias;
+    const operand bias = given.has_channels_last ? with_channels_last(&job.bias) : job.bias;
     return elementwise_add(room->stream, &job.tensors[OUTPUT], &bias, &job.tensors[OUTPUT]);
 }

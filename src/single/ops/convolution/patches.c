@@ -8,17 +8,6 @@
 #include "single/ops/elementwise/elementwise.h"
 #include "single/ops/gemm/blas.h"
 #include "single/ops/gemm/gemm.h"
-#include "single/runtime/graph/graph.h"
-
-// A block's patches and outputs have so many elements, unless one place alone has more.
-enum { BLOCK_ELEMENTS = 1 << 21 };
-
-// Indexes along one dimension.
-typedef struct range {
-    int64_t first;
-    int64_t count;
-    int64_t step;
-} range;
 
 typedef struct block {
     instep_stream *stream;
@@ -27,15 +16,6 @@ typedef struct block {
     operand patches;        // [groups, a filter's elements, places]
     operand outputs;        // [groups, filters / groups, places]
 } block;
-
-static operand narrowed(operand whole, int dim, range kept)
-{
-    const int64_t skipped = kept.first * whole.strides[dim];
-    whole.shape[dim] = kept.count;
-    whole.strides[dim] *= kept.step;
-    operand_refit(&whole, skipped);
-    return whole;
-}
 
 static operand window(const operand *images, const range kept[2])
 {
@@ -122,12 +102,13 @@ static instep_status convolve_block(const block *part, const operand *weight)
     const operand output = window(&job->tensors[OUTPUT], part->places);
     const operand staged = as_images(part, part->outputs);
     if (job->written == OUTPUT) {
-        if (job->bias) {
-            const operand bias = window(job->bias, part->places);
+        if (job->bias.name) {
+            const operand bias = window(&job->bias, part->places);
             TRY(elementwise_copy(stream, &bias, &staged));
         }
         TRY(gather_patches(part));
-        TRY(gemm_multiply(stream, 0, 1, weight, &part->patches, job->bias ? 1 : 0, &part->outputs));
+        TRY(gemm_multiply(stream, 0, 1, weight, &part->patches, job->bias.name ? 1 : 0,
+                          &part->outputs));
         return elementwise_copy(stream, &staged, &output);
     }
     TRY(elementwise_copy(stream, &output, &staged));
@@ -182,9 +163,7 @@ static instep_status plan_blocks(workspace *room, const convolution *job, blocki
 {
     operand weight = job->tensors[WEIGHT];
     const instep_dtype type = sum_type_of(&weight);
-    if (weight.dtype != type || !operand_is_dense(&weight)) {
-        TRY(workspace_stand_in(room, job->written == WEIGHT ? WRITTEN : READ, type, &weight));
-    }
+    TRY(make_dense_for_sums(room, job->written == WEIGHT ? WRITTEN : READ, &weight));
     TRY(job->written == WEIGHT ? elementwise_fill(room->stream, 0, &weight) : INSTEP_OK);
     const int64_t filters = weight.shape[0];
     const int64_t depth = weight.count / filters * job->options.groups;
@@ -205,19 +184,12 @@ static instep_status plan_blocks(workspace *room, const convolution *job, blocki
 
 instep_status patches_convolve(workspace *room, convolution job)
 {
-    const char *call = job.tensors[INPUT].operation;
-    TRY(graph_check_sees(room->stream, call));
-    TRY(blas_load(room->stream, call)); // Before anything is written.
+    TRY(blas_load(room->stream, job.tensors[INPUT].operation)); // Before anything is written.
     blocking blocks;
     TRY(plan_blocks(room, &job, &blocks));
     const int64_t count = job.tensors[INPUT].shape[0];
     for (int64_t first = 0; first < count; first += blocks.images) {
-        const range images = next_range(first, blocks.images, count);
-        convolution part = job;
-        part.tensors[INPUT] = narrowed(job.tensors[INPUT], 0, images);
-        part.tensors[OUTPUT] = narrowed(job.tensors[OUTPUT], 0, images);
-        const operand bias = job.bias ? narrowed(*job.bias, 0, images) : (operand){0};
-        part.bias = job.bias ? &bias : NULL;
+        const convolution part = some_images(job, first, blocks.images);
         workspace own = {.stream = room->stream};
         TRY(workspace_finish(&own, convolve_images(&own, part, &blocks)));
     }
