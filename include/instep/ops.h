@@ -5,13 +5,11 @@
 //   settings that choose the operation, the inputs, and the outputs, whose memory is the caller's.
 //   Room that a call needs beside them comes from the device's pool.
 // - Shapes. An output has just the shape of the result. Tensors may be empty. A negative axis
-// counts
-//   from the end. A row is the last dimension. A complex number is a last dimension of 2.
+//   counts from the end. A row is the last dimension. A complex number is a last dimension of 2.
 // - Strides. Any tensor may have them: see <instep/ops/views.h>. What a kernel or a library cannot
 //   take as it lies is copied, on the device. No two elements of an output may share memory.
 // - Types. "Floats" are fp64, fp32, bf16 and fp16. Arithmetic on the 16-bit ones is in fp32, and
-// the
-//   result is rounded once. Indexes are int64 or int32. Masks are uint8, and 0 is false.
+//   the result is rounded once. Indexes are int64 or int32. Masks are uint8, and 0 is false.
 // - Overlap. An output overlaps no other tensor of the call. Where a call works "in place", it may
 //   also be the very same elements as an input.
 // - Bits. The same call on the same model of device gives the same bits, whatever the number of
