@@ -185,7 +185,6 @@ def test_rms_norm(calls, dtype, shape):
     check_rms_norm_backward(calls, x, weight, normal(*shape, dtype=dtype), FP32)
 
 
-@quick
 def test_rms_norm_with_a_16_bit_weight_and_no_residual(calls):
     x, weight = normal(130, 6, dtype=BF16), normal(6, dtype=BF16)
     assert_near(calls.rms_norm(x, weight), exact_rms_norm(x, weight))
@@ -367,6 +366,7 @@ def test_masked_and_extreme_rows(calls, dtype, columns):
     assert not dx.any()
 
 
+@quick
 def test_rms_norm_of_zeros_and_of_nan(calls):
     x, weight = normal(6, 10), normal(10)
     x[0], x[1, 3], x[2, 9] = 0, math.nan, math.inf
