@@ -60,6 +60,8 @@ instep_plan *job_start_plan(const job *chosen, instep_cluster cluster)
     }
     if (follows(chosen, "lbfgs")) {
         assert_ok(instep_plan_set(planned, 0, "history_size", 2));
+    } else if (follows(chosen, "shampoo")) {
+        assert_ok(instep_plan_set(planned, 0, "max_preconditioner_dim", (double)chosen->width));
     }
     return planned;
 }
@@ -95,6 +97,9 @@ instep_optimizer *job_commit(const job *chosen, instep_world *world)
     }
     if (follows(chosen, "lbfgs")) {
         assert_ok(instep_optimizer_set(optimizer, 0, "history_size", 2));
+    } else if (follows(chosen, "shampoo")) {
+        assert_ok(
+            instep_optimizer_set(optimizer, 0, "max_preconditioner_dim", (double)chosen->width));
     }
     for (int i = 0; i < JOB_TENSORS; i++) {
         const instep_parameter parameter = job_parameter(chosen, i);

@@ -7,6 +7,7 @@
 // be 4000 or more. Nothing else may use the GPU meanwhile.
 #include "plan/gauges.h"
 #include "plan/job.h"
+#include "single/ops/solvers/solvers.h"
 #include "single/runtime/device.h"
 #include "support/checks.h"
 #include "support/webgpu.h"
@@ -50,6 +51,10 @@ static const job variety[] = {
     {"sparse_adam", "sparse_adam", .options.micro_batches = 3},
     {"lbfgs", "lbfgs", .options.stage = INSTEP_STAGE_1},
 };
+
+// What cuSOLVER asks for is only estimated.
+static const job with_solvers = {"shampoo hybrid 3", "shampoo",
+                                 .options = {.stage = INSTEP_STAGE_3, .shard_ranks = 3}};
 
 static int64_t given_width;
 static int fewest_ranks = 1;
@@ -201,6 +206,10 @@ static void other_layouts_types_and_rules_are_as_planned(void **state)
     (void)state;
     const int ranks = test_ranks < RANKS_FOR_VARIETY ? 2 : RANKS_FOR_VARIETY;
     assert_int_equal(compare_jobs(variety, COUNT_OF(variety), ranks), 0);
+    if (test_device_info().backend == INSTEP_BACKEND_CPU &&
+        solvers_load(test_device, "it") == INSTEP_OK) {
+        assert_int_equal(compare_jobs(&with_solvers, 1, ranks), 0);
+    }
 }
 
 int main(int argc, char **argv)

@@ -64,7 +64,9 @@ instep_status routine_room(instep_stream *stream, const routine_call *call, int6
 {
     if (stream->backend->only_counts) {
         const int64_t at_once = call->is_solved_together ? call->count : 1;
-        *bytes = at_once * 3 * call->a.spacing * instep_dtype_size(call->type) + MIB;
+        const int64_t matrices = at_once * call->a.spacing * instep_dtype_size(call->type);
+        // Eigenvectors need the most. In LAPACK that is two more matrices, and a few rows.
+        *bytes = stream->info.backend == INSTEP_BACKEND_CPU ? 2 * matrices : 3 * matrices + MIB;
         return INSTEP_OK;
     }
     return call_vendor(stream, call, bytes);
