@@ -4,7 +4,7 @@ import instep.torch
 import pytest
 import torch
 from instep.errors import ArgumentError
-from state_cases import Run
+from state_cases import Run, assert_same_runs, move_weights
 
 LONGEST_SIDE = {"Shampoo": "max_preconditioner_dim", "SOAP": "max_precond_dim"}
 
@@ -28,7 +28,26 @@ def test_shampoo_is_adamw_until_it_starts(device):
 
 
 @pytest.mark.parametrize("name", LONGEST_SIDE)
-def test_state_with_other_sides_is_refused(device, name):
+def test_a_state_dict_brings_its_own_sides(device, name):
     narrow = Run(name, device, **{LONGEST_SIDE[name]: 5}).train()
-    with pytest.raises(ArgumentError, match=r"right_factor.*largest preconditioned"):
-        Run(name, device).train().resume(narrow).train()
+    assert_same_runs(Run(name, device).train().resume(narrow).train(), narrow.train())
+
+
+@pytest.mark.parametrize("name", LONGEST_SIDE)
+def test_a_change_of_sides_is_refused_and_can_be_undone(device, name):
+    run = Run(name, device).train()
+    group = run.optimizer.param_groups[0]
+    group[LONGEST_SIDE[name]] = 5
+    with pytest.raises(ArgumentError, match=f"right_factor.*{LONGEST_SIDE[name]}"):
+        run.train()
+    group[LONGEST_SIDE[name]] = 100
+    assert_same_runs(run.train(), Run(name, device).train(2))
+
+
+def test_a_checkpoint_leaves_the_sides_as_they_are(device, tmp_path):
+    Run("SOAP", device).train().optimizer.save(tmp_path)
+    narrow = Run("SOAP", device, max_precond_dim=5)
+    narrow.optimizer.load(tmp_path, allows_changes=True)
+    assert narrow.optimizer.param_groups[0]["max_precond_dim"] == 5
+    move_weights(narrow.train()).train()
+    assert "right_factor" not in narrow.optimizer.state[narrow.weights[0]]

@@ -79,6 +79,8 @@ class Binding:
         """From the `count_moves` of the one that it replaces."""
         self._uses = 0
         self._listed: list[list[Tensor]] = []
+        self.fixed: list[Group] = []
+        """For each group, what it had of the rule's `fixed_at_commit`."""
         self._left_out: list[Tensor] = []
         self._watched: list[Slot] = []
         self._versions: Sequence[int] = ()
@@ -95,9 +97,16 @@ class Binding:
             and self._survey.weights() == self._found
             and not any(map(Slot.has_moved, self.staged))
             and not any(map(is_trained, self._untrained))
+            and not self._changed_fixed(groups)
         )
 
+    def _changed_fixed(self, groups: Sequence[Group]) -> list[str]:
+        pairs = zip(self.fixed, groups, strict=False)
+        return [name for old, new in pairs for name in old if new.get(name) != old[name]]
+
     def can_grow_to(self, groups: Sequence[Group]) -> bool:
+        if self._changed_fixed(groups):
+            return False
         places = {entry.parameter: (entry.name, entry.group) for entry in list_entries(groups)}
         return len(groups) >= len(self._listed) and not any(
             places.get(parameter) != (slot.name, slot.group)
@@ -136,6 +145,8 @@ class Binding:
             if entry.parameter not in self.slots:
                 self._add(entry, frozen=entry.parameter not in trained)
         self._listed = [list(group["params"]) for group in groups]
+        fixed = self.feed.rule.fixed_at_commit
+        self.fixed = [{name: group[name] for name in fixed if name in group} for group in groups]
         self.set_hyperparameters(groups, names)
         self._index(groups)
         self.feed.attach(self.engine, [slot for slot in self.slots.values() if not slot.frozen])

@@ -15,3 +15,5 @@ class Rule:
     """Whether a sparse gradient gives what the same as a dense one does."""
     remembers_weights: bool = False
     """Whether its state must start anew from weights that were edited."""
+    fixed_at_commit: tuple[str, ...] = ()
+    """The hyperparameters that decide which arrays a parameter gets."""

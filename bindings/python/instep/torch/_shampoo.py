@@ -19,7 +19,9 @@ if TYPE_CHECKING:
 class Shampoo(Optimizer):
     """Shampoo, with the length of AdamW's step. Vectors take that step itself."""
 
-    _rule = Rule("shampoo", any_order=False, takes_complex=False)
+    _rule = Rule(
+        "shampoo", any_order=False, takes_complex=False, fixed_at_commit=("max_preconditioner_dim",)
+    )
 
     def __init__(
         self,
@@ -44,7 +46,7 @@ class Shampoo(Optimizer):
 class SOAP(Optimizer):
     """AdamW in the eigenbases of Shampoo's factors. A parameter's first step only finds those."""
 
-    _rule = Rule("soap", any_order=False, takes_complex=False)
+    _rule = Rule("soap", any_order=False, takes_complex=False, fixed_at_commit=("max_precond_dim",))
 
     def __init__(
         self,

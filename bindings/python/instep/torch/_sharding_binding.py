@@ -129,6 +129,10 @@ class ShardedBinding(Binding):
         return ShardedSlot(weight, entry, frozen=frozen, any_order=self.feed.rule.any_order)
 
     def can_grow_to(self, groups: Sequence[Group]) -> bool:
+        if changed := self._changed_fixed(groups):
+            raise UnsupportedError(
+                f"at stage 3 {changed[0]} cannot change; give it before instep.torch.shard()"
+            )
         for slot in self.slots.values():
             if slot.frozen and is_trained(slot.parameter):
                 raise UnsupportedError(

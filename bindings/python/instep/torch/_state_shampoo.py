@@ -16,6 +16,7 @@ class ShampooFormat(Format):
 
     def __init__(self, rule: Rule, options: Options) -> None:
         super().__init__(rule, options)
+        (self._longest_side,) = rule.fixed_at_commit
         kinds = "factor", "basis" if rule.name == "soap" else "inverse_root"
         self._left, self._right = (
             [f"{side}_{kind}" for kind in kinds] for side in ("left", "right")
@@ -40,7 +41,7 @@ class ShampooFormat(Format):
         if keys is None and "exp_avg" in values and given != held:
             raise refusal(
                 place,
-                f"has {sorted(given)}, and this optimizer keeps {sorted(held)}; make it with the "
-                "largest preconditioned dimension that the state was made with",
+                f"has {sorted(given)}, and this optimizer keeps {sorted(held)}; set its group's "
+                f"{self._longest_side} to what the state was made with",
             )
         return super().write(access, place, values, keys)

@@ -202,8 +202,11 @@ class Stateful(torch.optim.Optimizer, ABC):
             return _checkpoints.load(binding, self._options, path, **options)
 
     def _restore(self, notes: Notes) -> None:
-        self._state.reset(_checkpoints.thawed_since(notes, self._bind()), self.param_groups)
+        binding = self._bind()
+        self._state.reset(_checkpoints.thawed_since(notes, binding), self.param_groups)
         _checkpoints.restore_groups(notes, self.param_groups)
+        for group, fixed in zip(self.param_groups, binding.fixed, strict=True):
+            group.update(fixed)  # What was loaded fits these.
         self._bind()
 
     def _train_too(self, frozen: set[Tensor]) -> bool:
