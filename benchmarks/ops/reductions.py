@@ -16,6 +16,7 @@ SHAPES = {
     "rows of 50257": ((COUNT // 50257, 50257), 1),
     "rows of 128": ((COUNT >> 7, 128), 1),
     "rows of 16": ((COUNT >> 4, 16), 1),
+    "rows of 3": ((COUNT // 3, 3), 1),
     "8192 columns": ((COUNT >> 13, 8192), 0),
     "64 columns": ((COUNT >> 6, 64), 0),
     "3 columns": ((COUNT // 3, 3), 0),

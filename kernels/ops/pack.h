@@ -68,6 +68,16 @@ FUNCTION void store_pack(int type, int count, GLOBAL void *array, i64 index, con
     }
 }
 
+// Starts the memory at an address on its way into the device's cache, where a backend can.
+FUNCTION void ask_for(GLOBAL const void *address)
+{
+#ifdef __CUDA_ARCH__
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+#else
+    (void)address;
+#endif
+}
+
 // The bits of one element.
 FUNCTION u64 pack_bits(int type, const pack *loaded, int place)
 {
@@ -93,15 +103,15 @@ FUNCTION void pack_set_bits(int type, pack *changed, int place, u64 bits)
     }
 }
 
-// One by one, so at any address: the first `extent` of `count` elements. The rest are `filler`.
-FUNCTION pack load_part_of_pack(int type, int count, GLOBAL const void *array, i64 index,
-                                int extent, u64 filler)
+// One by one, so at any address: elements `first` to `end` - 1 of `count`. The rest are `filler`.
+FUNCTION pack load_part_of_pack(int type, int count, GLOBAL const void *array, i64 index, int first,
+                                int end, u64 filler)
 {
     pack loaded;
     UNROLLED
     for (int i = 0; i < count; i++) {
         u64 bits = filler;
-        if (i < extent) {
+        if (i >= first && i < end) {
             const pack one = load_pack(type, 1, array, index + i);
             bits = pack_bits(type, &one, 0);
         }

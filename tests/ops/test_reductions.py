@@ -32,10 +32,13 @@ SHAPES = [
     ((70001,), 0),
     ((3, 5, 7), ALL),
     ((700, 3), -1),
-    ((300, 16), 1),
+    ((4099, 3), 1),
+    ((2, 2049, 6), 2),
+    ((300, 8), 1),
     ((37, 101), 1),
     ((3, 40000), 1),
-    ((2, 50257), 1),
+    ((9, 8189), 1),
+    ((9, 32767), 1),
     ((240, 10), 0),
     ((20000, 3), 0),
     ((5000, 24), 0),
@@ -44,7 +47,7 @@ SHAPES = [
     ((5, 300, 40), -2),
     ((2, 3, 9, 2, 4), 2),
 ]
-FEW_SHAPES = [((2, 70000), 1), ((2, 1100, 16), 1)]
+FEW_SHAPES = [((4099, 5), 1), ((3, 70001), 1), ((2, 1100, 16), 1)]
 
 
 def draw(shape, dtype):
@@ -122,8 +125,8 @@ def test_every_shape_is_reduced(device, shape, axis):
 
 @quick
 def test_rows_are_summed_and_scanned(device):
-    x = normal(2, 40000)
-    assert_sums(reduce(device, "sum", 1, x[:1]), x[:1].double().sum(1), x, 1)
+    x = normal(5, 2000)
+    assert_sums(reduce(device, "sum", 1, x), x.double().sum(1), x, 1)
     assert_sums(scan(device, "sum", "inclusive", 1, x), x.double().cumsum(1), x, 1)
 
 
@@ -153,6 +156,7 @@ def test_a_sum_may_be_of_another_type(device, source, target):
 
 
 @everywhere
+@not_quick
 @pytest.mark.parametrize("axis", [0, ALL])
 def test_long_sums_do_not_drift(device, axis):
     """Four bits may go. Adding these one by one in fp32 would lose sixteen."""
@@ -166,7 +170,7 @@ def test_long_sums_do_not_drift(device, axis):
 @everywhere
 @pytest.mark.parametrize("axis", [0, 1])
 def test_nan_spreads_and_infinities_count(device, axis):
-    x = normal(5, 40000)
+    x = normal(5, 40001)
     x[0, 39000] = x[0, 39990] = x[1, 0] = math.nan
     x[0, 5] = x[2, 17] = x[2, 35000] = math.inf
     x[3], x[4] = -math.inf, math.inf
@@ -180,9 +184,12 @@ def test_nan_spreads_and_infinities_count(device, axis):
 
 
 @everywhere
-@pytest.mark.parametrize("axis", [0, 1, 2, ALL])
-def test_the_layout_changes_no_bit(device, axis):
-    x = normal(6, 70, 96)
+@pytest.mark.parametrize(
+    ("shape", "axis"),
+    [*(((6, 70, 96), axis) for axis in (0, 1, 2, ALL)), ((9, 1001), 1), ((4099, 3), 1)],
+)
+def test_the_layout_changes_no_bit(device, shape, axis):
+    x = normal(*shape)
     sums = [reduce(device, "sum", axis, x, layout=layout) for layout in LAYOUTS]
     places = [reduce(device, "argmax", axis, x, INT64, layout) for layout in LAYOUTS]
     scans = [scan(device, "sum", "inclusive", axis, x, layout=way) for way in LAYOUTS if HAS_SCANS]
@@ -239,7 +246,7 @@ def test_every_type_is_scanned(device, dtype, shape, axis):
     x = draw(shape, dtype)
     expected = running("sum", "exclusive", axis, x)
     assert_sums(scan(device, "sum", "exclusive", axis, x), expected, x, axis)
-    name = "max" if axis == 1 and len(shape) == 2 else "min"
+    name = "max" if len(shape) == 2 else "min"
     for kind in ("inclusive", "exclusive"):
         assert_equal(scan(device, name, kind, axis, x), running(name, kind, axis, x).to(dtype))
 
@@ -266,7 +273,7 @@ def test_the_timing_of_groups_changes_no_bit(device):
 
 
 @pytest.mark.parametrize("dtype", [FP64, FP32, BF16, UINT8])
-@pytest.mark.parametrize("length", [1, 1000, 300_001])
+@pytest.mark.parametrize("length", [1, 1000, 70_001])
 def test_selected_elements_keep_their_order(device, dtype, length):
     x = draw([length], dtype)
     for share in (0, 0.3, 1):

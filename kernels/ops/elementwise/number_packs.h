@@ -11,25 +11,26 @@ FUNCTION number pack_number(int type, const pack *loaded, int place)
                         : to_number(type, pack_bits(type, loaded, place));
 }
 
-// `count` is at most 8.
+FUNCTION pack pack_of_numbers(int type, int count, const number *values)
+{
+    pack made;
+    UNROLLED
+    for (int i = 0; i < count; i++) {
+        if (!is_half(type)) {
+            pack_set_bits(type, &made, i, to_bits(type, values[i]));
+        } else if (i % 2 == 0) {
+            made.words[i / 2] =
+                two_halves(type, narrowed(values[i]), narrowed(values[count > 1 ? i + 1 : i]));
+        }
+    }
+    return made;
+}
+
 FUNCTION void store_numbers(int type, int count, GLOBAL void *array, i64 index,
                             const number *values)
 {
-    if (is_half(type)) {
-        float narrow[8];
-        UNROLLED
-        for (int i = 0; i < count; i++) {
-            narrow[i] = narrowed(values[i]);
-        }
-        store_floats(type, count, array, index, narrow);
-    } else {
-        pack stored;
-        UNROLLED
-        for (int i = 0; i < count; i++) {
-            pack_set_bits(type, &stored, i, to_bits(type, values[i]));
-        }
-        store_pack(type, count, array, index, &stored);
-    }
+    const pack stored = pack_of_numbers(type, count, values);
+    store_pack(type, count, array, index, &stored);
 }
 
 #endif

@@ -11,14 +11,20 @@
 
 // The board starts as zeros: the tickets' counter, and then each row's posts, level by level.
 // A word holds half of a 64-bit value beside a mark, so no fence is needed between the two.
-enum { BOARD_HEAD_WORDS = 32, POST_WORDS = 2 };
+enum { BOARD_HEAD_WORDS = 32, POST_WORDS = 2, NAP_NANOSECONDS = 100 };
 
 FUNCTION i64 board_row_words(i64 tiles)
 {
     return (tiles + tiles / 16) * POST_WORDS;
 }
 
-#ifdef __CUDA_ARCH__
+#if !defined(CHAINED) || !CHAINED
+#define CHAIN_KERNEL KERNEL
+#else
+
+// A wait takes microseconds, so the registers must leave room for other groups to load meanwhile.
+#define CHAIN_KERNEL                                                                               \
+    extern "C" __global__ void __launch_bounds__(THREADS, __CUDA_ARCH__ < 800 ? 4 : 6)
 
 #include "ops/reductions/combine.h"
 
@@ -32,12 +38,13 @@ FUNCTION i64 take_ticket(u64 *board)
     return ticket;
 }
 
-FUNCTION void post(volatile u64 *words, number value)
+// An atomic reaches the waiting groups sooner than a store does.
+FUNCTION void post(u64 *words, number value)
 {
     const u64 bits = to_bits(NUMBER, value);
     UNROLLED
     for (int i = 0; i < (int)sizeof(number) / 4; i++) {
-        words[i] = (u64)1 << 32 | (u32)(bits >> 32 * i);
+        atomicExch(words + i, (u64)1 << 32 | (u32)(bits >> 32 * i));
     }
 }
 
@@ -45,11 +52,14 @@ FUNCTION number await_post(const volatile u64 *words)
 {
     for (;;) {
         const u64 low = words[0];
-        const u64 high = sizeof(number) == 8 ? words[1] : low;
+        u64 high = low;
+        if (sizeof(number) == 8) {
+            high = words[1];
+        }
         if ((low & high) >> 32) {
             return to_number(NUMBER, high << 32 | (u32)low);
         }
-        __nanosleep(100);
+        __nanosleep(NAP_NANOSECONDS);
     }
 }
 

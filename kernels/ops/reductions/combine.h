@@ -33,13 +33,28 @@ FUNCTION bool beats(int operation, number challenger, number holder)
 FUNCTION number combine(int operation, number earlier, number later)
 {
     if (operation != TAKE_SUM) {
+#if NUMBER == FP32 && defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+        if (operation == TAKE_MIN) {
+            asm("min.NaN.f32 %0, %0, %1;" : "+f"(earlier) : "f"(later));
+        } else {
+            asm("max.NaN.f32 %0, %0, %1;" : "+f"(earlier) : "f"(later));
+        }
+        return earlier;
+#else
         return beats(operation, later, earlier) ? later : earlier;
+#endif
     }
 #if NUMBER == INT64
     return (i64)((u64)earlier + (u64)later);
 #else
     return earlier + later;
 #endif
+}
+
+// Makes a sum the mean, unless `divisor` is 0.
+FUNCTION number finished(number total, i64 divisor)
+{
+    return NUMBER != INT64 && divisor > 0 ? total / (number)divisor : total;
 }
 
 // A value, and in a search its place in the line.

@@ -4,6 +4,9 @@
 // A line is one chunk of one pack of the inner columns. Where there is but one column, the packs
 // lie along the axis instead. A team of `lanes` threads takes a line. In a group, `width` teams
 // alternate thread by thread, so that neighbouring threads read neighbouring columns.
+//
+// Rows of odd length do not start on a whole pack. They are seen as starting a few places early,
+// where the pack does in a dense tensor, and those places are skipped.
 #ifndef OPS_REDUCTIONS_LINES_H
 #define OPS_REDUCTIONS_LINES_H
 
@@ -12,7 +15,7 @@
 // As in instep_reduction.
 enum { TAKE_SUM = 1, TAKE_MIN = 3, TAKE_MAX = 4 };
 
-enum { LINE_THREADS = 256 };
+enum { LINE_THREADS = 256, LONGEST_PACK = 8 };
 
 typedef struct line_parameters {
     i64 lines;
@@ -27,8 +30,10 @@ typedef struct line_parameters {
     i32 lanes; // A power of two.
     i32 width;
     i32 group_lines; // A multiple of the width.
+    i32 skew;        // Each row starts so many places later in its pack than the one before.
     i32 is_aligned;  // Whether packs can be moved whole. It changes no result.
     i32 is_exclusive;
+    i32 looks_ahead;
     i32 has_earlier; // Whether an earlier pass has left places for a search, or carries for a scan.
     // For the CPU. A compiled kernel has them as constants.
     i32 operation;
@@ -45,7 +50,9 @@ typedef struct line {
     i64 first;  // Its start on the axis.
     i64 source; // Its start in the input.
     i64 total;  // Its start in a dense [outer, chunks, inner].
-    int count;  // Its length, or 0 if there is no such line.
+    int skipped;
+    int count; // Its length, with what is skipped. It may be 0 or less.
+    bool exists;
 } line;
 
 FUNCTION line find_line(const line_parameters *given, i64 index, bool is_along, int pack_elements)
@@ -55,10 +62,13 @@ FUNCTION line find_line(const line_parameters *given, i64 index, bool is_along, 
     found.column = is_along ? 0 : (index - rest * given->column_packs) * pack_elements;
     found.outer = given->chunks == 1 ? rest : (i64)quotient(rest, given->chunks);
     found.chunk = rest - found.outer * given->chunks;
-    found.first = found.chunk * given->chunk_length;
+    const int skew = is_along ? (int)((u32)found.outer * given->skew % LONGEST_PACK) : 0;
+    found.skipped = found.chunk == 0 ? skew : 0;
+    found.first = found.chunk * given->chunk_length - skew;
     found.source = found.outer * given->outer_stride + found.first * given->stride + found.column;
     found.total = rest * given->inner + found.column;
-    const i64 left = index < given->lines ? given->length - found.first : 0;
+    found.exists = index < given->lines;
+    const i64 left = found.exists ? given->length - found.first : 0;
     found.count = left < given->chunk_length ? (int)left : given->chunk_length;
     return found;
 }

@@ -6,51 +6,74 @@
 // The values that a team ends with.
 #define WAYS (ALONG ? 1 : PACK)
 
-// Summing a batch by itself first keeps the chains of additions short.
+// Summing a batch by itself first keeps the chains of additions short. A search along the axis
+// notes just the winning pack, which is cheaper than its element.
 FUNCTION void take_batch(const pack *batch, int first, int step, finding *found)
 {
     UNROLLED
-    for (int i = 0; i < PACK; i++) {
-        number total = pack_number(TYPE, &batch[0], i);
+    for (int way = 0; way < WAYS; way++) {
+        number total = IDENTITY;
         UNROLLED
         for (int turn = 0; turn < TURNS; turn++) {
-            const number value = pack_number(TYPE, &batch[turn], i);
-            if (SEARCH && beats(OPERATION, value, found[i].value)) {
-                found[i].value = value;
-                found[i].place = first + turn * step;
+            const number value =
+                ALONG ? pack_total(&batch[turn]) : pack_number(TYPE, &batch[turn], way);
+            if (SEARCH && beats(OPERATION, value, found[way].value)) {
+                found[way].value = value;
+                found[way].place = first + turn * step;
             }
             total = turn == 0 ? value : combine(OPERATION, total, value);
         }
-        found[i].value = SEARCH ? found[i].value : combine(OPERATION, found[i].value, total);
+        found[way].value = SEARCH ? found[way].value : combine(OPERATION, found[way].value, total);
     }
 }
 
 FUNCTION void reduce_in_thread(const line_parameters *given, const seat *mine,
                                GLOBAL const void *input, finding *found)
 {
+    const line *taken = &mine->taken;
     const int start = mine->lane * (ALONG ? PACK : 1);
     const int step = given->lanes * (ALONG ? PACK : 1);
+    const i64 stride = ALONG ? 1 : given->stride;
     UNROLLED
-    for (int i = 0; i < PACK; i++) {
-        found[i].value = IDENTITY;
-        found[i].place = start;
+    for (int way = 0; way < WAYS; way++) {
+        found[way].value = IDENTITY;
+        found[way].place = start;
     }
-    for (int first = start; first < mine->taken.count; first += TURNS * step) {
+    for (int first = start; first < taken->count; first += TURNS * step) {
         pack batch[TURNS];
-        UNROLLED
-        for (int turn = 0; turn < TURNS; turn++) {
-            batch[turn] = fetch(given, &mine->taken, input, first + turn * step);
+        if (is_whole(given, taken, first) && is_whole(given, taken, first + (TURNS - 1) * step)) {
+            GLOBAL const char *next =
+                (GLOBAL const char *)input + (taken->source + first * stride) * type_size(TYPE);
+            UNROLLED
+            for (int turn = 0; turn < TURNS; turn++) {
+                batch[turn] = load_pack(TYPE, PACK, next, 0);
+                next += step * stride * type_size(TYPE);
+            }
+        } else {
+            UNROLLED
+            for (int turn = 0; turn < TURNS; turn++) {
+                batch[turn] = fetch(given, taken, first + turn * step, input);
+            }
         }
         take_batch(batch, first, step, found);
     }
-    UNROLLED
-    for (int i = 1; ALONG && i < PACK; i++) {
-        found[i].place += i;
-        found[0] = merge(OPERATION, SEARCH, found[0], found[i]);
-    }
 }
 
-// For lane 0. The lanes that write in one round are not those that write in the next.
+// The first element of the winning pack that is as good as the winner.
+FUNCTION int place_in_pack(const line_parameters *given, const line *taken, finding winner,
+                           GLOBAL const void *input)
+{
+    const pack loaded = fetch(given, taken, winner.place, input);
+    int place = winner.place;
+    UNROLLED
+    for (int i = PACK - 1; i >= 0; i--) {
+        const bool is_as_good = !beats(OPERATION, winner.value, pack_number(TYPE, &loaded, i));
+        place = is_as_good ? winner.place + i : place;
+    }
+    return place > taken->skipped ? place : taken->skipped;
+}
+
+// For lane 0.
 FUNCTION void reduce_in_team(int lanes, const seat *mine, SHARED_POINTER number *values,
                              SHARED_POINTER int *places, finding *found)
 {
@@ -73,6 +96,7 @@ FUNCTION void reduce_in_team(int lanes, const seat *mine, SHARED_POINTER number 
                 found[way] = merge(OPERATION, SEARCH, found[way], other);
             }
         }
+        BARRIER();
     }
 }
 
@@ -82,26 +106,35 @@ KERNEL reduce(MEMORY(input), MEMORY(output), MEMORY(earlier_places), MEMORY(plac
     SHARED number team_values[WAYS * THREADS];
     SHARED int team_places[SEARCH ? WAYS * THREADS : 1];
     const seat mine = take_seat(&given, GROUP_INDEX);
-    finding found[PACK];
+    const line *taken = &mine.taken;
+    finding found[WAYS];
     reduce_in_thread(&given, &mine, VIEW(void, input), found);
     reduce_in_team(given.lanes, &mine, team_values, team_places, found);
-    if (mine.lane > 0 || mine.taken.count == 0) {
+    if (mine.lane > 0 || !taken->exists) {
         return;
     }
 
-    number results[PACK];
+    number results[WAYS];
     UNROLLED
     for (int way = 0; way < WAYS; way++) {
-        const bool is_mean = OPERATION == TAKE_SUM && NUMBER != INT64 && given.divisor > 0;
-        results[way] = is_mean ? found[way].value / (number)given.divisor : found[way].value;
+        results[way] = finished(found[way].value, given.divisor);
         if (SEARCH) {
-            const i64 earlier = dense_offset(&given, &mine.taken, found[way].place) + way;
+            const int place = ALONG ? place_in_pack(&given, taken, found[0], VIEW(void, input))
+                                    : found[way].place;
             VIEW(i64, places)
-            [mine.taken.total + way] = given.has_earlier ? VIEW(i64, earlier_places)[earlier]
-                                                         : mine.taken.first + found[way].place;
+            [taken->total + way] =
+                given.has_earlier && taken->count > 0
+                    ? VIEW(i64, earlier_places)[dense_offset(&given, taken, place) + way]
+                    : taken->first + place;
         }
     }
-    if (!SEARCH || given.chunks > 1) {
-        deliver(&given, VIEW(void, output), mine.taken.total, WAYS, results);
+    if (SEARCH && given.chunks == 1) {
+        return;
+    }
+    const pack stored = pack_of_numbers(RESULT, WAYS, results);
+    if (ALONG) {
+        store_pack(RESULT, 1, VIEW(void, output), taken->total, &stored);
+    } else {
+        deliver(&given, taken, 0, &stored, VIEW(void, output), taken->total);
     }
 }

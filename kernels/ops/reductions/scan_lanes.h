@@ -4,21 +4,25 @@
 
 #include "ops/reductions/combine.h"
 
+FUNCTION void share(int ways, const number *values, SHARED_POINTER number *scratch)
+{
+    UNROLLED
+    for (int way = 0; way < ways; way++) {
+        scratch[way * THREADS + THREAD_INDEX] = values[way];
+    }
+    BARRIER();
+}
+
 // Each thread brings `ways` values, and finds in `scratch[way * THREADS + THREAD_INDEX]` those of
 // its own lane and all before it, combined. It may read its team's too. The whole group calls it.
+//
+// Like every loop with a barrier in this family, this one also ends in one. PoCL 3 takes a branch
+// at the end of such a loop to go the same way in all threads.
 FUNCTION void scan_lanes(int lanes, int lane, int width, int ways, number *values,
                          SHARED_POINTER number *scratch)
 {
-    for (int distance = 1;; distance *= 2) {
-        BARRIER();
-        UNROLLED
-        for (int way = 0; way < ways; way++) {
-            scratch[way * THREADS + THREAD_INDEX] = values[way];
-        }
-        BARRIER();
-        if (distance >= lanes) {
-            return;
-        }
+    share(ways, values, scratch);
+    for (int distance = 1; distance < lanes; distance *= 2) {
         UNROLLED
         for (int way = 0; way < ways; way++) {
             if (lane >= distance) {
@@ -26,6 +30,8 @@ FUNCTION void scan_lanes(int lanes, int lane, int width, int ways, number *value
                 values[way] = combine(OPERATION, earlier, values[way]);
             }
         }
+        BARRIER();
+        share(ways, values, scratch);
     }
 }
 

@@ -10,6 +10,8 @@
 #define SELECT_COUNTING 2
 #define SELECT_COUNTED 3
 
+enum { SELECT_ROUNDS = 4 };
+
 typedef struct select_parameters {
     i64 count;
     i64 tiles;

@@ -1,5 +1,6 @@
 // What the threads of the kernels share: their seats, and packs that may be cut short. The input is
 // of TYPE and the output of RESULT. Packs have PACK elements, ALONG the axis or else across it.
+// Only a RAGGED kernel can move one that is not aligned, or that the end of the axis cuts.
 #ifndef OPS_REDUCTIONS_TEAMS_H
 #define OPS_REDUCTIONS_TEAMS_H
 
@@ -29,37 +30,80 @@ FUNCTION seat take_seat(const line_parameters *given, i64 group)
     return mine;
 }
 
-// How many elements of the pack at `place` the line has. It may be below 0 or above PACK.
+// How many elements of the pack at `place` come before the line's end. It may be out of range.
 FUNCTION int pack_extent(const line *taken, int place)
 {
     return ALONG ? taken->count - place : place < taken->count ? PACK : 0;
 }
 
-// What lies beyond the line reads as the identity.
-FUNCTION pack fetch(const line_parameters *given, const line *taken, GLOBAL const void *input,
-                    int place)
+FUNCTION bool is_whole(const line_parameters *given, const line *taken, int place)
 {
-    const i64 offset = taken->source + (ALONG ? place : place * given->stride);
-    const int extent = pack_extent(taken, place);
-    if (extent >= PACK && (PACK == 1 || given->is_aligned)) {
-        return load_pack(TYPE, PACK, input, offset);
-    }
-    return load_part_of_pack(TYPE, PACK, input, offset, extent, to_bits(TYPE, IDENTITY));
+    return pack_extent(taken, place) >= PACK &&
+           (!RAGGED || (given->is_aligned && place >= taken->skipped));
 }
 
-FUNCTION void deliver(const line_parameters *given, GLOBAL void *output, i64 offset, int extent,
-                      const number *values)
+// What is not of the line reads as the identity.
+FUNCTION pack fetch(const line_parameters *given, const line *taken, int place,
+                    GLOBAL const void *input)
 {
-    if (extent >= PACK && (PACK == 1 || given->is_aligned)) {
-        store_numbers(RESULT, PACK, output, offset, values);
+    const i64 offset = taken->source + (ALONG ? place : place * given->stride);
+    if (is_whole(given, taken, place)) {
+        return load_pack(TYPE, PACK, input, offset);
+    }
+    return load_part_of_pack(TYPE, PACK, input, offset, taken->skipped - place,
+                             RAGGED ? pack_extent(taken, place) : 0, to_bits(TYPE, IDENTITY));
+}
+
+// Stores what belongs to the line of the results for `place`.
+FUNCTION void deliver(const line_parameters *given, const line *taken, int place,
+                      const pack *results, GLOBAL void *output, i64 offset)
+{
+    if (is_whole(given, taken, place)) {
+        store_pack(RESULT, PACK, output, offset, results);
         return;
     }
     UNROLLED
-    for (int i = 0; i < PACK; i++) {
-        if (i < extent) {
-            store_numbers(RESULT, 1, output, offset + i, values + i);
+    for (int i = 0; RAGGED && i < PACK; i++) {
+        if (place + i >= taken->skipped && i < pack_extent(taken, place)) {
+            pack one;
+            pack_set_bits(RESULT, &one, 0, pack_bits(RESULT, results, i));
+            store_pack(RESULT, 1, output, offset + i, &one);
         }
     }
+}
+
+// Only a hint: the pack at `place` will soon be wanted.
+FUNCTION void ask_ahead(const line_parameters *given, const line *taken, int place,
+                        GLOBAL const char *input)
+{
+    if (place >= taken->skipped && place < taken->count) {
+        ask_for(input + (taken->source + place * given->stride) * type_size(TYPE));
+    }
+}
+
+// Of a pack that lies along the axis.
+FUNCTION number pack_total(const pack *loaded)
+{
+    number total = pack_number(TYPE, loaded, 0);
+    UNROLLED
+    for (int i = 1; i < PACK; i++) {
+        total = combine(OPERATION, total, pack_number(TYPE, loaded, i));
+    }
+    return total;
+}
+
+// The results of a scan for one pack. `running` has a total for each of its columns.
+FUNCTION pack scan_pack(bool is_exclusive, const pack *loaded, number *running)
+{
+    number results[PACK];
+    UNROLLED
+    for (int i = 0; i < PACK; i++) {
+        number *total = running + (ALONG ? 0 : i);
+        const number before = *total;
+        *total = combine(OPERATION, before, pack_number(TYPE, loaded, i));
+        results[i] = is_exclusive ? before : *total;
+    }
+    return pack_of_numbers(RESULT, PACK, results);
 }
 
 #endif

@@ -154,14 +154,18 @@ instep_status instep_masked_select(instep_stream *stream, const instep_tensor *m
 
 void reductions_visit_kernels(kernel_visitor *visit)
 {
-    const pass searched = {
+    pass searched = {
         {.operation = TAKE_MAX, .is_search = true, .input_type = BF16, .output_type = FP32},
         .arithmetic = INSTEP_FP32,
         .pack = 2,
         .turns = 2,
     };
     const pass chained = {
-        {.operation = TAKE_SUM, .is_along = true, .input_type = INT32, .output_type = INT64},
+        {.lanes = LINE_THREADS,
+         .operation = TAKE_SUM,
+         .is_along = true,
+         .input_type = INT64,
+         .output_type = INT32},
         .arithmetic = INSTEP_INT64,
         .is_chained = true,
         .pack = 2,
@@ -169,6 +173,10 @@ void reductions_visit_kernels(kernel_visitor *visit)
     };
     visit(reduce_request(&searched));
     visit(scan_request(&searched));
+    searched.has_short_rows = true;
+    searched.given.chunk_length = 4;
+    searched.given.is_along = true;
+    visit(reduce_request(&searched));
     visit(scan_request(&chained));
     visit(select_request(SELECT_CHAINED, sizeof(double)));
 }

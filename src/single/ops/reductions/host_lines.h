@@ -1,4 +1,4 @@
-// The CPU's twins of reduce.cl and scan.cl, for arithmetic in NUMBER.
+// The CPU's twins of the kernels that reduce and scan, for arithmetic in NUMBER.
 #pragma once
 
 #include "base/arithmetic.h"
@@ -69,8 +69,8 @@ FUNCTION int reduce_line(const host_launch *launch, const line *taken, number *t
     for (; given->is_along && ways > 1; ways -= ways / 2) {
         combine_packs(given->operation, ways / 2, totals, totals + ways - ways / 2);
     }
-    for (int i = 0; given->divisor > 0 && i < ways; i++) {
-        totals[i] /= (number)given->divisor;
+    for (int i = 0; i < ways; i++) {
+        totals[i] = finished(totals[i], given->divisor);
     }
     return ways;
 }
@@ -83,7 +83,9 @@ FUNCTION void find_places(const host_launch *launch, const line *taken, int ways
     const i64 *earlier_places = launch->memory[2];
     i64 *places = (i64 *)launch->memory[3] + taken->total;
     bool is_found[HOST_PACK];
-    memset(is_found, 0, (size_t)ways);
+    for (int way = 0; way < ways; way++) {
+        is_found[way] = false;
+    }
     number values[HOST_PACK];
     for (int start = 0, left = ways; left > 0 && start < taken->count;
          start += given->is_along ? HOST_PACK : 1) {

@@ -10,8 +10,6 @@ _Static_assert((int)TAKE_SUM == INSTEP_SUM && (int)TAKE_MIN == INSTEP_MIN &&
                    (int)TAKE_MAX == INSTEP_MAX,
                "the kernels' operations follow the public ones");
 
-enum { WIDEST_LOAD = 16, MOST_PACK_ELEMENTS = 8 };
-
 // Sees dimensions `first` to `end` - 1 as one. False if they are not evenly spaced.
 static bool merge_dims(const operand *input, int first, int end, int64_t *length, int64_t *stride)
 {
@@ -59,7 +57,7 @@ instep_status pass_begin(workspace *room, int operation, int32_t axis, operand *
 void pass_choose_packs(pass *plan, int64_t size, bool is_along)
 {
     line_parameters *given = &plan->given;
-    const int64_t widest = smaller(WIDEST_LOAD / size, MOST_PACK_ELEMENTS);
+    const int64_t widest = widest_pack(size);
     if (plan->is_on_host) {
         given->is_along = given->inner == 1;
         plan->pack = HOST_PACK;
@@ -68,6 +66,18 @@ void pass_choose_packs(pass *plan, int64_t size, bool is_along)
         plan->pack = is_along || given->inner % widest == 0 ? (int)widest : 1;
     }
     given->column_packs = divide_up(given->inner, plan->pack);
+}
+
+void pass_choose_skew(pass *plan, int64_t row_stride)
+{
+    const bool needs_one = !plan->is_on_host && plan->given.is_along && plan->outer > 1 &&
+                           row_stride % plan->pack != 0;
+    plan->given.skew = needs_one ? (int)(row_stride % LONGEST_PACK) : 0;
+}
+
+int64_t pass_span(const pass *plan)
+{
+    return plan->given.length + (plan->given.skew != 0 ? LONGEST_PACK - 1 : 0);
 }
 
 int64_t pass_step(const pass *plan)
@@ -81,7 +91,7 @@ void pass_choose_teams(pass *plan, int most_width, int turns)
     given->lanes = 1;
     given->width = (int)smaller(given->column_packs, most_width);
     while (!plan->is_on_host && 2 * given->lanes * given->width <= LINE_THREADS &&
-           pass_step(plan) * turns < given->length) {
+           pass_step(plan) * turns < pass_span(plan)) {
         given->lanes *= 2;
     }
 }
@@ -90,7 +100,7 @@ int64_t pass_cut(pass *plan, int64_t chunk_length)
 {
     line_parameters *given = &plan->given;
     given->chunk_length = (int)chunk_length;
-    given->chunks = divide_up(given->length, chunk_length);
+    given->chunks = divide_up(pass_span(plan), chunk_length);
     given->lines = plan->outer * given->chunks * given->column_packs;
     const int64_t line_elements =
         smaller(chunk_length, given->length) * smaller(given->inner, plan->pack);
@@ -104,8 +114,16 @@ bool pass_is_aligned(const pass *plan, const operand *packed, int64_t outer_stri
 {
     const int64_t bytes = smaller(plan->pack * instep_dtype_size(packed->dtype), WIDEST_LOAD);
     return operand_is_aligned(packed, bytes) &&
-           (plan->outer == 1 || outer_stride % plan->pack == 0) &&
+           (plan->outer == 1 || (outer_stride - plan->given.skew) % plan->pack == 0) &&
            (plan->given.is_along || plan->given.length == 1 || stride % plan->pack == 0);
+}
+
+bool pass_is_ragged(const pass *plan)
+{
+    const line_parameters *given = &plan->given;
+    const int whole = plan->has_short_rows ? given->chunk_length : plan->pack;
+    return !given->is_aligned || given->skew != 0 ||
+           (given->is_along && given->length % whole != 0);
 }
 
 instep_status pass_totals(workspace *room, const pass *plan, const operand *model,

@@ -2,10 +2,19 @@
 // decides the order of the arithmetic follows from the shape and the types.
 #pragma once
 
+#include "base/arithmetic.h"
 #include "single/ops/launch.h"
 #include "single/ops/workspace.h"
 
 #include "ops/reductions/lines.h"
+
+enum { WIDEST_LOAD = 16 };
+
+// In elements of `size` bytes.
+static inline int64_t widest_pack(int64_t size)
+{
+    return smaller(WIDEST_LOAD / size, LONGEST_PACK);
+}
 
 typedef struct pass {
     line_parameters given;
@@ -13,6 +22,7 @@ typedef struct pass {
     instep_dtype arithmetic;
     bool is_on_host;
     bool is_chained;
+    bool has_short_rows;
     int pack;
     int turns; // Packs that a thread loads at once.
 } pass;
@@ -21,8 +31,14 @@ typedef struct pass {
 instep_status pass_begin(workspace *room, int operation, int32_t axis, operand *input,
                          instep_dtype output_type, pass *plan);
 
-// Takes packs of up to 16 bytes of elements of `size`, where the shape lets them be aligned.
+// The widest for elements of `size` bytes; or single elements, for columns that they do not divide.
 void pass_choose_packs(pass *plan, int64_t size, bool is_along);
+
+// Lets the packs of rows that lie `row_stride` apart be aligned.
+void pass_choose_skew(pass *plan, int64_t row_stride);
+
+// The length of the axis, with the most that a skew can put before it.
+int64_t pass_span(const pass *plan);
 
 // Makes teams large enough to leave each lane `turns` packs, if the group has the threads.
 void pass_choose_teams(pass *plan, int most_width, int turns);
@@ -35,6 +51,8 @@ int64_t pass_cut(pass *plan, int64_t chunk_length);
 
 // Whether the packs of a tensor with these strides can be moved whole.
 bool pass_is_aligned(const pass *plan, const operand *packed, int64_t outer_stride, int64_t stride);
+
+bool pass_is_ragged(const pass *plan);
 
 // A dense [outer, chunks, inner], for what a pass leaves of each line.
 instep_status pass_totals(workspace *room, const pass *plan, const operand *model,

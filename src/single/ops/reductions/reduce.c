@@ -12,8 +12,10 @@ enum {
     // Loads in flight: single elements need more of them to fill the memory's pipe.
     PACK_TURNS = 4,
     ELEMENT_TURNS = 16,
-    CHUNK_BATCHES = 8,
+    CHUNK_BATCHES = 16,
     WIDTH = 32,
+    // Short rows get a kernel for their length, if there are enough to be worth building it.
+    LEAST_SHORT_ROWS = 1 << 12,
 };
 
 // What a pass reads or writes. Places exist between the passes of a search, and after its last.
@@ -25,50 +27,58 @@ typedef struct findings {
 kernel_request reduce_request(const pass *plan)
 {
     kernel_request request = {
-        .file = "ops/reductions/reduce.cl",
-        .entry = "reduce",
+        .file =
+            plan->has_short_rows ? "ops/reductions/reduce_short.cl" : "ops/reductions/reduce.cl",
+        .entry = plan->has_short_rows ? "reduce_short" : "reduce",
         .threads = LINE_THREADS,
         .host = twins_in(plan->arithmetic)->reduce,
     };
     const line_parameters *given = &plan->given;
     if (!plan->is_on_host) {
         FORMAT_TEXT(request.defines,
-                    "OPERATION=%d SEARCH=%d NUMBER=%d TYPE=%d RESULT=%d PACK=%d ALONG=%d TURNS=%d",
+                    "OPERATION=%d SEARCH=%d NUMBER=%d TYPE=%d RESULT=%d PACK=%d ALONG=%d TURNS=%d "
+                    "RAGGED=%d",
                     given->operation, given->is_search, plan->arithmetic, given->input_type,
-                    given->output_type, plan->pack, given->is_along, plan->turns);
+                    given->output_type, plan->pack, given->is_along, plan->turns,
+                    pass_is_ragged(plan));
     }
     return request;
 }
 
-// Rows that cannot all be aligned are read by elements, which neighbouring threads can coalesce.
-static void arrange(pass *plan)
+static void choose_teams(pass *plan)
 {
-    const line_parameters *given = &plan->given;
-    const int64_t size = instep_dtype_size(given->input_type);
-    pass_choose_packs(plan, size, given->inner == 1);
-    if (given->is_along && plan->outer > 1 && given->length % plan->pack != 0) {
-        pass_choose_packs(plan, size, false);
-    }
-    const bool has_packs = plan->pack > 1;
-    plan->turns = has_packs || given->length <= PACK_TURNS ? PACK_TURNS : ELEMENT_TURNS;
-    pass_choose_teams(plan, WIDTH, has_packs ? 2 * plan->turns : plan->turns);
+    const int64_t packs = divide_up(pass_span(plan), plan->given.is_along ? plan->pack : 1);
+    plan->turns = plan->pack > 1 || packs <= PACK_TURNS ? PACK_TURNS : ELEMENT_TURNS;
+    plan->turns = packs <= 2 ? 2 : plan->turns;
+    // The ends of a skewed row are slow, so fewer threads share them.
+    pass_choose_teams(plan, WIDTH, (plan->given.skew != 0 ? 2 : 1) * plan->turns);
 }
 
-static int64_t even_chunk_length(const pass *plan)
+// Gives the number of groups.
+static int64_t arrange(pass *plan)
 {
-    const int64_t step = pass_step(plan);
-    const int64_t most = step * (plan->is_on_host ? HOST_TURNS : plan->turns * CHUNK_BATCHES);
-    return round_up(divide_up(plan->given.length, divide_up(plan->given.length, most)), step);
+    const line_parameters *given = &plan->given;
+    pass_choose_packs(plan, instep_dtype_size(given->input_type), given->inner == 1);
+    // No order changes what a search finds, so its packs may follow the memory.
+    pass_choose_skew(plan, given->is_search ? given->outer_stride : given->length);
+    choose_teams(plan);
+
+    const int64_t batch = pass_step(plan) * (plan->is_on_host ? 1 : plan->turns);
+    const int64_t batches = divide_up(pass_span(plan), batch);
+    const int64_t chunks = divide_up(batches, plan->is_on_host ? HOST_TURNS : CHUNK_BATCHES);
+    return pass_cut(plan, divide_up(batches, chunks) * batch);
 }
 
 static instep_status launch(instep_stream *stream, pass *plan, int64_t groups,
                             const findings *source, const findings *target)
 {
     line_parameters *given = &plan->given;
-    given->output_type = given->is_search ? plan->arithmetic : target->values.dtype;
+    given->output_type =
+        given->is_search && !plan->has_short_rows ? plan->arithmetic : target->values.dtype;
     given->is_aligned =
         pass_is_aligned(plan, &source->values, given->outer_stride, given->stride) &&
-        (given->is_along || pass_is_aligned(plan, &target->values, 0, 0));
+        ((given->is_along && !plan->has_short_rows) ||
+         pass_is_aligned(plan, &target->values, 0, 0));
     const instep_memory memories[] = {source->values.memory, target->values.memory,
                                       source->places.memory, target->places.memory};
     const int64_t bytes = operand_bytes(&source->values) + operand_bytes(&target->values);
@@ -81,11 +91,35 @@ instep_status reduce_chunks(workspace *room, const pass *scan, const operand *in
                             operand *totals)
 {
     pass plan = *scan;
-    arrange(&plan);
+    pass_choose_packs(&plan, instep_dtype_size(input->dtype), scan->given.is_along);
+    choose_teams(&plan);
     const int64_t groups = pass_cut(&plan, scan->given.chunk_length);
     TRY(pass_totals(room, &plan, input, plan.arithmetic, totals));
     return launch(room->stream, &plan, groups, &(findings){*input, *input},
                   &(findings){*totals, *totals});
+}
+
+static bool has_short_rows(const pass *plan)
+{
+    const line_parameters *given = &plan->given;
+    return !plan->is_on_host && given->inner == 1 && plan->outer >= LEAST_SHORT_ROWS &&
+           given->length < 2 * widest_pack(instep_dtype_size(given->input_type));
+}
+
+// See reduce_short.cl.
+static instep_status run_short_rows(workspace *room, pass *plan, operand input,
+                                    const operand *output)
+{
+    line_parameters *given = &plan->given;
+    TRY(workspace_make_dense(room, READ, 1, &input));
+    plan->has_short_rows = true;
+    plan->turns = (int)given->length;
+    plan->outer = given->lanes = given->width = 1;
+    given->length = input.count;
+    pass_choose_packs(plan, instep_dtype_size(input.dtype), true);
+    const int64_t groups = pass_cut(plan, (int64_t)plan->turns * plan->pack);
+    return launch(room->stream, plan, groups, &(findings){input, input},
+                  &(findings){*output, *output});
 }
 
 static instep_status run_passes(workspace *room, instep_reduction reduction, bool is_search,
@@ -95,16 +129,20 @@ static instep_status run_passes(workspace *room, instep_reduction reduction, boo
             ? workspace_stand_in(room, WRITTEN, INSTEP_INT64, &output)
             : workspace_make_dense(room, WRITTEN, 1, &output));
     const int operation = reduction == INSTEP_MEAN ? TAKE_SUM : (int)reduction;
+    const int64_t divisor = reduction == INSTEP_MEAN ? input->count / output.count : 0;
     findings source = {*input, *input};
     for (bool is_first = true;; is_first = false) {
         pass plan;
         TRY(pass_begin(room, operation, is_first ? axis : 1, &source.values, output.dtype, &plan));
         plan.given.is_search = is_search;
         plan.given.has_earlier = !is_first;
-        arrange(&plan);
-        const int64_t groups = pass_cut(&plan, even_chunk_length(&plan));
+        if (is_first && has_short_rows(&plan)) {
+            plan.given.divisor = divisor;
+            return run_short_rows(room, &plan, source.values, &output);
+        }
+        const int64_t groups = arrange(&plan);
         if (plan.given.chunks == 1) {
-            plan.given.divisor = reduction == INSTEP_MEAN ? input->count / output.count : 0;
+            plan.given.divisor = divisor;
             return launch(room->stream, &plan, groups, &source, &(findings){output, output});
         }
         findings target;

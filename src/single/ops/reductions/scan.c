@@ -9,54 +9,88 @@
 
 enum {
     TURNS = 8,
-    WIDTH = 8, // Narrow, so that a matrix of few columns still makes many groups.
-    // Cutting the axis costs a second reading. With this many groups, or so few tiles, it is not
+    OPENCL_TURNS = 4, // A tile of rows must fit in the 32 KiB of local memory that it promises.
+    WIDTH = 16,
+    LEAST_WIDTH = 4,
+    // Cutting columns costs a second reading. With this many groups, or so few tiles, it is not
     // worth that.
-    ENOUGH_GROUPS = 128,
+    ENOUGH_GROUPS = 96,
     FEW_TILES = 4,
-    GROUPS_IF_CUT = 2048,
-    MOST_TILES = 64, // Of a chunk, whose carry is one chain of additions.
+    GROUPS_IF_CUT = 4096,
+    MOST_TILES = 256, // Of a chunk, whose carry is one chain of additions.
 };
 
 kernel_request scan_request(const pass *plan)
 {
+    const line_parameters *given = &plan->given;
     kernel_request request = {
-        .file = "ops/reductions/scan.cl",
-        .entry = "scan",
+        .file = given->is_along ? "ops/reductions/scan_rows.cl" : "ops/reductions/scan_columns.cl",
+        .entry = given->is_along ? "scan_rows" : "scan_columns",
         .threads = LINE_THREADS,
         .host = twins_in(plan->arithmetic)->scan,
     };
-    const line_parameters *given = &plan->given;
     if (!plan->is_on_host) {
         FORMAT_TEXT(request.defines,
-                    "OPERATION=%d CHAINED=%d NUMBER=%d TYPE=%d RESULT=%d PACK=%d ALONG=%d TURNS=%d",
-                    given->operation, plan->is_chained, plan->arithmetic, given->input_type,
-                    given->output_type, plan->pack, given->is_along, plan->turns);
+                    "OPERATION=%d NUMBER=%d TYPE=%d RESULT=%d PACK=%d TURNS=%d RAGGED=%d LANES=%d "
+                    "CHAINED=%d",
+                    given->operation, plan->arithmetic, given->input_type, given->output_type,
+                    plan->pack, plan->turns, pass_is_ragged(plan),
+                    given->is_along ? given->lanes : 0, plan->is_chained);
     }
     return request;
 }
 
-// Gives the number of groups.
+// These give the number of groups.
+
+static int64_t arrange_rows(pass *plan, bool is_on_cuda)
+{
+    pass_choose_skew(plan, plan->given.length);
+    plan->turns = is_on_cuda ? TURNS : OPENCL_TURNS;
+    while (plan->turns > 2 && pass_span(plan) <= (int64_t)plan->turns / 2 * plan->pack) {
+        plan->turns /= 2;
+    }
+    pass_choose_teams(plan, 1, plan->turns);
+    const int64_t groups = pass_cut(plan, pass_step(plan) * plan->turns);
+    plan->is_chained = is_on_cuda && plan->given.chunks > 1;
+    return groups;
+}
+
+static int64_t arrange_columns(pass *plan)
+{
+    line_parameters *given = &plan->given;
+    const int64_t teams = plan->outer * given->column_packs;
+    int width = WIDTH;
+    while (teams / width < ENOUGH_GROUPS && teams / LEAST_WIDTH >= ENOUGH_GROUPS) {
+        width /= 2;
+    }
+    plan->turns = TURNS;
+    pass_choose_teams(plan, width, plan->turns);
+    const int64_t tile = pass_step(plan) * plan->turns;
+    const int64_t tiles = divide_up(given->length, tile);
+    const int64_t uncut = divide_up(teams, given->width);
+    const bool is_busy = uncut >= ENOUGH_GROUPS || tiles <= FEW_TILES;
+    const int64_t chunks =
+        larger(is_busy ? 1 : GROUPS_IF_CUT / uncut, divide_up(tiles, MOST_TILES));
+    const int64_t groups = pass_cut(plan, divide_up(tiles, chunks) * tile);
+    // Few groups need their next tiles on the way. Those of many would crowd the cache.
+    given->looks_ahead = groups < 2 * (int64_t)ENOUGH_GROUPS;
+    return groups;
+}
+
 static int64_t arrange(const instep_stream *stream, pass *plan)
 {
     const line_parameters *given = &plan->given;
     const int64_t size =
         larger(instep_dtype_size(given->input_type), instep_dtype_size(given->output_type));
-    pass_choose_packs(plan, size, given->inner == 1 && given->length > TURNS);
-    plan->turns = plan->is_on_host ? HOST_TURNS : TURNS;
-    pass_choose_teams(plan, WIDTH, plan->turns);
-
-    const int64_t tile = pass_step(plan) * plan->turns;
-    const int64_t tiles = divide_up(given->length, tile);
-    plan->is_chained = stream->info.backend == INSTEP_BACKEND_CUDA && given->is_along && tiles > 1;
-    if (plan->is_chained || plan->is_on_host) {
-        return pass_cut(plan, tile);
+    // A row of a few bytes is better off as a column.
+    const bool fills_packs = given->length > TURNS || given->length * size % WIDEST_LOAD == 0;
+    pass_choose_packs(plan, size, given->inner == 1 && fills_packs);
+    if (plan->is_on_host) {
+        pass_choose_teams(plan, 1, 1);
+        return pass_cut(plan, pass_step(plan) * HOST_TURNS);
     }
-    const int64_t groups = divide_up(plan->outer * given->column_packs, given->width);
-    const bool is_busy = groups >= ENOUGH_GROUPS || tiles <= FEW_TILES;
-    const int64_t chunks =
-        larger(is_busy ? 1 : GROUPS_IF_CUT / groups, divide_up(tiles, MOST_TILES));
-    return pass_cut(plan, divide_up(tiles, chunks) * tile);
+    return given->is_along ? arrange_rows(plan, stream->info.backend == INSTEP_BACKEND_CUDA)
+                           : arrange_columns(plan);
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): each level is at least 32 times shorter.

@@ -12,7 +12,25 @@
 
 enum { MASK, INPUT, OUTPUT, COUNT, STARTS, FAULT, MEMORIES };
 
-enum { RUN_BYTES = 64, LONGEST_RUN = 32, ALIGNMENT = 16 };
+enum { RUN_BYTES = 64, LONGEST_RUN = 32, ALIGNMENT = 16, HOST_TILE = 4096 };
+
+// The true places are listed first, without a branch that a random mask would defeat.
+FUNCTION i64 copy_selected(const host_launch *launch, i64 first, int length, i64 start)
+{
+    const select_parameters *given = launch->parameters;
+    const u8 *mask = (const u8 *)launch->memory[MASK] + first;
+    u16 places[HOST_TILE];
+    int selected = 0;
+    for (int i = 0; i < length; i++) {
+        places[selected] = (u16)i;
+        selected += mask[i] != 0;
+    }
+    for (int i = 0; i < smaller(selected, given->capacity - start); i++) {
+        store_bits(given->type, launch->memory[OUTPUT], (start + i) * given->output_stride,
+                   load_bits(given->type, launch->memory[INPUT], first + places[i]));
+    }
+    return start + selected;
+}
 
 FUNCTION void select_groups(const host_launch *launch, int64_t first, int64_t end)
 {
@@ -20,19 +38,19 @@ FUNCTION void select_groups(const host_launch *launch, int64_t first, int64_t en
     const u8 *mask = launch->memory[MASK];
     i64 *starts = launch->memory[STARTS];
     for (i64 tile = first; tile < end; tile++) {
-        const i64 stop = smaller((tile + 1) * given->tile_length, given->count);
-        i64 place = given->stage == SELECT_COUNTED && given->tiles > 1 ? starts[tile] : 0;
-        for (i64 i = tile * given->tile_length; i < stop; i++) {
-            if (given->stage == SELECT_COUNTED && mask[i] && place < given->capacity) {
-                store_bits(given->type, launch->memory[OUTPUT], place * given->output_stride,
-                           load_bits(given->type, launch->memory[INPUT], i));
-            }
-            place += mask[i] != 0;
-        }
+        const i64 offset = tile * given->tile_length;
+        const int length = (int)smaller(given->count - offset, given->tile_length);
         if (given->stage == SELECT_COUNTING) {
-            starts[tile] = place;
-        } else if (tile == given->tiles - 1) {
-            report_selected(place, given->capacity, launch->memory[COUNT], launch->memory[FAULT]);
+            int selected = 0;
+            for (int i = 0; i < length; i++) {
+                selected += mask[offset + i] != 0;
+            }
+            starts[tile] = selected;
+            continue;
+        }
+        const i64 total = copy_selected(launch, offset, length, tile > 0 ? starts[tile] : 0);
+        if (tile == given->tiles - 1) {
+            report_selected(total, given->capacity, launch->memory[COUNT], launch->memory[FAULT]);
         }
     }
 }
@@ -74,7 +92,9 @@ static instep_status run_select(workspace *room, operand mask, operand input, co
     instep_stream *stream = room->stream;
     TRY(workspace_make_dense(room, READ, 1, &mask));
     TRY(workspace_make_dense(room, READ, 1, &input));
-    const int tile_length = LINE_THREADS * run_length(instep_dtype_size(input.dtype));
+    const int tile_length = stream->backend->build ? SELECT_ROUNDS * LINE_THREADS *
+                                                         run_length(instep_dtype_size(input.dtype))
+                                                   : HOST_TILE;
     const select_parameters given = {
         .count = input.count,
         .tiles = divide_up(input.count, tile_length),
