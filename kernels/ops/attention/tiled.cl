@@ -43,6 +43,10 @@ typedef struct tiles {
     number lanes[OWN][LANES + 1];
 } tiles;
 
+#if defined(__OPENCL_VERSION__)
+typedef char tiles_fit_any_device[sizeof(tiles) <= 32768 ? 1 : -1];
+#endif
+
 // The rows of one head, from some row on. Beyond their edges they read as zeros.
 typedef struct rows {
     GLOBAL char *first;

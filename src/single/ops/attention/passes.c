@@ -21,12 +21,14 @@ typedef struct variant {
     int type;
     int width;
     int pass;
+    bool is_opencl; // It promises a group only 32 KiB of shared memory.
 } variant;
 
 static variant choose_variant(const operand *queries)
 {
     const instep_device *device = queries->device;
-    variant chosen = {ENGINE_TILED, (int)queries->dtype, (int)operand_columns(queries), 0};
+    variant chosen = {ENGINE_TILED, (int)queries->dtype, (int)operand_columns(queries),
+                      .is_opencl = device->info.backend == INSTEP_BACKEND_OPENCL};
     if (!device->backend->build) {
         chosen.engine = ENGINE_HOST;
     } else if (device->is_ampere_or_later && is_half(chosen.type) && chosen.width % 8 == 0 &&
@@ -66,8 +68,9 @@ static tiling tiling_of(variant chosen)
     case ENGINE_MMA:
         return (tiling){64, chosen.width > 64 ? 32 : 64, 2};
     case ENGINE_TILED:
-        return chosen.type == FP64 ? (tiling){32, 32, 1}
-                                   : (tiling){chosen.width > 128 ? 32 : 64, 64, 1};
+        return chosen.type == FP64
+                   ? (tiling){32, 32, 1}
+                   : (tiling){chosen.width > 128 || chosen.is_opencl ? 32 : 64, 64, 1};
     default:
         return (tiling){.own_rows = HOST_OWN_ROWS};
     }
@@ -174,10 +177,10 @@ void attention_visit_kernels(kernel_visitor *visit)
 {
     // A file's first is also compiled for other GPUs than Hopper.
     static const variant variants[] = {
-        {ENGINE_TILED, FP64, 3, PASS_OUTPUT},
-        {ENGINE_TILED, FP64, 4, PASS_QUERIES},
-        {ENGINE_MMA, FP16, 8, PASS_QUERIES},
-        {ENGINE_WGMMA, BF16, 32, PASS_OUTPUT},
+        {ENGINE_TILED, FP64, 3, .pass = PASS_OUTPUT},
+        {ENGINE_TILED, FP64, 4, .pass = PASS_QUERIES},
+        {ENGINE_MMA, FP16, 8, .pass = PASS_QUERIES},
+        {ENGINE_WGMMA, BF16, 32, .pass = PASS_OUTPUT},
     };
     for (int i = 0; i < COUNT_OF(variants); i++) {
         visit(request_of(variants[i]));
