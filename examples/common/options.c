@@ -80,6 +80,7 @@ static const struct option common_flags[] = {
     {"help", no_argument, NULL, HELP},
 };
 
+// fp64 comes first, to be left out.
 static const choice dtypes[] = {
     {INSTEP_FP64, {"fp64", "float64"}},
     {INSTEP_FP32, {"fp32", "float32"}},
@@ -139,8 +140,8 @@ static void print_help(const char *purpose, const training_options *defaults)
     job_say("  --schedule TEXT    of the rate, such as 'warmup(100) then cosine(900)' (%s)",
             defaults->schedule ? defaults->schedule : "a slow decay");
     job_say("  --ema DECAY        test an average of the weights, such as with 0.99 (none)");
-    job_say("  --dtype TYPE       of weights and gradients: fp64, fp32, bf16 or fp16 (%s)",
-            instep_dtype_name(defaults->dtype));
+    job_say("  --dtype TYPE       of weights and gradients: %sfp32, bf16 or fp16 (%s)",
+            defaults->lacks_fp64 ? "" : "fp64, ", instep_dtype_name(defaults->dtype));
     job_say("  --master FORMAT    behind 16-bit weights: exact, 24-bit or none (exact)");
     job_say("  --state FORMAT     of the moments: full, bf16 or 8-bit (full)");
     job_say("  --stage N          shards: 0 nothing, 1 state, 2 gradients too, 3 weights too (%d)",
@@ -202,7 +203,7 @@ static void read_training_flag(const struct option *flag, char *value, training_
         options->ema_decay = read_rate(flag->name, value);
         break;
     case DTYPE:
-        options->dtype = read_choice(flag->name, value, dtypes);
+        options->dtype = read_choice(flag->name, value, dtypes + options->lacks_fp64);
         break;
     case MASTER:
         options->master = read_choice(flag->name, value, masters);

@@ -27,6 +27,7 @@ typedef struct training_options {
     const char *schedule; // May be null.
     double ema_decay;
     instep_dtype dtype;
+    bool lacks_fp64; // The program's model does.
     instep_master master;
     instep_state_format state_format;
     int64_t report_every;

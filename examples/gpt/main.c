@@ -16,7 +16,7 @@
 
 enum { LAYERS, WIDTH, HEADS, CONTEXT };                 // The sizes on the command line.
 enum { WEIGHTS_STREAM, WINDOWS_STREAM, SAMPLE_STREAM }; // The seed's independent streams.
-enum { HELD_OUT_PART = 20, TEST_WINDOWS = 256, TEST_WINDOWS_AT_ONCE = 8, SAMPLE_BYTES = 256 };
+enum { HELD_OUT_PART = 20, TEST_WINDOWS = 256, SAMPLE_BYTES = 256 };
 #define TEMPERATURE 0.8
 
 static const char purpose[] =
@@ -37,6 +37,7 @@ static const training_options defaults = {
     .schedule = "warmup(100) then linear(1, 0.1, 1900)",
     .stage = INSTEP_STAGE_1,
     .dtype = INSTEP_FP32,
+    .lacks_fp64 = true,
 };
 
 typedef struct trainer {
@@ -117,10 +118,11 @@ static double measure_loss(trainer *run)
     for (int64_t i = 0; i < windows; i++) {
         starts[i] = run->training_bytes + i * all / windows * run->context;
     }
-    const int64_t pieces = piece_count(windows, TEST_WINDOWS_AT_ONCE);
+    const int64_t at_once = largest_micro_batch(&run->options); // What training had room for.
+    const int64_t pieces = piece_count(windows, at_once);
     double losses[TEST_WINDOWS] = {0};
     for (int64_t turn = 0; turn < turns_for(pieces); turn++) {
-        const span own = piece_places(windows, TEST_WINDOWS_AT_ONCE, dealt_in(turn));
+        const span own = piece_places(windows, at_once, dealt_in(turn));
         pass(run, own.count, starts + own.first, false, own.count ? &losses[dealt_in(turn)] : NULL);
     }
     return sum_over_ranks(pieces, losses) / (double)windows;
@@ -129,9 +131,8 @@ static double measure_loss(trainer *run)
 // The byte after the `length` that end at `end`, by a `chance` from 0 to 1.
 static uint8_t draw_byte(trainer *run, const uint8_t *end, int64_t length, float chance)
 {
-    const instep_tensor logits =
-        gpt_forward(run->model, upload(end, 1, &(int64_t){-length}, length));
-    const instep_tensor last = sliced(logits, 0, length - 1, 1);
+    const instep_tensor tokens = upload(end, 1, &(int64_t){-length}, length);
+    const instep_tensor last = sliced(gpt_forward(run->model, tokens), 0, length - 1, 1);
     const instep_tensor odds = scratch_tensor(INSTEP_FP32, last.dims, last.shape);
     float shares[VOCABULARY];
     check(instep_scale(job.device, 1 / TEMPERATURE, &last, &odds));
@@ -178,8 +179,10 @@ static void read_text(trainer *run)
 static gpt *create_model(const training_options *options)
 {
     const model_size *sizes = options->sizes;
-    if (sizes[WIDTH].value % (2 * sizes[HEADS].value) != 0) {
-        job_fail(INSTEP_ERROR_ARGUMENT, "--width must be a multiple of twice --heads");
+    const int64_t each = sizes[WIDTH].value / sizes[HEADS].value;
+    if (sizes[WIDTH].value % (2 * sizes[HEADS].value) != 0 || each > INSTEP_MAX_ATTENTION_WIDTH) {
+        job_fail(INSTEP_ERROR_ARGUMENT, "--width must be --heads times an even number up to %d",
+                 INSTEP_MAX_ATTENTION_WIDTH);
     }
     instep_optimizer *optimizer = optimizer_create(options);
     const double tokens = (double)(options->batch * sizes[CONTEXT].value);

@@ -113,8 +113,7 @@ gpt *gpt_create(instep_optimizer *optimizer, const gpt_settings *settings)
     return model;
 }
 
-// ---- The pieces. Each gradient is reported at once, so that it travels during the rest of the
-// pass.
+// ---- The pieces. Each gradient is reported at once, so that it travels while the pass goes on.
 
 static instep_tensor linear(const gpt *model, int32_t parameter, instep_tensor x)
 {
@@ -299,13 +298,12 @@ instep_tensor gpt_forward(gpt *model, instep_tensor tokens)
     return logits;
 }
 
-void gpt_backward(gpt *model, instep_tensor logits_gradient)
+void gpt_backward(gpt *model, instep_tensor dy)
 {
     const int64_t layers = model->settings.layers;
     const int32_t head = first_of_layer(layers);
     gather_unit(model->optimizer, layers + 1, layers);
-    const instep_tensor d =
-        linear_backward(model, head + HEAD, model->normed_last, logits_gradient);
+    const instep_tensor d = linear_backward(model, head + HEAD, model->normed_last, dy);
     norm_backward(model, head + HEAD_GAIN, model->last, d, NULL);
     check(instep_optimizer_release(model->optimizer, layers + 1));
     for (int64_t layer = layers - 1; layer >= 0; layer--) {

@@ -8,9 +8,7 @@
 enum { VOCABULARY = 256, MAX_LAYERS = 256, LAYER_PARAMETERS = 6 };
 
 typedef struct gpt_settings {
-    int64_t layers;
-    int64_t width;
-    int64_t heads;
+    int64_t layers, width, heads;
     int64_t context;     // The most positions.
     instep_dtype dtype;  // Of the weights, the gradients and the activations.
     int32_t other_group; // Of all but the layers' matrices, which are in group 0.
@@ -44,5 +42,5 @@ gpt *gpt_create(instep_optimizer *optimizer, const gpt_settings *settings);
 // windows. All that it makes is scratch, which the caller frees.
 instep_tensor gpt_forward(gpt *model, instep_tensor tokens);
 
-// After a forward pass: reports the gradients to the optimizer.
-void gpt_backward(gpt *model, instep_tensor logits_gradient);
+// After a forward pass, from the gradient of its logits: reports the parameters' to the optimizer.
+void gpt_backward(gpt *model, instep_tensor dy);

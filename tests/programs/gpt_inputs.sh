@@ -8,7 +8,9 @@ run 1 --help
 expect_lines 4 '^  --(layers|width|heads|context) N '
 refused 1 $argument_error '--data is missing'
 refused 1 $argument_error '--layers is "1000"; it accepts' "${tiny[@]}" --layers 1000
-refused 1 $argument_error '--width must be a multiple' "${tiny[@]}" --heads 3
+refused 1 $argument_error '--width must be --heads times' "${tiny[@]}" --heads 3
+refused 1 $argument_error 'an even number up to 256' "${tiny[@]}" --width 516
+refused 1 $argument_error '--dtype is "fp64"; it accepts fp32, bf16 or' "${tiny[@]}" --dtype fp64
 refused 1 $file_error "cannot open $work/none" "${tiny[@]}" --data "$work/none"
 refused 1 $file_error "cannot read $work: Is a directory" "${tiny[@]}" --data "$work"
 head -c 33 "$text" >"$work/short"
