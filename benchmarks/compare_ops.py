@@ -28,7 +28,8 @@ ROUND_SECONDS = 0.004
 
 def seconds_of(work: Callable[[], object], calls: int) -> float:
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))  # type: ignore[no-untyped-call]
-    work()  # So that the host is ahead of the device when the clock starts.
+    if calls > 1:
+        work()  # So that the host is ahead of the device when the clock starts.
     start.record()
     for _ in range(calls):
         work()
@@ -38,6 +39,8 @@ def seconds_of(work: Callable[[], object], calls: int) -> float:
 
 
 def median_seconds(*works: Callable[[], object]) -> list[float]:
+    for work in works:
+        work()  # It builds kernels and makes plans.
     calls = [math.ceil(ROUND_SECONDS / seconds_of(work, 1)) for work in works]
     rounds = [list(map(seconds_of, works, calls)) for _ in range(ROUNDS)]
     return [statistics.median(times) for times in zip(*rounds, strict=True)]
