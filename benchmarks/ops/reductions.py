@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import torch
 
@@ -29,7 +30,7 @@ SEARCHED = ("all", "rows of 50257", "8192 columns")
 def cases_of_type(device: Device, dtype: torch.dtype) -> Iterator[Case]:
     source, target = normal(COUNT, dtype=dtype), normal(COUNT, dtype=dtype)
 
-    def case(name: str, call: tuple[object, ...], theirs: partial[object]) -> Case:
+    def case(name: str, call: tuple[Any, ...], theirs: partial[object]) -> Case:
         moved = bytes_of(*(value for value in call if isinstance(value, torch.Tensor)))
         return Case(f"{name}, {type_name(dtype)}", device.bind(*call), theirs, bytes=moved)
 
@@ -41,8 +42,8 @@ def cases_of_type(device: Device, dtype: torch.dtype) -> Iterator[Case]:
             places = torch.empty_like(r, dtype=torch.int64)
             yield case(f"max, {name}", ("reduce", "max", axis, x, r), partial(torch.amax, x, axis))
             yield case(f"argmax, {name}", ("argmax", axis, x, places), partial(x.argmax, axis))
-        # PyTorch gives a column to one thread, which would take seconds on the tall ones.
-        if name not in ("64 columns", "3 columns"):
+        # PyTorch takes half a second or more for each of these scans.
+        if name not in ("rows of 3", "64 columns", "3 columns"):
             call = ("scan", "sum", "inclusive", axis, x, y)
             yield case(f"scan, {name}", call, partial(torch.cumsum, x, axis, out=y))
 

@@ -11,7 +11,8 @@
 
 // The board starts as zeros: the tickets' counter, and then each row's posts, level by level.
 // A word holds half of a 64-bit value beside a mark, so no fence is needed between the two.
-enum { BOARD_HEAD_WORDS = 32, POST_WORDS = 2, NAP_NANOSECONDS = 100 };
+// A post has a 32-byte sector of the cache to itself, as others are polled while it is written.
+enum { BOARD_HEAD_WORDS = 32, POST_WORDS = 4, NAP_NANOSECONDS = 100 };
 
 FUNCTION i64 board_row_words(i64 tiles)
 {

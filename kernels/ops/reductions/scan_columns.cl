@@ -28,6 +28,15 @@ FUNCTION void scan_tile(int lanes, const seat *mine, const pack *rows,
     }
 }
 
+// Only a hint: the pack at `place` will soon be wanted.
+FUNCTION void ask_ahead(const line_parameters *given, const line *taken, int place,
+                        GLOBAL const char *input)
+{
+    if (place < taken->count) {
+        ask_for(input + (taken->source + place * given->stride) * type_size(TYPE));
+    }
+}
+
 KERNEL scan_columns(MEMORY(input), MEMORY(output), MEMORY(earlier), line_parameters given)
 {
     SHARED number scratch[PACK * THREADS];

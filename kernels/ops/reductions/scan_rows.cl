@@ -85,11 +85,6 @@ CHAIN_KERNEL scan_rows(MEMORY(input), MEMORY(output), MEMORY(earlier), line_para
     given.chunks = LANES < THREADS ? 1 : given.chunks;
     given.skew = RAGGED ? given.skew : 0;
 #if CHAINED
-    // The ticket will be near the group's index, so the memory can start while it is drawn.
-    const line likely = line_of(&given, GROUP_INDEX, 0);
-    for (int index = 4 * THREAD_INDEX; index < TEAM_PACKS; index += 4 * THREADS) {
-        ask_ahead(&given, &likely, index * PACK, VIEW(char, input));
-    }
     const i64 group = take_ticket(VIEW(u64, earlier));
 #else
     const i64 group = GROUP_INDEX;

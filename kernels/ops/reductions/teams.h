@@ -72,15 +72,6 @@ FUNCTION void deliver(const line_parameters *given, const line *taken, int place
     }
 }
 
-// Only a hint: the pack at `place` will soon be wanted.
-FUNCTION void ask_ahead(const line_parameters *given, const line *taken, int place,
-                        GLOBAL const char *input)
-{
-    if (place >= taken->skipped && place < taken->count) {
-        ask_for(input + (taken->source + place * given->stride) * type_size(TYPE));
-    }
-}
-
 // Of a pack that lies along the axis.
 FUNCTION number pack_total(const pack *loaded)
 {

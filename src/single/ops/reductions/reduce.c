@@ -74,7 +74,7 @@ static instep_status launch(instep_stream *stream, pass *plan, int64_t groups,
 {
     line_parameters *given = &plan->given;
     given->output_type =
-        given->is_search && !plan->has_short_rows ? plan->arithmetic : target->values.dtype;
+        (int)(given->is_search && !plan->has_short_rows ? plan->arithmetic : target->values.dtype);
     given->is_aligned =
         pass_is_aligned(plan, &source->values, given->outer_stride, given->stride) &&
         ((given->is_along && !plan->has_short_rows) ||

@@ -19,13 +19,13 @@ FUNCTION i64 copy_selected(const host_launch *launch, i64 first, int length, i64
 {
     const select_parameters *given = launch->parameters;
     const u8 *mask = (const u8 *)launch->memory[MASK] + first;
-    u16 places[HOST_TILE];
+    u16 places[HOST_TILE] = {0};
     int selected = 0;
     for (int i = 0; i < length; i++) {
         places[selected] = (u16)i;
         selected += mask[i] != 0;
     }
-    for (int i = 0; i < smaller(selected, given->capacity - start); i++) {
+    for (int i = 0; i < selected && start + i < given->capacity; i++) {
         store_bits(given->type, launch->memory[OUTPUT], (start + i) * given->output_stride,
                    load_bits(given->type, launch->memory[INPUT], first + places[i]));
     }
