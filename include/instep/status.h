@@ -21,10 +21,11 @@ typedef enum instep_status {
     INSTEP_ERROR_MEMORY = 5,      // The host or the device is out of memory.
     INSTEP_ERROR_FILE = 6,        // A file is missing or damaged.
     INSTEP_ERROR_MISMATCH = 7,    // Ranks disagree with each other, the launcher or a checkpoint.
-    INSTEP_ERROR_NOT_FINITE = 8,  // Too many steps in a row were skipped.
+    INSTEP_ERROR_NOT_FINITE = 8,  // NaNs or infinities: in a matrix, or too many steps in a row.
     INSTEP_ERROR_DEVICE = 9,      // The device or its compiler failed.
     INSTEP_ERROR_TRANSPORT = 10,  // MPI or NCCL failed.
     INSTEP_ERROR_TIMEOUT = 11,    // Another rank did not answer in time.
+    INSTEP_ERROR_NUMERICAL = 12,  // A matrix does not suit the method, or that did not converge.
 } instep_status;
 
 // The version of the library that is loaded, as "major.minor.patch".

@@ -179,7 +179,7 @@ def test_what_is_not_finite_is_named_quietly(device, capfd, call, bad):
         given = [x.clone() for x in inputs]
         given[spoiled][1, 0, 4, 2] = given[spoiled][1, 2, 0, 0] = bad
         name = "b" if spoiled else "factor" if call == "cholesky_solve" else "a"
-        with refused("argument", f"instep_{call}: matrix [1, 0] of `{name}`", "row 4, column 2"):
+        with refused("not_finite", f"instep_{call}: matrix [1, 0] of `{name}`", "row 4, column 2"):
             run(device, call, *given)
     assert capfd.readouterr() == ("", "")
 
@@ -190,19 +190,19 @@ def test_a_matrix_that_does_not_suit_is_named(device, count, dtype):
     a, b = definite(count, 3, 3, dtype=dtype), normal(count, 3, dtype=dtype)
     matrix = f"matrix [{count - 1}] of"
     a[-1] = torch.arange(1, 10).view(3, 3)  # Rounding leaves its last pivot a little off 0.
-    with refused("argument", f"{matrix} `a` is singular: pivot 2"):
+    with refused("numerical", f"{matrix} `a` is singular: pivot 2"):
         run(device, "solve", a, b)
-    with refused("argument", f"{matrix} `a` lacks full rank: column 2"):
+    with refused("numerical", f"{matrix} `a` lacks full rank: column 2"):
         run(device, "least_squares", a, b)
-    with refused("argument", f"{matrix} `a` is not positive definite: pivot 1"):
+    with refused("numerical", f"{matrix} `a` is not positive definite: pivot 1"):
         run(device, "cholesky", a)
     a[-1, 1] = 0
-    with refused("argument", f"{matrix} `a` lacks full rank: row 1"):
+    with refused("numerical", f"{matrix} `a` lacks full rank: row 1"):
         run(device, "least_squares", a[:, :2], b[:, :2])
-    with refused("argument", f"{matrix} `factor` is singular: pivot 1"):
+    with refused("numerical", f"{matrix} `factor` is singular: pivot 1"):
         run(device, "cholesky_solve", a, b)
     a[-1] = 0
-    with refused("argument", f"{matrix} `a` is singular: pivot 0"):
+    with refused("numerical", f"{matrix} `a` is singular: pivot 0"):
         run(device, "solve", a, b)
 
 
@@ -216,7 +216,7 @@ def test_bad_scaling_is_not_singularity(device):
 
 def test_a_failure_leaves_the_output_and_the_device_as_they_were(device):
     x = device.put(torch.ones(2))
-    with refused("argument", "`x` would overflow fp32"):
+    with refused("not_finite", "`x` would overflow fp32"):
         device.solve(device.put(torch.eye(2) * 1e-30), device.put(torch.full([2], 1e30)), x)
     assert_equal(x.get(), torch.ones(2))
     assert_equal(run(device, "solve", torch.eye(2), torch.ones(2)), torch.ones(2))
@@ -299,7 +299,7 @@ def test_batches_of_larger_systems(device, side, dtype):
     # The errors of LU grow with the side.
     assert_close(run(device, "solve", a, b), expected, side, float(expected.abs().max()))
     a[1, :, 40] = 0
-    with refused("argument", "matrix [1] of `a` is singular: pivot 40"):
+    with refused("numerical", "matrix [1] of `a` is singular: pivot 40"):
         run(device, "solve", a, b)
 
 
@@ -312,6 +312,6 @@ def test_a_batch_of_over_2_to_the_31_elements(device):
     device.solve(a.expand(count, side, side), b, x)
     assert_near(x[::4099].cpu(), (b[::4099].double() @ a.double().inverse().T).cpu())
     b[-1, 5] = math.nan
-    with refused("argument", f"matrix [{count - 1}] of `b`", "row 5"):
+    with refused("not_finite", f"matrix [{count - 1}] of `b`", "row 5"):
         device.solve(a.expand(count, side, side), b, x)
     device.memory_trim(0)

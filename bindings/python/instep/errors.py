@@ -34,7 +34,7 @@ class MismatchError(Error):
 
 
 class NotFiniteError(Error):
-    """Too many steps in a row were skipped."""
+    """NaNs or infinities: in a matrix, or in too many steps in a row."""
 
 
 class DeviceError(Error):
@@ -49,6 +49,10 @@ class DeadlineError(Error):
     """Another rank did not answer in time. The job cannot go on."""
 
 
+class NumericalError(Error):
+    """A matrix does not suit the method, or that did not converge."""
+
+
 BY_STATUS: dict[int, type[Error]] = {
     1: ArgumentError,
     2: OrderError,
@@ -61,4 +65,5 @@ BY_STATUS: dict[int, type[Error]] = {
     9: DeviceError,
     10: TransportError,
     11: DeadlineError,
+    12: NumericalError,
 }

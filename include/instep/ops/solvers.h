@@ -5,8 +5,9 @@
 //   same for all tensors of a call. On CUDA a matrix's last bits may depend on the batch's size.
 // - Right sides. `b` is a matrix, with a column for each system. With one dimension fewer than `a`
 //   it is a vector, and so is `x`.
-// - Errors. Every call blocks, to see whether it succeeded. A NaN or an infinity, a result that
-//   overflows, and a matrix that does not suit the call are INSTEP_ERROR_ARGUMENT. The message
+// - Errors. Every call blocks, to see whether it succeeded. A NaN or an infinity in an input, and a
+//   result that overflows, are INSTEP_ERROR_NOT_FINITE. A matrix that is singular, lacks full rank
+//   or is not positive definite, and a failure to converge, are INSTEP_ERROR_NUMERICAL. The message
 //   names the matrix, and the element or the pivot, counting from 0. The outputs are then as they
 //   were, and the device goes on working.
 // - Limits. A matrix has fewer than 2^31 elements, though a batch may have more. For eigenvalues

@@ -177,8 +177,11 @@ static instep_status complain(const problem *solved, const suspect *found, int64
                     memory_part(solved->call.infos, matrix * (int64_t)sizeof info, sizeof info),
                     &info));
     const matrix_name name = name_matrix(&solved->a, found->name, matrix);
+    const instep_status status = found->complaint == NOT_FINITE || found->complaint == OVERFLOWS
+                                     ? INSTEP_ERROR_NOT_FINITE
+                                     : INSTEP_ERROR_NUMERICAL;
 #define COMPLAIN(format, ...)                                                                      \
-    FAIL(INSTEP_ERROR_ARGUMENT, "%s: %s " format, solved->a.operation, name.text, __VA_ARGS__)
+    FAIL(status, "%s: %s " format, solved->a.operation, name.text, __VA_ARGS__)
     switch (found->complaint) {
     case NOT_FINITE:
         return COMPLAIN("has a NaN or an infinity in row %d, column %d",
