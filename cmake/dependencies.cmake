@@ -103,9 +103,11 @@ instep_vendor_part(CUSOLVER cusolverDn.h NEEDS CUBLAS
 instep_vendor_part(CUFFT cufft.h NEEDS CUDA ${in_cuda_toolkit})
 instep_vendor_part(CUDNN cudnn_graph.h NEEDS CUDA HINTS ENV CUDNN_ROOT ${in_cuda_toolkit})
 instep_vendor_part(CUSPARSE cusparse.h NEEDS CUDA ${in_cuda_toolkit})
+include(${CMAKE_CURRENT_LIST_DIR}/cusparselt_places.cmake)
+instep_cusparselt_places(cusparselt_places)
 instep_vendor_part(CUSPARSELT cusparseLt.h NEEDS CUSPARSE
     VERSION "0.8 or later" MENTIONS cusparseLtMatmulAlgSelectionDestroy
-    HINTS ${CUSPARSELT_ROOT} ENV CUSPARSELT_ROOT ${in_cuda_toolkit})
+    ${cusparselt_places} ${in_cuda_toolkit})
 instep_vendor_part(NVTX nvtx3/nvToolsExt.h NEEDS CUDA ${in_cuda_toolkit})
 instep_vendor_part(OPENCL CL/cl.h ${in_cuda_toolkit})
 instep_vendor_part(CLBLAST clblast_c.h NEEDS OPENCL)
@@ -119,12 +121,15 @@ target_compile_definitions(instep_vendors INTERFACE CL_TARGET_OPENCL_VERSION=120
 
 # INSTEP_<PART>_FOLDER: where to look for a library that is not on the loader's path.
 foreach(part CUDA NCCL CUBLAS CUDNN CUSOLVER CUFFT CUSPARSE CUSPARSELT CLBLAST WEBGPU)
-    string(REGEX REPLACE "/webgpu$" "" headers "${INSTEP_${part}_INCLUDE_DIR}")
+    # NVIDIA's packages of cuSPARSELt have the same subfolder among the headers and the libraries.
+    string(REGEX MATCH "/libcusparseLt/[0-9]+$" subfolder "${INSTEP_${part}_INCLUDE_DIR}")
+    string(REGEX REPLACE "/(webgpu|libcusparseLt/[0-9]+)$" "" headers
+        "${INSTEP_${part}_INCLUDE_DIR}")
     get_filename_component(prefix "${headers}" DIRECTORY)
-    set(folder ${prefix}/lib)
+    set(folder ${prefix}/lib${subfolder})
     foreach(candidate lib64 lib/${CMAKE_LIBRARY_ARCHITECTURE})
-        if(IS_DIRECTORY ${prefix}/${candidate})
-            set(folder ${prefix}/${candidate})
+        if(IS_DIRECTORY ${prefix}/${candidate}${subfolder})
+            set(folder ${prefix}/${candidate}${subfolder})
         endif()
     endforeach()
     target_compile_definitions(instep_vendors INTERFACE INSTEP_${part}_FOLDER="${folder}")

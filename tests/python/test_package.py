@@ -79,6 +79,7 @@ def wheel(tmp_path_factory):
     places = f"--wheel-dir={folder}", f"--config-settings=build-dir={BUILD}-wheel"
     same = {name: as_tested(name) for name in ["CMAKE_C_COMPILER_LAUNCHER", "INSTEP_WERROR"]}
     same["CUDAToolkit_ROOT"] = as_tested("INSTEP_CUDA_INCLUDE_DIR").removesuffix("/include")
+    same["CUSPARSELT_ROOT"] = as_tested("INSTEP_CUSPARSELT_INCLUDE_DIR")
     pip(sys.executable, "wheel", ROOT, *places, **same)
     return next(folder.glob("*.whl"))
 
