@@ -30,6 +30,16 @@ static inline int64_t round_up(int64_t value, int64_t multiple)
     return divide_up(value, multiple) * multiple;
 }
 
+static inline int64_t common_divisor(int64_t a, int64_t b)
+{
+    while (b != 0) {
+        const int64_t rest = a % b;
+        a = b;
+        b = rest;
+    }
+    return a;
+}
+
 // These return false on overflow.
 
 static inline bool checked_add(int64_t a, int64_t b, int64_t *sum)

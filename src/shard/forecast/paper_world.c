@@ -1,5 +1,6 @@
 #include "shard/forecast/paper_world.h"
 
+#include "base/arithmetic.h"
 #include "collective/transport.h"
 #include "shard/forecast/paper_device.h"
 
@@ -78,16 +79,6 @@ void paper_world_close(paper_world *paper)
     device_close(paper->world.device);
 }
 
-static int common_divisor(int a, int b)
-{
-    while (b != 0) {
-        const int rest = a % b;
-        a = b;
-        b = rest;
-    }
-    return a;
-}
-
 static team team_on(instep_world *world, paper_link *link, int rank, int ranks)
 {
     team made = team_of_one(world);
@@ -104,7 +95,7 @@ void paper_world_seat(paper_world *paper, int shards, int rank)
     const int ranks = world->info.ranks;
     const int per_node = world->info.local_ranks;
     // Groups that straddle nodes unevenly count as cut into equal parts.
-    const int group_on_node = common_divisor(shards, per_node);
+    const int group_on_node = (int)common_divisor(shards, per_node);
     paper->everyone = (paper_link){.on_node = per_node, .in_group = shards};
     paper->group = (paper_link){.on_node = group_on_node, .in_group = shards};
     paper->replicas =

@@ -14,16 +14,6 @@ static int64_t stride_bytes(const operand *strided, int dim)
     return strided->strides[dim] * instep_dtype_size(strided->dtype);
 }
 
-static int64_t common_divisor(int64_t a, int64_t b)
-{
-    while (b != 0) {
-        const int64_t rest = a % b;
-        a = b;
-        b = rest;
-    }
-    return a;
-}
-
 static void add_outer_dim(index_walk *walked, int64_t length, const int64_t strides[INDEX_SLOTS])
 {
     const i64 last = walked->dims - 1;
