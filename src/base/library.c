@@ -69,3 +69,11 @@ instep_status library_load(shared_library *library)
     pthread_mutex_unlock(&lock);
     return failure_raise(&library->outcome);
 }
+
+instep_status library_left_out(const char *user, const char *backend, const char *name)
+{
+    return FAIL(INSTEP_ERROR_UNAVAILABLE,
+                "%s on the %s backend needs %s, which was left out when instep was built; "
+                "install its headers and build again",
+                user, backend, name);
+}

@@ -37,3 +37,6 @@ typedef struct shared_library {
 // Loads and starts the library on the first call, from any thread. Every call gives that outcome:
 // success, or INSTEP_ERROR_UNAVAILABLE with the reason. Libraries are never unloaded.
 instep_status library_load(shared_library *library);
+
+// The failure of `user`, which on that backend needs a library whose headers the build lacked.
+instep_status library_left_out(const char *user, const char *backend, const char *name);

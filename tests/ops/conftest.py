@@ -50,6 +50,15 @@ def pytest_collection_modifyitems(config, items):
     items[:] = filter(is_wanted, items)
 
 
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item, call):
+    """A test is skipped for want of a vendor's library, unless its backend's tests must pass."""
+    report, error = (yield).get_result(), call.excinfo and call.excinfo.value
+    is_required = BACKEND in os.environ.get("INSTEP_REQUIRE", "").split()
+    if isinstance(error, Error) and error.kind == "unavailable" and not is_required:
+        report.outcome, report.longrepr = "skipped", (str(item.path), 0, str(error))
+
+
 def pytest_sessionfinish(session, exitstatus):
     if exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
         session.exitstatus = 77

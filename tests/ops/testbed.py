@@ -156,6 +156,7 @@ def refused(kind, *words):
     """The block fails with INSTEP_ERROR_<KIND>, and the message holds each of the words."""
     with pytest.raises(Error) as caught:
         yield
-    assert caught.value.kind == kind, caught.value
+    if caught.value.kind != kind:
+        raise caught.value
     for word in words:
         assert word in str(caught.value)

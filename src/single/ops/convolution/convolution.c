@@ -135,10 +135,7 @@ static instep_status convolve_in(workspace *room, const convolution *job)
 #if INSTEP_HAS_CUDNN
     return cudnn_convolve(room, *job);
 #else
-    return FAIL(INSTEP_ERROR_UNAVAILABLE,
-                "%s on the cuda backend needs cuDNN 9, which was left out when instep was built; "
-                "install its headers and build again",
-                result->operation);
+    return library_left_out(result->operation, "cuda", "cuDNN 9");
 #endif
 }
 

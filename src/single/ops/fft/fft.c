@@ -39,11 +39,8 @@ fft_block fft_block_of(const fft_pass *pass)
 instep_status fft_load(const operand *user, const char *name, shared_library *library)
 {
     if (!library) {
-        return FAIL(INSTEP_ERROR_UNAVAILABLE,
-                    "%s of %s on the %s backend needs %s, which was left out when instep was "
-                    "built; install its headers and build again",
-                    user->operation, instep_dtype_name(user->dtype),
-                    instep_backend_name(user->device->info.backend), name);
+        return library_left_out(user->operation, instep_backend_name(user->device->info.backend),
+                                name);
     }
     return library_load(library);
 }

@@ -60,10 +60,7 @@ instep_status blas_load(const instep_device *device, const char *user)
     }
     const blas_vendor *vendor = blas_vendor_of(device);
     if (!vendor->library) {
-        return FAIL(INSTEP_ERROR_UNAVAILABLE,
-                    "%s on the %s backend needs %s, which was left out when instep was built; "
-                    "install its headers and build again",
-                    user, backend, vendor->name);
+        return library_left_out(user, backend, vendor->name);
     }
     return library_load(vendor->library);
 }

@@ -44,10 +44,7 @@ instep_status solvers_load(const instep_device *device, const char *user)
         return INSTEP_OK;
     }
     if (!vendor_of(device)->library) {
-        return FAIL(INSTEP_ERROR_UNAVAILABLE,
-                    "%s on the %s backend needs %s, which was left out when instep was built; "
-                    "install its headers and build again",
-                    user, instep_backend_name(id), vendor_of(device)->name);
+        return library_left_out(user, instep_backend_name(id), vendor_of(device)->name);
     }
     // Were LAPACKE to bring OpenBLAS in, that would be taken for the program's own.
     TRY(id == INSTEP_BACKEND_CPU ? blas_load(device, user) : INSTEP_OK);

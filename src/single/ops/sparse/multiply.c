@@ -88,7 +88,7 @@ static instep_status multiply_on_cuda(workspace *room, const sparse_matrix *a,
     TRY(library_load(&cusparse_library));
     return VENDOR_LAUNCH(stream, "sparse_multiply", cusparse_multiply(stream, a, product));
 #else
-    return FAIL(INSTEP_ERROR_UNAVAILABLE, "cuSPARSE is unavailable: this build left it out");
+    return library_left_out(product->c.operation, "cuda", "cuSPARSE");
 #endif
 }
 

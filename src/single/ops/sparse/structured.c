@@ -60,7 +60,7 @@ static instep_status measure(instep_stream *stream, const operand *matrix, int64
         }
     }
     if (!vendor) {
-        return FAIL(INSTEP_ERROR_UNAVAILABLE, "cuSPARSELt is unavailable: this build left it out");
+        return library_left_out(matrix->operation, "cuda", "cuSPARSELt");
     }
     TRY(library_load(vendor->library));
     device_enter(stream);
