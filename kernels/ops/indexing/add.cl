@@ -1,8 +1,8 @@
 // Adds up runs, from a list of the type LIST into a table of the type TABLE. A thread takes one
 // column, of PACK elements, of one chunk or run, and loads IN_FLIGHT terms at a time.
+#include "ops/hints.h"
 #include "ops/indexing/runs.h"
 #include "ops/pack.h"
-#include "ops/transformer/hints.h"
 
 #define SUM sum_type(LIST)
 

@@ -1,8 +1,8 @@
 // RoPE on rows of TYPE, which DIMS dimensions locate. A thread takes a pack of PACK elements from
 // each half of a row. If pairs are not of HALVES but of neighbours, each pack holds whole pairs, or
 // the two are single elements side by side.
+#include "ops/hints.h"
 #include "ops/pack.h"
-#include "ops/transformer/hints.h"
 #include "ops/transformer/maths.h"
 
 #define RESIDENT 1280

@@ -3,7 +3,7 @@
 #ifndef OPS_TRANSFORMER_TEAM_H
 #define OPS_TRANSFORMER_TEAM_H
 
-#include "ops/transformer/hints.h"
+#include "ops/hints.h"
 #include "ops/transformer/maths.h"
 
 #define TEAM_GROUPS (TEAM > THREADS ? TEAM / THREADS : 1)

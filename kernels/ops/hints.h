@@ -1,6 +1,6 @@
 // Hints for CUDA's compiler. None changes a result.
-#ifndef OPS_TRANSFORMER_HINTS_H
-#define OPS_TRANSFORMER_HINTS_H
+#ifndef OPS_HINTS_H
+#define OPS_HINTS_H
 
 #include "prelude.h"
 
