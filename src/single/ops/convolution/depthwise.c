@@ -36,6 +36,8 @@ FUNCTION void convolve_row(const host_launch *launch, const int64_t rows[ROLES])
 {
     const depthwise_parameters given = *(const depthwise_parameters *)launch->parameters;
     const bool is_fp64 = given.dtype == INSTEP_FP64;
+    const bool to_input = given.written == INPUT;
+    const bool to_output = given.written == OUTPUT;
     const int64_t channels = given.options.groups;
     const int64_t pixel_bytes = channels * (is_fp64 ? 8 : 4);
     char *starts[ROLES];
@@ -47,13 +49,10 @@ FUNCTION void convolve_row(const host_launch *launch, const int64_t rows[ROLES])
         int64_t seen = place * given.options.stride[1] - given.options.padding[1];
         for (int64_t tap = 0; tap < given.widths[WEIGHT]; tap++) {
             if (seen >= 0 && seen < given.widths[INPUT]) {
-                char *input = starts[INPUT] + seen * pixel_bytes;
-                char *weight = starts[WEIGHT] + tap * pixel_bytes;
-                add_products(is_fp64, channels, given.written == INPUT ? weight : input,
-                             given.written == OUTPUT ? weight : output,
-                             given.written == INPUT    ? input
-                             : given.written == OUTPUT ? output
-                                                       : weight);
+                char *const pixels[ROLES] = {starts[INPUT] + seen * pixel_bytes,
+                                             starts[WEIGHT] + tap * pixel_bytes, output};
+                add_products(is_fp64, channels, pixels[to_input ? WEIGHT : INPUT],
+                             pixels[to_output ? WEIGHT : OUTPUT], pixels[given.written]);
             }
             seen += given.options.dilation[1];
         }
@@ -145,7 +144,7 @@ instep_status depthwise_convolve(workspace *room, convolution job)
     const int64_t count = output->shape[0];
     const int64_t each = larger(larger(job.tensors[INPUT].count, output->count) / count,
                                 job.written == WEIGHT ? output->shape[2] * weight.count : 0);
-    const int64_t most = larger(BLOCK_ELEMENTS / each, 1);
+    const int64_t most = larger(BLOCK_ELEMENTS / larger(each, 1), 1);
     for (int64_t first = 0; first < count; first += most) {
         workspace own = {.stream = room->stream};
         TRY(workspace_finish(&own, convolve_images(&own, some_images(job, first, most), &weight)));
