@@ -222,6 +222,25 @@ def test_a_failure_leaves_the_output_and_the_device_as_they_were(device):
     assert_equal(run(device, "solve", torch.eye(2), torch.ones(2)), torch.ones(2))
 
 
+@both_types
+@pytest.mark.parametrize("call", ["solve", "least_squares"])
+def test_factors_that_overflow_give_no_solution(device, call, dtype):
+    a = torch.tensor([[1, 1], [-1, 1]], dtype=dtype).repeat(2, 1, 1)
+    a[1, :, 1] = 0.9 * torch.finfo(dtype).max
+    with refused("not_finite", f"matrix [1] of `a` has factors that overflow {DTYPES[dtype]}"):
+        run(device, call, a, torch.ones(2, 2, dtype=dtype))
+
+
+@pytest.mark.on("cpu")
+def test_a_failure_to_converge_is_named(device):
+    a = torch.zeros(2, 4, 4, dtype=FP64)
+    # LAPACK's iteration stalls on magnitudes so far apart.
+    a[1, 1, 0], a[1, 2, 1], a[1, 3, 0], a[1, 3, 1], a[1, 3, 2] = 1e247, 1e24, -1e25, 1e3, -1e-18
+    with refused("numerical", "matrix [1] of `a` has eigenvalues that did not converge"):
+        run(device, "symmetric_eigen", a)
+        pytest.skip("this LAPACK converges")
+
+
 def test_refusals(device):
     square, other, row = (device.put(normal(*shape)) for shape in ([3, 3], [3, 3], [3]))
     with refused("argument", "`a` is [3], but must be [..., n, n]"):

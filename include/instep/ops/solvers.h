@@ -6,10 +6,10 @@
 // - Right sides. `b` is a matrix, with a column for each system. With one dimension fewer than `a`
 //   it is a vector, and so is `x`.
 // - Errors. Every call blocks, to see whether it succeeded. A NaN or an infinity in an input, and a
-//   result that overflows, are INSTEP_ERROR_NOT_FINITE. A matrix that is singular, lacks full rank
-//   or is not positive definite, and a failure to converge, are INSTEP_ERROR_NUMERICAL. The message
-//   names the matrix, and the element or the pivot, counting from 0. The outputs are then as they
-//   were, and the device goes on working.
+//   result or factors that overflow, are INSTEP_ERROR_NOT_FINITE. A matrix that is singular, lacks
+//   full rank or is not positive definite, and a failure to converge, are INSTEP_ERROR_NUMERICAL.
+//   The message names the matrix, and the element or the pivot, counting from 0. The outputs are
+//   then as they were, and the device goes on working.
 // - Limits. A matrix has fewer than 2^31 elements, though a batch may have more. For eigenvalues
 //   its side is at most 32,000.
 #ifndef INSTEP_OPS_SOLVERS_H
@@ -19,7 +19,7 @@
 
 // Solves a x = b, by LU with partial pivoting. `a` is [..., n, n]; `b` and `x` are [..., n, k].
 // A matrix is singular if a pivot is 0, or is no more than the rounding of the terms that cancelled
-// to leave it. Blocks.
+// to leave it. Rounding can hide singularity from that test, and `x` is then of no use. Blocks.
 INSTEP_API instep_status instep_solve(instep_stream *stream, const instep_tensor *a,
                                       const instep_tensor *b, const instep_tensor *x);
 

@@ -15,7 +15,8 @@ typedef enum inspection_kind {
     SCREEN_WHOLE,
     SCREEN_LOWER,
     SCREEN_UPPER,
-    // Finds the pivots that are within `tolerance` of nothing, beside a term of their sums.
+    // Finds the pivots that are within `tolerance` of nothing, beside a term of their sums. Also
+    // finds what has overflowed in the upper triangle, as dividing by it would leave a quiet 0.
     PIVOTS_OF_LU,
     // The same, beside an element above them.
     PIVOTS_OF_TRIANGLE,
@@ -42,9 +43,14 @@ FUNCTION double size_at(int type, GLOBAL const void *matrices, i64 index)
     return fabs(real_at(type, matrices, index));
 }
 
+FUNCTION bool is_finite_size(double size)
+{
+    return double_bits(size) < 0x7ff0000000000000;
+}
+
 FUNCTION bool screen(int type, GLOBAL void *matrices, i64 index, double size, bool is_read)
 {
-    const bool is_finite = double_bits(size) < 0x7ff0000000000000;
+    const bool is_finite = is_finite_size(size);
     if (is_read ? !is_finite : size != 0) {
         set_real(type, matrices, index, 0);
     }
@@ -108,7 +114,8 @@ FUNCTION void inspect_element(int type, int kind, const inspect_parameters *give
             kind == SCREEN_LOWER ? row >= column : kind == SCREEN_WHOLE || row <= column;
         is_faulty = screen(type, matrices, start + at.within, size, is_read);
     } else if (kind != INFOS) {
-        is_faulty = swamps_pivot(type, given, matrices, start, row, column, size);
+        is_faulty = (row <= column && !is_finite_size(size)) ||
+                    swamps_pivot(type, given, matrices, start, row, column, size);
     }
     if (is_faulty && given->marks_each) {
         atomic_max_u32((GLOBAL u32 *)record + at.matrix, 1U);

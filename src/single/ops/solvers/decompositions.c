@@ -147,6 +147,9 @@ static instep_status find_eigen(problem *solved, const operand *values, const op
     TRY(problem_run(solved, is_symmetric ? ROUTINE_SYMMETRIC_EIGEN : ROUTINE_EIGEN));
     TRY(inspect_infos(solved, NOT_CONVERGED));
     TRY(problem_screen_result(solved, SCREEN_WHOLE, values, call->values));
+    if (vectors) {
+        TRY(problem_screen_result(solved, SCREEN_WHOLE, vectors, is_symmetric ? call->a : call->b));
+    }
     TRY(problem_verdict(solved));
     TRY(problem_store(solved, call->values, values));
     return vectors && !is_symmetric ? store_complex_vectors(solved, *vectors)

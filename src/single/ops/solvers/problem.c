@@ -5,6 +5,7 @@
 
 #include <inttypes.h>
 #include <limits.h>
+#include <math.h>
 
 // ---- Checks
 
@@ -166,6 +167,27 @@ static matrix_name name_matrix(const operand *a, const char *name, int64_t index
     return made;
 }
 
+// A pivot's inspection finds overflow too, which only the element itself tells apart.
+static instep_status find_complaint(const problem *solved, const suspect *found, int64_t element,
+                                    complaint *made)
+{
+    *made = found->complaint;
+    if (*made != SINGULAR && *made != RANK_DEFICIENT) {
+        return INSTEP_OK;
+    }
+    const int64_t size = instep_dtype_size(solved->call.type);
+    union {
+        float narrow;
+        double wide;
+    } value = {0};
+    TRY(device_read(solved->room.stream, memory_part(found->matrices.memory, element * size, size),
+                    &value));
+    if (!isfinite(solved->call.type == INSTEP_FP64 ? value.wide : value.narrow)) {
+        *made = FACTORS_OVERFLOW;
+    }
+    return INSTEP_OK;
+}
+
 static instep_status complain(const problem *solved, const suspect *found, int64_t element)
 {
     const int64_t elements = (int64_t)found->matrices.rows * found->matrices.columns;
@@ -177,17 +199,19 @@ static instep_status complain(const problem *solved, const suspect *found, int64
                     memory_part(solved->call.infos, matrix * (int64_t)sizeof info, sizeof info),
                     &info));
     const matrix_name name = name_matrix(&solved->a, found->name, matrix);
-    const instep_status status = found->complaint == NOT_FINITE || found->complaint == OVERFLOWS
-                                     ? INSTEP_ERROR_NOT_FINITE
-                                     : INSTEP_ERROR_NUMERICAL;
+    complaint made;
+    TRY(find_complaint(solved, found, element, &made));
+    const instep_status status = made < SINGULAR ? INSTEP_ERROR_NOT_FINITE : INSTEP_ERROR_NUMERICAL;
 #define COMPLAIN(format, ...)                                                                      \
     FAIL(status, "%s: %s " format, solved->a.operation, name.text, __VA_ARGS__)
-    switch (found->complaint) {
+    switch (made) {
     case NOT_FINITE:
         return COMPLAIN("has a NaN or an infinity in row %d, column %d",
                         found->is_transposed ? column : row, found->is_transposed ? row : column);
     case OVERFLOWS:
         return COMPLAIN("would overflow %s", instep_dtype_name(solved->call.type));
+    case FACTORS_OVERFLOW:
+        return COMPLAIN("has factors that overflow %s", instep_dtype_name(solved->call.type));
     case SINGULAR:
         return COMPLAIN("is singular: pivot %d is 0, or within rounding of it", column);
     case NOT_POSITIVE_DEFINITE:

@@ -8,7 +8,8 @@
 typedef enum complaint {
     NOT_FINITE,
     OVERFLOWS,
-    SINGULAR,
+    FACTORS_OVERFLOW,
+    SINGULAR, // From here on, all is finite.
     NOT_POSITIVE_DEFINITE,
     RANK_DEFICIENT,
     NOT_CONVERGED,
