@@ -53,7 +53,7 @@ def copy_bandwidth() -> float:
 
 def measure(case: Case, bandwidth: float) -> dict[str, object]:
     try:
-        ours, theirs = median_seconds(case.ours, case.theirs)
+        ours, *peers = median_seconds(*filter(None, (case.ours, case.theirs)))
     except Error as error:
         print(f"{case.name:52} {error}", file=sys.stderr)
         return {"name": case.name, "error": str(error)}
@@ -62,8 +62,9 @@ def measure(case: Case, bandwidth: float) -> dict[str, object]:
         rate = f"{case.bytes / ours / bandwidth:.0%} of copy"
     elif case.operations:
         rate = f"{case.operations / ours / 1e12:.1f} TFLOP/s"
-    line = f"{case.name:52} {ours * 1e3:9.3f} {theirs * 1e3:9.3f} {theirs / ours:7.2f}x  {rate}"
-    print(line, flush=True)
+    theirs = peers[0] if peers else None
+    beside = f"{theirs * 1e3:9.3f} {theirs / ours:7.2f}x" if theirs else ""
+    print(f"{case.name:52} {ours * 1e3:9.3f} {beside:18}  {rate}", flush=True)
     sizes = {"bytes": case.bytes, "operations": case.operations}
     return {"name": case.name, "seconds": ours, "pytorch_seconds": theirs, **sizes}
 

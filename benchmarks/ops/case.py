@@ -12,7 +12,7 @@ from ops.c_api import DTYPES
 class Case:
     name: str
     ours: Callable[[], object]
-    theirs: Callable[[], object]  # The same work in PyTorch.
+    theirs: Callable[[], object] | None  # The same work in PyTorch, unless that takes seconds.
     bytes: int = 0  # If memory bounds it: each input read once, and each output written once.
     operations: int = 0  # If arithmetic does.
 

@@ -25,12 +25,16 @@ SHAPES = {
     "middle axis": ((COUNT >> 19, 512, 1024), 1),
 }
 SEARCHED = ("all", "rows of 50257", "8192 columns")
+# PyTorch scans a column in one thread, which takes seconds at any size that is beyond the cache.
+SCANNED_ALONE = ("64 columns", "3 columns")
+# It takes half a second to scan all the rows of 3. A sixth of them moves 179 MB or more.
+MOST_SCANNED_ROWS = COUNT // 3 // 6
 
 
 def cases_of_type(device: Device, dtype: torch.dtype) -> Iterator[Case]:
     source, target = normal(COUNT, dtype=dtype), normal(COUNT, dtype=dtype)
 
-    def case(name: str, call: tuple[Any, ...], theirs: partial[object]) -> Case:
+    def case(name: str, call: tuple[Any, ...], theirs: partial[object] | None) -> Case:
         moved = bytes_of(*(value for value in call if isinstance(value, torch.Tensor)))
         return Case(f"{name}, {type_name(dtype)}", device.bind(*call), theirs, bytes=moved)
 
@@ -42,10 +46,10 @@ def cases_of_type(device: Device, dtype: torch.dtype) -> Iterator[Case]:
             places = torch.empty_like(r, dtype=torch.int64)
             yield case(f"max, {name}", ("reduce", "max", axis, x, r), partial(torch.amax, x, axis))
             yield case(f"argmax, {name}", ("argmax", axis, x, places), partial(x.argmax, axis))
-        # PyTorch takes half a second or more for each of these scans.
-        if name not in ("rows of 3", "64 columns", "3 columns"):
-            call = ("scan", "sum", "inclusive", axis, x, y)
-            yield case(f"scan, {name}", call, partial(torch.cumsum, x, axis, out=y))
+        if name == "rows of 3":
+            x, y = x[:MOST_SCANNED_ROWS], y[:MOST_SCANNED_ROWS]
+        theirs = None if name in SCANNED_ALONE else partial(torch.cumsum, x, axis, out=y)
+        yield case(f"scan, {name}", ("scan", "sum", "inclusive", axis, x, y), theirs)
 
     mask, count = source > 0, torch.empty((), dtype=torch.int64, device="cuda")
     selection = ("masked_select", mask, source, target[: int(mask.sum())], count)
