@@ -20,6 +20,9 @@ enum {
     LEAST_SKEWED_COLUMNS = 4096,
     SKEWED_PACK = 8,
 
+    // The teams of a group add up their slopes in local memory, of which OpenCL promises 32 KiB.
+    MOST_OPENCL_SLOPES = 16,
+
     // A CPU's compute units are its threads, on which no result may depend.
     HOST_PARTIAL_SUMS = 64,
 };
@@ -57,6 +60,9 @@ static row_plan plan_team(const instep_device *device, const row_parameters *par
     // A CPU that OpenCL drives gains nothing from more turns, and takes long to compile them.
     int turns = device->info.is_gpu ? (plan.is_skewed ? MANY_WORDS : USUAL_WORDS) / pack_words : 2;
     widen_team(&plan, 1, packs, SHORTEST_ACCESS / pack_bytes);
+    if (has_slopes && !is_cuda) {
+        widen_team(&plan, MOST_OPENCL_SLOPES / plan.pack, packs, USUAL_THREADS);
+    }
     widen_team(&plan, turns, packs, is_weighted ? most_threads : USUAL_THREADS);
     if (is_cuda && !is_weighted) {
         turns = MANY_WORDS / pack_words;
