@@ -15,6 +15,7 @@ from testbed import (
     assert_equal,
     normal,
     refused,
+    replay_twice,
 )
 
 INT64, INT32, UINT8 = INTEGERS = torch.int64, torch.int32, torch.uint8
@@ -256,6 +257,13 @@ def test_a_strided_scan_works_in_place(device):
     in_place = device.put(x, "padded")
     device.scan("min", "inclusive", 1, in_place, in_place)
     assert_equal(in_place.get(), x.cummin(1).values)
+
+
+def test_a_replayed_scan_does_not_see_the_totals_of_the_last(device):
+    counts = draw([70001], INT64)
+    held = device.put(counts)
+    replay_twice(device, lambda call: call("scan", "sum", "inclusive", 0, held, held))
+    assert_equal(held.get(), counts.cumsum(0).cumsum(0))
 
 
 @pytest.mark.on("cuda")
