@@ -6,12 +6,12 @@
 #include "ops/index_fault.h"
 #include "ops/transformer/rows.h"
 
-//                       a        b                  c                    sum              dot
-// SOFTMAX               input                                            exp(a - peak)
-// SOFTMAX_BACKWARD      output   output_gradient                                          a b
-// RMS_NORM              input                                            a a
-// RMS_NORM_BACKWARD     input    output_gradient    residual_gradient    a a              a b
-// weight CROSS_ENTROPY         logits                                           exp(a - peak)
+//                     a        b                 c                   sum             dot
+// SOFTMAX             input                                          exp(a - peak)
+// SOFTMAX_BACKWARD    output   output_gradient                                       a b
+// RMS_NORM            input                                          a a
+// RMS_NORM_BACKWARD   input    output_gradient   residual_gradient   a a             a b weight
+// CROSS_ENTROPY       logits                                         exp(a - peak)
 typedef struct column {
     float a;
     float b;

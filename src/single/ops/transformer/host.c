@@ -1,41 +1,24 @@
 // The CPU's twins of the kernels in kernels/ops/transformer/. A strip of each input is converted,
 // then worked on, then stored, so that there is no loop for each pair of a type and an operation.
+#define NUMBER FP32
+
 #include "base/arithmetic.h"
+#include "single/ops/elementwise/host_strips.h"
 #include "single/ops/transformer/transformer.h"
 #include "single/runtime/host_kernel.h"
 
 #include "ops/transformer/maths.h"
 
-enum { STRIP = 256, SUM_LANES = 16 };
+enum { SUM_LANES = 16 };
 
-FUNCTION void load_run(int type, const void *array, i64 start, int count, float *strip)
+static void load_floats(int type, const void *array, i64 start, int count, float *strip)
 {
-    for (int i = 0; i < count; i++) {
-        strip[i] = load_float(type, array, start + i);
-    }
+    load_strip(type, (const char *)array + start * type_size(type), 1, count, strip);
 }
 
-FUNCTION void store_run(int type, void *array, i64 start, int count, const float *strip)
+static void store_floats(int type, void *array, i64 start, int count, const float *strip)
 {
-    for (int i = 0; i < count; i++) {
-        store_float(type, array, start + i, strip[i]);
-    }
-}
-
-// With the type as a constant, the loop is vectorised.
-#define BY_TYPE(run, type, ...)                                                                    \
-    ((type) == FP32   ? run(FP32, __VA_ARGS__)                                                     \
-     : (type) == BF16 ? run(BF16, __VA_ARGS__)                                                     \
-                      : run(FP16, __VA_ARGS__))
-
-static void load_strip(int type, const void *array, i64 start, int count, float *strip)
-{
-    BY_TYPE(load_run, type, array, start, count, strip);
-}
-
-static void store_strip(int type, void *array, i64 start, int count, const float *strip)
-{
-    BY_TYPE(store_run, type, array, start, count, strip);
+    store_strip(type, (char *)array + start * type_size(type), 1, count, strip);
 }
 
 // ---- Softmax, RMSNorm and cross-entropy
@@ -52,11 +35,11 @@ static void load_columns(host_row *row, i64 first, int count)
 {
     const row_parameters *given = row->parameters;
     for (int slot = 0; slot < given->inputs; slot++) {
-        load_strip(given->type, row->launch->memory[slot], row->starts[slot] + first, count,
-                   row->inputs[slot]);
+        load_floats(given->type, row->launch->memory[slot], row->starts[slot] + first, count,
+                    row->inputs[slot]);
     }
     if (has_weight(given->operation)) {
-        load_strip(given->weight_type, row->launch->memory[ROW_SIDE], first, count, row->weights);
+        load_floats(given->weight_type, row->launch->memory[ROW_SIDE], first, count, row->weights);
     }
 }
 
@@ -114,8 +97,8 @@ static void write_row(host_row *row, factors found, float *sums)
         for (int i = 0; sums && i < count; i++) {
             sums[first + i] += weight_slope(column_at(row, i), found);
         }
-        store_strip(given->type, row->launch->memory[ROW_OUTPUT], row->starts[ROW_OUTPUT] + first,
-                    count, results);
+        store_floats(given->type, row->launch->memory[ROW_OUTPUT], row->starts[ROW_OUTPUT] + first,
+                     count, results);
     }
 }
 
@@ -181,15 +164,16 @@ static void turn_strip(const host_launch *launch, const i64 *starts, i64 first, 
                          halves ? given->layout.columns / 2 + first : 2 * first + count};
     float values[2 * STRIP];
     for (i64 i = 0; i < 2; i++) {
-        load_strip(given->type, launch->memory[0], starts[0] + parts[i], count, values + i * count);
+        load_floats(given->type, launch->memory[0], starts[0] + parts[i], count,
+                    values + i * count);
     }
     for (i64 i = 0; i < count; i++) {
         turn_pair(cosines[i], sines[i] * given->direction, &values[halves ? i : 2 * i],
                   &values[halves ? count + i : 2 * i + 1]);
     }
     for (i64 i = 0; i < 2; i++) {
-        store_strip(given->type, launch->memory[ROW_OUTPUT], starts[ROW_OUTPUT] + parts[i], count,
-                    values + i * count);
+        store_floats(given->type, launch->memory[ROW_OUTPUT], starts[ROW_OUTPUT] + parts[i], count,
+                     values + i * count);
     }
 }
 
