@@ -1,6 +1,7 @@
-"""Fourier transforms. Both sides leave a dense result."""
+"""Fourier transforms. Our results are dense, and PyTorch chooses the strides of its own."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import torch
 
@@ -33,12 +34,8 @@ def case_of(
 ) -> Case:
     x = normal(*shape, dtype=dtype.to_complex() if call in ("fft", "ifft") else dtype)
     x = torch.fft.rfftn(x, dim=axes).contiguous() if call in ("irfft", "hfft") else x
-    transform = getattr(torch.fft, call + "n")
-
-    def theirs() -> torch.Tensor:
-        return torch.Tensor.contiguous(transform(x, dim=axes))
-
-    result = theirs().resolve_conj()
+    theirs = partial(getattr(torch.fft, call + "n"), x, dim=axes)
+    result = theirs().resolve_conj().contiguous()
     ours = device.bind(call, {"axis_count": len(axes), "axes": axes}, x, result)
     name = f"{call}, {list(shape)} over {list(axes)}, {type_name(dtype)}"
     return Case(name, ours, theirs, bytes=bytes_of(x, result))

@@ -2,7 +2,8 @@
 //
 // Inputs are broadcast to the output's shape, as in NumPy. Floats of different types may be mixed:
 // the arithmetic is in fp64 if any has that type, and else in fp32. So may integers, whose
-// arithmetic wraps around. Only instep_copy() goes between the two kinds. A NaN is passed on.
+// arithmetic wraps around. Only instep_copy() goes between the two kinds. A NaN is passed on,
+// but for the powers that C defines as 1.
 #ifndef INSTEP_OPS_ELEMENTWISE_H
 #define INSTEP_OPS_ELEMENTWISE_H
 
