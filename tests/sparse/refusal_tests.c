@@ -93,13 +93,15 @@ static void a_bad_report_changes_nothing(void **state)
         instep_tensor values;
         const char *words;
     } cases[] = {
-        {{memory, INSTEP_FP32, 1, {2}}, values, "must be int64 or int32"},
-        {{little, INSTEP_INT64, 1, {2}}, values, "indexes"},
-        {{memory, INSTEP_INT64, 1, {4}}, {memory, INSTEP_FP32, 2, {4, 4}}, "gradient_rows is 3"},
-        {indexes, {memory, INSTEP_BF16, 2, {2, 4}}, "values are bf16"},
-        {indexes, {little, INSTEP_FP32, 2, {2, 4}}, "values"},
-        {indexes, {memory, INSTEP_FP32, 2, {3, 4}}, "not 2 rows of [4]"},
-        {indexes, {memory, INSTEP_FP32, 2, {4, 2}}, "not 2 rows of [4]"},
+        {{memory, INSTEP_FP32, 1, .shape = {2}}, values, "must be int64 or int32"},
+        {{little, INSTEP_INT64, 1, .shape = {2}}, values, "indexes"},
+        {{memory, INSTEP_INT64, 1, .shape = {4}},
+         {memory, INSTEP_FP32, 2, .shape = {4, 4}},
+         "gradient_rows is 3"},
+        {indexes, {memory, INSTEP_BF16, 2, .shape = {2, 4}}, "values are bf16"},
+        {indexes, {little, INSTEP_FP32, 2, .shape = {2, 4}}, "values"},
+        {indexes, {memory, INSTEP_FP32, 2, .shape = {3, 4}}, "not 2 rows of [4]"},
+        {indexes, {memory, INSTEP_FP32, 2, .shape = {4, 2}}, "not 2 rows of [4]"},
     };
     for (int i = 0; i < COUNT_OF(cases); i++) {
         assert_refused(instep_optimizer_sparse_gradient_ready(optimizer, 0, &cases[i].indexes,

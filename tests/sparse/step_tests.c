@@ -110,8 +110,8 @@ static void a_table_may_be_tied_frozen_or_of_any_shape(void **state)
 
     // As a batch of two sequences has them.
     float *gradient = repeated(1, 24);
-    const instep_tensor indexes = {
-        memory_with((int32_t[]){4, 0, 4, 4}, 16), INSTEP_INT32, 2, {2, 2}};
+    const instep_tensor indexes = {memory_with((int32_t[]){4, 0, 4, 4}, 16), INSTEP_INT32, 2,
+                                   .shape = {2, 2}};
     const instep_tensor values = {memory_with(gradient, 96), INSTEP_FP32, 4, .shape = {2, 2, 3, 2}};
     assert_ok(instep_optimizer_sparse_gradient_ready(optimizer, 0, &indexes, &values));
     REPORT_ROWS(optimizer, 1, 1, 0);
