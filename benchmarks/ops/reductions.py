@@ -1,7 +1,7 @@
 """Reductions, scans and selection, on about 2^28 elements."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -34,7 +34,7 @@ MOST_SCANNED_ROWS = COUNT // 3 // 6
 def cases_of_type(device: Device, dtype: torch.dtype) -> Iterator[Case]:
     source, target = normal(COUNT, dtype=dtype), normal(COUNT, dtype=dtype)
 
-    def case(name: str, call: tuple[Any, ...], theirs: partial[object] | None) -> Case:
+    def case(name: str, call: tuple[Any, ...], theirs: Callable[[], object] | None) -> Case:
         moved = bytes_of(*(value for value in call if isinstance(value, torch.Tensor)))
         return Case(f"{name}, {type_name(dtype)}", device.bind(*call), theirs, bytes=moved)
 
