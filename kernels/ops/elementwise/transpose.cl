@@ -14,8 +14,16 @@ typedef u8 stored;
 
 #define ROW_PACKS (TRANSPOSE_TILE / PACK)
 #define TURNS (TRANSPOSE_TILE * ROW_PACKS / THREADS)
-// A word more than the side, so that a column's elements lie in different banks.
+
+// A column's elements must lie in different banks. So a row is a word longer than the side or, if
+// the tile alone fills the 32 KiB that OpenCL promises, is permuted.
+#if TYPE == INT64 && defined(__OPENCL_VERSION__)
+#define PITCH TRANSPOSE_TILE
+#define HELD(row, column) held[row][(column) ^ (row)]
+#else
 #define PITCH (TRANSPOSE_TILE + (sizeof(stored) < 4 ? 4 / sizeof(stored) : 1))
+#define HELD(row, column) held[row][column]
+#endif
 
 KERNEL transpose(MEMORY(source), MEMORY(target), map_parameters parameters)
 {
@@ -37,7 +45,7 @@ KERNEL transpose(MEMORY(source), MEMORY(target), map_parameters parameters)
         const int row = (turn * THREADS + THREAD_INDEX) / ROW_PACKS;
         UNROLLED
         for (int i = 0; i < PACK; i++) {
-            held[row][first + i] = (stored)pack_bits(TYPE, &loaded[turn], i);
+            HELD(row, first + i) = (stored)pack_bits(TYPE, &loaded[turn], i);
         }
     }
     BARRIER();
@@ -48,7 +56,7 @@ KERNEL transpose(MEMORY(source), MEMORY(target), map_parameters parameters)
         pack turned;
         UNROLLED
         for (int i = 0; i < PACK; i++) {
-            pack_set_bits(TYPE, &turned, i, held[first + i][column]);
+            pack_set_bits(TYPE, &turned, i, HELD(first + i, column));
         }
         if (column < own.sides[1] && first < own.sides[0]) {
             const i64 within = column * parameters.places.strides[MAP_INPUTS][1] + first;
