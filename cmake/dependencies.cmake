@@ -132,5 +132,9 @@ foreach(part CUDA NCCL CUBLAS CUDNN CUSOLVER CUFFT CUSPARSE CUSPARSELT CLBLAST W
             set(folder ${prefix}/${candidate}${subfolder})
         endif()
     endforeach()
-    target_compile_definitions(instep_vendors INTERFACE INSTEP_${part}_FOLDER="${folder}")
+    set(folder "\"${folder}\"")
+    if(folder MATCHES "/python-tests/") # It goes with the build, and there PyTorch loads the library.
+        set(folder NULL)
+    endif()
+    target_compile_definitions(instep_vendors INTERFACE INSTEP_${part}_FOLDER=${folder})
 endforeach()

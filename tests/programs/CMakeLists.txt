@@ -65,4 +65,5 @@ foreach(backend cpu opencl cuda)
     test_script(gpt_pytorch.${backend} gpt_pytorch train_gpt ${backend}
         ARGUMENTS ${python} ${tiny} --dtype fp32 --tolerance 0.0002 ENVIRONMENT OMP_NUM_THREADS=1)
 endforeach()
+set_tests_properties(gpt_pytorch.opencl PROPERTIES LABELS slow)
 test_script(gpt_pytorch.bf16.cuda gpt_pytorch train_gpt cuda ARGUMENTS ${python})

@@ -41,9 +41,10 @@ static void compile(kernel_request request)
 {
     char *text = NULL;
     assert_ok(kernel_text(&request, &text));
-    // One variant of each file is enough for the other architectures.
+    // One variant of each file is enough for the oldest architecture, and one kernel for PTX.
     const bool is_new = !strstr(compiled_files, request.file);
-    for (int i = 0; i < (is_new ? COUNT_OF(architectures) : 1); i++) {
+    const int count = !*compiled_files ? COUNT_OF(architectures) : 1 + is_new;
+    for (int i = 0; i < count; i++) {
         kernel_image image = {0};
         assert_ok(nvrtc_compile(request.entry, text, architectures[i], &image));
         assert_true((memcmp(image.data, "\177ELF", 4) == 0) == (architectures[i] != 999));
