@@ -36,6 +36,7 @@ static const char *const others[] = {
     "INSTEP_REQUIRE",
     "INSTEP_REQUIRE_EXCEPT",
     "INSTEP_SPEEDS",
+    "INSTEP_TEXT",
     "INSTEP_CACHE",
     "INSTEP_CACHE_DIR",
     "INSTEP_CACHE_KERNELS",
