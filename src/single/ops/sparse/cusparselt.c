@@ -1,3 +1,4 @@
+#include "base/arithmetic.h"
 #include "base/array.h"
 #include "single/ops/sparse/cusparse_status.h"
 #include "single/ops/sparse/vendors.h"
@@ -137,6 +138,16 @@ static instep_status describe_structured(const lt_state *state, int64_t dtype, i
               CUSPARSELT_SPARSITY_50_PERCENT);
 }
 
+// A compressed matrix ends in a bit for each element. Hopper's kernels read those in whole tiles,
+// beyond the size that the library gives.
+static int64_t overread_bytes(const operand *matrix)
+{
+    enum { LARGEST_TILE = 256 };
+    const int64_t rows = matrix->shape[ROWS];
+    const int64_t columns = matrix->shape[COLUMNS];
+    return (round_up(rows, LARGEST_TILE) * round_up(columns, LARGEST_TILE) - rows * columns) / 8;
+}
+
 static instep_status measure(instep_device *device, const operand *matrix, int64_t *bytes)
 {
     lt_state *state = NULL;
@@ -148,7 +159,7 @@ static instep_status measure(instep_device *device, const operand *matrix, int64
     const instep_status status =
         LT(cusparseLtSpMMACompressedSize2, &state->handle, &described, &sizes[0], &sizes[1]);
     lt.cusparseLtMatDescriptorDestroy(&described);
-    *bytes = (int64_t)sizes[0];
+    *bytes = (int64_t)sizes[0] + overread_bytes(matrix);
     return status;
 }
 

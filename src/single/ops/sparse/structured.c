@@ -99,6 +99,7 @@ static instep_status compress(workspace *room, operand *matrix, operand *compres
     const step_parameters given = {.source.values = memory_pointer(matrix->memory),
                                    .strides = {matrix->shape[COLUMNS]}};
     TRY(sparse_run_step(stream, STEP_check_four, matrix->count / 4, given));
+    TRY(device_fill(stream, 0, compressed->memory)); // The vendor leaves its padding unwritten.
     TRY(device_count_launch(stream));
     return VENDOR_LAUNCH(stream, "structured_compress",
                          vendor->compress(room, matrix, compressed->memory));
