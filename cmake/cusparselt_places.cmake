@@ -5,6 +5,9 @@ function(instep_cusparselt_of_python python cuda_major result)
     execute_process(COMMAND ${python} -E -c "import importlib.metadata as it
 print(it.distribution('nvidia-cusparselt-cu${cuda_major}').locate_file('nvidia/cusparselt'))"
         OUTPUT_VARIABLE folder OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+    if(folder)
+        get_filename_component(folder "${folder}" REALPATH)
+    endif()
     set(${result} ${folder} PARENT_SCOPE)
 endfunction()
 
