@@ -49,7 +49,8 @@ def a_faster_rank_holds_more(device, stage):
     assert (twins.optimizer.footprint().state > 0) == (rank() == 1)
     twins.optimizer.consolidate_state_dict()
     if rank() == 0:
-        close(twins.optimizer.state_dict()["state"], twins.reference.state_dict()["state"])
+        on_host = twins.optimizer.state_dict()["state"]
+        close(on_host, twins.reference.state_dict()["state"], check_device=False)
     with refused("rank 2 .* speed is 0"):
         Twins(device, stage, speed=2 - rank())
 

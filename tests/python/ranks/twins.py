@@ -89,8 +89,8 @@ class Twins:
         close(self.model.state_dict(), self.twin.state_dict(), **tolerances)
 
 
-def close(got, expected, atol=2e-6, rtol=2e-5):
-    torch.testing.assert_close(got, expected, atol=atol, rtol=rtol, equal_nan=True)
+def close(got, expected, atol=2e-6, rtol=2e-5, **checks):
+    torch.testing.assert_close(got, expected, atol=atol, rtol=rtol, equal_nan=True, **checks)
 
 
 @contextmanager
