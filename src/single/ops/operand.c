@@ -151,10 +151,8 @@ void operand_refit(operand *changed, int64_t skipped)
 operand operand_transposed(const operand *matrices)
 {
     operand turned = *matrices;
-    for (int i = 1; i <= 2; i++) {
-        turned.shape[turned.dims - i] = matrices->shape[turned.dims - 3 + i];
-        turned.strides[turned.dims - i] = matrices->strides[turned.dims - 3 + i];
-    }
+    exchange_dims(turned.shape, turned.dims - 2, turned.dims - 1);
+    exchange_dims(turned.strides, turned.dims - 2, turned.dims - 1);
     return turned;
 }
 
@@ -221,7 +219,7 @@ instep_status require_same_type(const operand *checked, const operand *model)
 
 instep_status require_same_kind(const operand *checked, const operand *model)
 {
-    if ((TAKES_FLOATS >> checked->dtype & 1) != (TAKES_FLOATS >> model->dtype & 1)) {
+    if (is_float(checked->dtype) != is_float(model->dtype)) {
         return FAIL(INSTEP_ERROR_ARGUMENT,
                     "%s: `%s` is %s and `%s` is %s; only instep_copy() goes between floats and "
                     "integers",

@@ -31,6 +31,11 @@ enum {
     TAKES_ANY = TAKES_FLOATS | TAKES_INTEGERS,
 };
 
+static inline bool is_float(int dtype)
+{
+    return TAKES_FLOATS >> dtype & 1;
+}
+
 // For use in the public function itself, on one of its arguments. They check the device too.
 #define READ_OPERAND(device, tensor, types, result)                                                \
     operand_read(device, __func__, #tensor, tensor, types, result)
@@ -52,6 +57,14 @@ instep_status operand_describe(const char *operation, const char *name, const in
 // After a change of shape or strides: sets the count and the size of the memory anew, and moves its
 // start on by `skipped` elements.
 void operand_refit(operand *changed, int64_t skipped);
+
+// In a shape, or in strides.
+static inline void exchange_dims(int64_t *values, int a, int b)
+{
+    const int64_t kept = values[a];
+    values[a] = values[b];
+    values[b] = kept;
+}
 
 // With its last two dimensions exchanged.
 operand operand_transposed(const operand *matrices);

@@ -4,13 +4,6 @@
 
 #include <inttypes.h>
 
-static void exchange(int64_t *values, int32_t a, int32_t b)
-{
-    const int64_t kept = values[a];
-    values[a] = values[b];
-    values[b] = kept;
-}
-
 instep_status instep_view_transpose(const instep_tensor *tensor, int32_t axis, int32_t other_axis,
                                     instep_tensor *view)
 {
@@ -19,8 +12,8 @@ instep_status instep_view_transpose(const instep_tensor *tensor, int32_t axis, i
     TRY(operand_describe(__func__, "tensor", tensor, &seen));
     TRY(require_axis(&seen, &axis));
     TRY(require_axis(&seen, &other_axis));
-    exchange(seen.shape, axis, other_axis);
-    exchange(seen.strides, axis, other_axis);
+    exchange_dims(seen.shape, axis, other_axis);
+    exchange_dims(seen.strides, axis, other_axis);
     *view = operand_tensor(&seen);
     return INSTEP_OK;
 }

@@ -113,11 +113,6 @@ static void choose_packs(const map_job *job, map_launch *launch)
 
 // ---- Types
 
-static bool is_float(int type)
-{
-    return TAKES_FLOATS >> type & 1;
-}
-
 static void choose_types(const map_job *job, map_launch *launch)
 {
     i32 *types = launch->parameters.types;
@@ -234,13 +229,6 @@ static instep_status launch_packs_and_rest(instep_stream *stream, const map_job 
     return launch_map(stream, launch, 0);
 }
 
-static void exchange(i64 *values, int a, int b)
-{
-    const i64 kept = values[a];
-    values[a] = values[b];
-    values[b] = kept;
-}
-
 // If tiles would help this copy, makes the input's dense dimension the second.
 static bool arrange_for_tiles(walk *places)
 {
@@ -250,9 +238,9 @@ static bool arrange_for_tiles(walk *places)
     }
     for (int dim = 1; dim < places->dims; dim++) {
         if (places->strides[0][dim] == 1 && places->shape[dim] >= LEAST_TRANSPOSED_SIDE) {
-            exchange(places->shape, 1, dim);
-            exchange(places->strides[0], 1, dim);
-            exchange(places->strides[MAP_INPUTS], 1, dim);
+            exchange_dims(places->shape, 1, dim);
+            exchange_dims(places->strides[0], 1, dim);
+            exchange_dims(places->strides[MAP_INPUTS], 1, dim);
             return true;
         }
     }

@@ -13,16 +13,6 @@ static int64_t rows_of(const operand *matrices)
     return matrices->shape[matrices->dims - 2];
 }
 
-static operand transposed(const operand *matrices)
-{
-    operand turned = *matrices;
-    for (int i = 1; i <= 2; i++) {
-        turned.shape[turned.dims - i] = matrices->shape[matrices->dims - 3 + i];
-        turned.strides[turned.dims - i] = matrices->strides[matrices->dims - 3 + i];
-    }
-    return turned;
-}
-
 // From one row to the next; or 0, unless each row is contiguous and ends before the next starts.
 static int row_stride(const operand *matrices)
 {
@@ -52,7 +42,7 @@ static int64_t spacing_of(const operand *matrices)
 // Its stride is 0 if BLAS has no words for how the rows lie.
 static blas_matrix for_blas(const operand *matrices, bool flips)
 {
-    const operand turned = transposed(matrices);
+    const operand turned = operand_transposed(matrices);
     const bool is_turned = row_stride(matrices) == 0;
     return (blas_matrix){matrices->memory, row_stride(is_turned ? &turned : matrices),
                          is_turned != flips, spacing_of(matrices)};

@@ -44,7 +44,7 @@ instep_status pass_begin(workspace *room, int operation, int32_t axis, operand *
     const instep_dtype of_floats = is_wide ? INSTEP_FP64 : INSTEP_FP32;
     *plan = (pass){
         .given = {.operation = operation, .input_type = input->dtype, .output_type = output_type},
-        .arithmetic = TAKES_FLOATS >> input->dtype & 1 ? of_floats : INSTEP_INT64,
+        .arithmetic = is_float(input->dtype) ? of_floats : INSTEP_INT64,
         .is_on_host = !room->stream->backend->build,
     };
     if (!see_as_lines(input, axis, plan)) {
